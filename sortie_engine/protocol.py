@@ -1,4 +1,4 @@
-"""The messages between a runner and the service. Every call is safe to repeat.
+"""The messages between a runner and the service. Calls are safe to repeat.
 
 claim     Claim      -> Job          once, with the launch token
 progress  Progress   -> Orders       the heartbeat; renews the lease
@@ -6,7 +6,7 @@ orders    Listen     -> Orders       waits until there is one
 next      StepReport -> Instruction  after the session starts, and after each instruction
 git-login (nothing)  -> GitLogin     only before the agent starts and after it has ended
 finish    Finish     -> (nothing)
-tools     ToolCall   -> any JSON     from the agent's MCP server, with the tool token
+tools     ToolCall   -> any JSON     for the agent; one that posts a message is not repeated
 """
 
 from dataclasses import dataclass, field
@@ -19,8 +19,7 @@ VERSION = 1
 PREFIX = f"/runner/v{VERSION}"
 STATUS_MAX_BYTES = 1024
 TOOL_SERVER = "sortie-tools"
-URL_VARIABLE, TOOL_TOKEN_VARIABLE = "SORTIE_SERVICE_URL", "SORTIE_TOOL_TICKET"
-TOOLS_LISTED_VARIABLE = "SORTIE_TOOLS_LISTED"  # A file to create once the tools have been listed.
+URL_VARIABLE = "SORTIE_SERVICE_URL"
 RUN_VARIABLE = "SORTIE_DISPATCH_ID"
 HOST_VARIABLE = "SORTIE_SSH_HOST"
 
@@ -85,7 +84,7 @@ class AgentJob:
     settings: dict[str, Any]
     env: dict[str, str] = field(repr=False)
     mcp_servers: dict[str, Any] = field(repr=False)  # The operator's own.
-    tool_token: str = field(repr=False)
+    tools: list[dict[str, Any]] = field(repr=False)  # Sortie's, as MCP lists them.
     resume: str
     read_timeout_ms: int
     turn_timeout_ms: int
@@ -265,8 +264,12 @@ class Finish:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    name: str  # Empty asks for the list of tools.
+    name: str
     arguments: dict[str, Any] = field(default_factory=dict)
+
+
+def tool_failure(kind: str, message: str) -> dict[str, Any]:
+    return {"success": False, "error": {"kind": kind, "message": message}}
 
 
 @cache

@@ -1,8 +1,9 @@
 """Speaks MCP, in both its handshakes. What the tools are and do is decided elsewhere."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, Protocol
 
 from mcp import MCPError
 from mcp.server.lowlevel import Server
@@ -17,32 +18,61 @@ from mcp_types import (
 )
 
 from sortie_engine import __version__
-from sortie_engine.protocol import TOOL_SERVER, ToolCall
-
-Backend = Callable[[ToolCall], Awaitable[Any]]
+from sortie_engine.protocol import TOOL_SERVER
 
 
-async def serve(backend: Backend) -> None:
+class Toolbox(Protocol):
+    def listing(self) -> list[dict[str, Any]]: ...
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]: ...
+
+
+async def serve_stdio(toolbox: Toolbox) -> None:
     """Returns when standard input closes."""
+    await _serve(toolbox, None)
 
-    async def listed() -> list[Tool]:
-        return [Tool.model_validate(tool) for tool in await backend(ToolCall(""))]
 
-    known: set[str] = set()
+async def serve_connection(
+    toolbox: Toolbox, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """The same, for a client whose stdio is relayed."""
+    try:
+        await _serve(toolbox, _TextLines(reader, writer))
+    except* ConnectionError:
+        pass  # The client has left without waiting for an answer.
+    finally:
+        writer.close()
 
+
+async def _serve(toolbox: Toolbox, wire: Any) -> None:
     async def list_tools(*_: object) -> ListToolsResult:
-        return ListToolsResult(tools=await listed())
+        return ListToolsResult(tools=[Tool.model_validate(tool) for tool in toolbox.listing()])
 
     async def call_tool(_: object, params: CallToolRequestParams) -> CallToolResult:
-        if params.name not in known:
-            known.update(tool.name for tool in await listed())
-        if params.name not in known:
-            raise MCPError(INVALID_PARAMS, f"Unknown tool. There are: {', '.join(sorted(known))}.")
-        result = await backend(ToolCall(params.name, params.arguments or {}))
+        if params.name not in (names := [tool["name"] for tool in toolbox.listing()]):
+            raise MCPError(INVALID_PARAMS, f"Unknown tool. There are: {', '.join(names)}.")
+        result = await toolbox.call(params.name, params.arguments or {})
         return CallToolResult(content=[TextContent(text=json.dumps(result, ensure_ascii=False))])
 
     server = Server(
         TOOL_SERVER, version=__version__, on_list_tools=list_tools, on_call_tool=call_tool
     )
-    async with stdio_server() as (incoming, outgoing):
+    async with stdio_server(wire, wire) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+class _TextLines:
+    """What the SDK asks of a file."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        async for line in self._reader:
+            yield line.decode(errors="replace")
+
+    async def write(self, text: str) -> None:
+        self._writer.write(text.encode())
+
+    async def flush(self) -> None:
+        await self._writer.drain()

@@ -1,21 +1,18 @@
-"""Where runners and their agents' tools call. `sortie_engine.protocol` has the messages."""
+"""Where runners call. `sortie_engine.protocol` has the messages."""
 
 from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 
 from sortie_engine import protocol
-from sortie_engine.control import runner_calls, tools
+from sortie_engine.control import runner_calls
 from sortie_engine.control.project import Project
 from sortie_engine.control.tokens import Grant, Scope
-from sortie_engine.control.tools.caller import Caller
 from sortie_webhooks.errors import ApiError, bearer, read_body
 from sortie_webhooks.service import Service
 
 T = TypeVar("T")
 _BODY_MAX_BYTES = 32 * 1024 * 1024
-_SCOPES: dict[str, Scope] = {"claim": "claim", "tools": "tools"}
 
 
 def routes(service: Service) -> APIRouter:
@@ -23,7 +20,8 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/runner/v{version}/{call}")
     async def answer(request: Request, version: str, call: str) -> Response:
-        grant = service.first.platform.signer.verify(_SCOPES.get(call, "run"), bearer(request))
+        scope: Scope = "claim" if call == "claim" else "run"
+        grant = service.first.platform.signer.verify(scope, bearer(request))
         if grant is None:
             raise ApiError(401, "invalid_token", "The token does not allow this call.")
         if version != str(protocol.VERSION):
@@ -32,8 +30,6 @@ def routes(service: Service) -> APIRouter:
         if not (project := service.projects.get(grant.workflow)):
             raise ApiError(503, "other_workflow", "Another instance serves this workflow.")
         body = await read_body(request, _BODY_MAX_BYTES)
-        if call == "tools":
-            return await _tool(project, grant, _parse(protocol.ToolCall, body))
         try:
             reply = await _reply(service, project, grant, call, body)
         except runner_calls.Refused as refusal:
@@ -63,19 +59,11 @@ async def _reply(
             return await runner_calls.orders(project, grant, listen, service.orders_wait)
         case "next":
             return await runner_calls.next_step(project, grant, _parse(protocol.StepReport, body))
+        case "tools":
+            return await runner_calls.tool(project, grant, _parse(protocol.ToolCall, body))
         case "git-login":
             return await runner_calls.git_login(project, grant)
         case "finish":
             await runner_calls.finish(project, grant, _parse(protocol.Finish, body))
             return None
     raise ApiError(404, "not_found", "There is no such call.")
-
-
-async def _tool(project: Project, grant: Grant, call: protocol.ToolCall) -> Response:
-    record = await project.ledger.record(grant.issue_id)
-    if not record.run or record.run.id != grant.run_id or record.run.stop:
-        raise ApiError(410, "run_over", "This run is over.")
-    try:
-        return JSONResponse(await tools.call(Caller(project, record), call.name, call.arguments))
-    except tools.UnknownTool as fault:
-        raise ApiError(404, "unknown_tool", str(fault)) from None

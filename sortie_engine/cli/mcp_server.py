@@ -1,13 +1,13 @@
-"""`sortie mcp-server`"""
+"""`sortie mcp-server`. A client waits for it, so each step imports no more than it needs."""
 
-import asyncio
+import gc
 import os
 import signal
 from pathlib import Path
 
 import click
 
-from sortie_engine.protocol import TOOL_TOKEN_VARIABLE, URL_VARIABLE
+from sortie_mcp.relay import SOCKET_VARIABLE, relay
 
 
 @click.command("mcp-server")
@@ -17,18 +17,16 @@ def command(workflow: Path | None, env_file: Path | None) -> None:
     """Serve the tracker and status tools over stdio."""
     for number in (signal.SIGINT, signal.SIGTERM):  # A thread blocked on stdin cannot be cancelled.
         signal.signal(number, lambda *_: os._exit(0))
-    if (token := os.environ.get(TOOL_TOKEN_VARIABLE)) and not workflow:
-        from sortie_mcp import in_run  # An agent is waiting, so import no more than this needs.
-
-        asyncio.run(in_run.serve(os.environ.get(URL_VARIABLE, ""), token))
+    if (runner := os.environ.get(SOCKET_VARIABLE)) and not workflow:
+        try:
+            relay(runner)
+        except OSError as fault:
+            raise click.ClickException(f"The run is over ({fault.strerror}).") from None
         return
-    from sortie_engine.cli import shared
-    from sortie_engine.control.ports.store import StoreError
-    from sortie_mcp import standalone
+    gc.disable()  # Searching the SDK's fresh objects for garbage takes a tenth of the start.
+    from sortie_engine.cli import own_tools, shared
 
-    try:
-        asyncio.run(
-            standalone.serve(shared.load_workflow(workflow or shared.DEFAULT_WORKFLOW, env_file))
-        )
-    except StoreError as fault:
-        raise click.ClickException(str(fault)) from None
+    loaded = shared.load_workflow(workflow or shared.DEFAULT_WORKFLOW, env_file)
+    gc.freeze()
+    gc.enable()
+    own_tools.serve(loaded)

@@ -10,6 +10,7 @@ from sortie_engine.control import forges
 from sortie_engine.control.host_jobs import for_host
 from sortie_engine.control.project import Project
 from sortie_engine.control.tokens import Grant
+from sortie_engine.control.tools import catalog
 from sortie_engine.core.issue import digest
 from sortie_engine.core.proposals import branch_name
 from sortie_engine.core.record import Record, Run
@@ -65,7 +66,7 @@ async def job_for(project: Project, record: Record, grant: Grant) -> Job:
         hook_timeout_ms=triage.timeout_ms if triage else config.hooks.timeout_ms,
         repo=_repo_job(project, record, run) if run and run.repo else None,
         triage=await _triage_input(project, record, triaged) if triaged else None,
-        agent=_agent_job(workflow, run, baseline, signer.token("tools", grant)) if run else None,
+        agent=_agent_job(workflow, run, baseline) if run else None,
     )
     return for_host(job, host, workflow) if host else job
 
@@ -122,7 +123,7 @@ def agent_settings(config: Config, name: str, rule: Rule | None) -> Any:
     return validate(kinds.find("agents", name).settings, config.agent_settings(name, rule))[0]
 
 
-def _agent_job(workflow: Workflow, run: Run, baseline: str, tool_token: str) -> AgentJob:
+def _agent_job(workflow: Workflow, run: Run, baseline: str) -> AgentJob:
     config, name, credentials = workflow.config, run.route.agent, workflow.credentials
     kind = kinds.find("agents", name)
     parsed = agent_settings(config, name, config.rule(run.route.rule))
@@ -135,7 +136,7 @@ def _agent_job(workflow: Workflow, run: Run, baseline: str, tool_token: str) -> 
         login=credentials.granted(kind.login_variables(credentials.environ)),
         earlier_baseline=baseline,
         mcp_servers=_mcp_servers(workflow.path.parent, settings.get("mcp_config")),
-        tool_token=tool_token,
+        tools=catalog.listing(catalog.in_a_run(workflow)),
         resume=run.session.id,
         read_timeout_ms=config.agent.read_timeout_ms,
         turn_timeout_ms=config.agent.turn_timeout_ms,

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from sortie_engine.control import tools
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.project import Project
 from sortie_engine.control.reconcile import act_on
+from sortie_engine.control.tools import catalog
 from sortie_engine.core import admission, dispatch, prompts, trust
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.events import Found, StopRequested
@@ -24,7 +24,7 @@ async def preview(project: Project, issue_id: str) -> str:
     comments = await project.members.readable_comments(issue_id, workflow.config.comment_feed)
     run = replace(dispatch.new_run(Decision(record, workflow, project.clock()), issue), turn=1)
     return prompts.turn_prompt(
-        workflow, record, run, issue, comments, tools.summaries(workflow, run)
+        workflow, record, run, issue, comments, catalog.summaries(workflow, run.route.agent)
     )
 
 

@@ -1,13 +1,16 @@
 """Answers the calls of runners. Each raises Refused once the run is over."""
 
 from dataclasses import replace
+from typing import Any
 
-from sortie_engine.control import forges, tools
+from sortie_engine.control import forges
 from sortie_engine.control.jobs import job_for
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.project import Project
 from sortie_engine.control.reconcile import reconcile
 from sortie_engine.control.tokens import Grant
+from sortie_engine.control.tools import calls, catalog
+from sortie_engine.control.tools.caller import Caller
 from sortie_engine.core import endings, prompts
 from sortie_engine.core.events import Claimed, Event, Finished, Progressed, StepDone
 from sortie_engine.core.issue import Comment
@@ -28,6 +31,7 @@ from sortie_engine.protocol import (
     Progress,
     Steer,
     StepReport,
+    ToolCall,
     Turn,
     Verify,
 )
@@ -139,11 +143,19 @@ async def _instruction(project: Project, record: Record, run: Run, event: StepDo
     if run.doing != "turn":
         return Turn(prompts.review_prompt(record, run, issue, comments, event.report))
     feedback = [await forges.with_log(project, record.watch, item) for item in record.feedback]
-    record, offered = replace(record, feedback=tuple(feedback)), tools.summaries(workflow, run)
+    record = replace(record, feedback=tuple(feedback))
+    offered = catalog.summaries(workflow, run.route.agent)
     prompt = prompts.turn_prompt(
         workflow, record, run, issue, comments, offered, event.report.advice
     )
     return Turn(prompt, new_session=event.report.failure is not None)
+
+
+async def tool(project: Project, grant: Grant, call: ToolCall) -> dict[str, Any]:
+    record = await project.ledger.record(grant.issue_id)
+    if not record.run or record.run.id != grant.run_id or record.run.stop:
+        raise Refused("This run is over.")
+    return await calls.answer(Caller(project, record), call.name, call.arguments)
 
 
 async def git_login(project: Project, grant: Grant) -> GitLogin:

@@ -1,4 +1,4 @@
-"""Signed tokens for runners and their tools. Nothing about them is stored but the key."""
+"""Signed tokens for runners. Nothing about them is stored but the key."""
 
 import base64
 import hmac
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from sortie_engine.control.ports.store import Conflict, Key, Put, Store
 
-Scope = Literal["claim", "run", "tools"]
+Scope = Literal["claim", "run"]
 TOKEN_PATTERN = re.compile(r"srt_[\w-]+\.[0-9a-f]{64}")
 
 

@@ -32,6 +32,7 @@ from sortie_engine.runner.link import Link
 from sortie_engine.runner.mirror import Mirror
 from sortie_engine.runner.processes import Processes
 from sortie_engine.runner.session import Bench, Session
+from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.triage import triage
 from sortie_engine.runner.workspace import Workspace
 
@@ -60,7 +61,7 @@ class _Runner:
         self, launch: Launch, job: Job, client: ServiceClient, clock: AwakeClock, disk: Disk
     ) -> None:
         self.disk = disk
-        self.launch, self.job, self.client, self.clock = launch, job, client, clock
+        self.job, self.client, self.clock = job, client, clock
         self.journal = Journal(clock)
         self.link = Link(client, job, self.journal, clock)
         self.processes = Processes(launch.run_id, clock)
@@ -142,7 +143,7 @@ class _Runner:
         files = ControlFiles(workspace.path)
         inspector = Inspector(workspace.path, self.processes, hooks.environment({}))
         bench = Bench(
-            self.launch.url,
+            Tools(self.client, job.tools),
             files,
             hooks,
             inspector,
@@ -206,11 +207,12 @@ class _Runner:
         if failed := await bench.hooks.run("before_run"):
             raise failed
         self.journal.note("info", "workspace prepared", workspace=str(workspace.path))
-        session = Session(job, bench)
-        await self.disk.attach(job.kind, session.agent)
-        self.journal.baseline = await bench.inspector.take_baseline(job.earlier_baseline)
-        self.is_prepared = True
-        return await session.converse(advice)
+        async with bench.tools.served() as tool_server:
+            session = Session(job, bench, tool_server)
+            await self.disk.attach(job.kind, session.agent)
+            self.journal.baseline = await bench.inspector.take_baseline(job.earlier_baseline)
+            self.is_prepared = True
+            return await session.converse(advice)
 
     async def _after_run(self, end: End, bench: Bench) -> None:
         variables = {

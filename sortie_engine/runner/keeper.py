@@ -19,7 +19,10 @@ from pathlib import Path
 from sortie_engine.protocol import Launch, decode
 from sortie_engine.runner import descendants, job
 from sortie_engine.runner.presence import Presence, prepare_home
+from sortie_engine.runner.tools import load_sdk
 from sortie_engine.runner.warmup import warm_up
+
+_LULL_S = 1  # The MCP SDK is imported in the first lull this long, so that no launch waits for it.
 
 
 def keep(home: Path) -> None:
@@ -38,6 +41,7 @@ class Keeper:
     def __init__(self, home: Path, on_death: Callable[[str], None]) -> None:
         self._home, self._on_death = home, on_death
         self.runners: dict[int, str] = {}
+        self._has_sdk = False
         prepare_home(home)
         descendants.adopt_orphans()
         warm_up()
@@ -50,7 +54,7 @@ class Keeper:
     def lines(self, patience_s: float | None = None) -> Iterator[bytes]:
         """Standard input, until it is closed or nothing has happened for that long."""
         unread = b""
-        while ready := select.select([0, self._exits], [], [], patience_s)[0]:
+        while ready := self._wait(patience_s):
             if self._exits in ready:
                 self._collect()
             if 0 in ready:
@@ -58,6 +62,14 @@ class Keeper:
                     return
                 *lines, unread = (unread + data).split(b"\n")
                 yield from lines
+
+    def _wait(self, patience_s: float | None) -> list[int]:
+        sources = [0, self._exits]
+        if not self._has_sdk and not select.select(sources, [], [], _LULL_S)[0]:
+            load_sdk()
+            gc.freeze()
+            self._has_sdk = True
+        return select.select(sources, [], [], patience_s)[0]
 
     def launch(self, launch: Launch) -> None:
         if not (pid := os.fork()):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +18,7 @@ from sortie_engine.runner.hooks import Hooks
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.link import Link
 from sortie_engine.runner.processes import Processes
+from sortie_engine.runner.tools import Tools
 
 _STATUS, _VERDICT = "status", "review_verdict.json"
 _VERDICT_MAX_BYTES = _CHECK_OUTPUT_MAX_BYTES = 64 * 1024
@@ -28,7 +28,7 @@ _VERDICT_MAX_BYTES = _CHECK_OUTPUT_MAX_BYTES = 64 * 1024
 class Bench:
     """What a session works with."""
 
-    service_url: str
+    tools: Tools
     files: ControlFiles
     hooks: Hooks
     inspector: Inspector
@@ -39,12 +39,12 @@ class Bench:
 
 
 class Session:
-    def __init__(self, job: AgentJob, bench: Bench) -> None:
+    def __init__(self, job: AgentJob, bench: Bench, tool_server: dict[str, Any]) -> None:
         self._job, self._bench = job, bench
         kind: AgentKind | None = kinds.find("agents", job.kind)
         if kind is None:
             raise RunFailed("agent_not_found", f'the runner has no agent kind "{job.kind}"')
-        servers = {**job.mcp_servers, protocol.TOOL_SERVER: self._tool_server()}
+        servers = {**job.mcp_servers, protocol.TOOL_SERVER: tool_server}
         bench.files.write(".gitignore", "*\n")
         bench.files.delete(_STATUS, _VERDICT, "review_summary.md")
         config = bench.files.write("mcp.json", json.dumps({"mcpServers": servers}))
@@ -59,28 +59,13 @@ class Session:
             processes=bench.processes,
             journal=bench.journal,
             clock=bench.clock,
+            tools_were_listed=bench.tools.were_listed,
         )
         self._agent: Agent = kind.open(context, kind.settings.model_validate(job.settings))
 
     @property
     def agent(self) -> Agent:
         return self._agent
-
-    def _tool_server(self) -> dict[str, Any]:
-        env = {
-            protocol.URL_VARIABLE: self._bench.service_url,
-            protocol.TOOL_TOKEN_VARIABLE: self._job.tool_token,
-            **child_env.select(os.environ, ["PYTHONPATH"]),
-        }
-        # -P: the server starts in the workspace, whose files must not be imported.
-        arguments = ["-P", "-m", "sortie_engine", "mcp-server"]
-        return {
-            "type": "stdio",
-            "command": sys.executable,
-            "args": arguments,
-            "env": env,
-            "alwaysLoad": True,
-        }
 
     async def converse(self, advice: str) -> End:
         """Raises RunFailed if the agent cannot start, and Refused."""

@@ -53,9 +53,7 @@ def _with_parcel(event: Json) -> Json:
         headers.get(PARCEL_HEADER, ""),
         headers.get("authorization", "").rpartition(" ")[2],
     )
-    if not (
-        re.fullmatch("[0-9a-f]{32}", name) and task_api.grant_of(site(), token, "run", "tools")
-    ):
+    if not (re.fullmatch("[0-9a-f]{32}", name) and site().platform.signer.verify("run", token)):
         return event
     body = base64.b64encode(site().bucket.read(task_api.PARCELS + name)).decode()
     return event | {"body": body, "isBase64Encoded": True}

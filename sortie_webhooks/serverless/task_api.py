@@ -38,41 +38,37 @@ def routes(site: Site) -> APIRouter:
 
     @router.post("/restore")
     async def restore(request: Request) -> Response:
-        name = _snapshot(await _live_grant(site, request, "run"))
+        name = _snapshot(await _live_grant(site, request))
         url = bucket.link("get", name) if bucket.has(name) else ""
         return _reply(Transfer(url, exclude=site.settings.snapshot_exclude, max_bytes=max_bytes))
 
     @router.post("/save")
     async def save(request: Request) -> Response:
-        name = _snapshot(await _live_grant(site, request, "run"))
+        name = _snapshot(await _live_grant(site, request))
         return _reply(Transfer(bucket.link("put", name, await _size(request, max_bytes))))
 
     @router.post("/discard")
     async def discard(request: Request) -> Response:
-        bucket.delete(_snapshot(await _live_grant(site, request, "run")))
+        bucket.delete(_snapshot(await _live_grant(site, request)))
         return _reply(Transfer())
 
     @router.post("/parcel")
     async def parcel(request: Request) -> Response:
-        await _live_grant(site, request, "run", "tools")
+        await _live_grant(site, request)
         name, size = secrets.token_hex(16), await _size(request, _PARCEL_MAX_BYTES)
         return _reply(Transfer(bucket.link("put", PARCELS + name, size), name))
 
     return router
 
 
-def grant_of(site: Site, token: str, *scopes: Scope) -> Grant | None:
-    return next(filter(None, (site.platform.signer.verify(s, token) for s in scopes)), None)
-
-
-def _grant(site: Site, request: Request, *scopes: Scope) -> Grant:
-    if not (grant := grant_of(site, bearer(request), *scopes)):
+def _grant(site: Site, request: Request, scope: Scope) -> Grant:
+    if not (grant := site.platform.signer.verify(scope, bearer(request))):
         raise ApiError(401, "invalid_token", "The token does not allow this call.")
     return grant
 
 
-async def _live_grant(site: Site, request: Request, *scopes: Scope) -> Grant:
-    grant = _grant(site, request, *scopes)
+async def _live_grant(site: Site, request: Request) -> Grant:
+    grant = _grant(site, request, "run")
     if not await site.is_live(*grant):
         raise ApiError(410, "run_over", "This run is over.")
     return grant

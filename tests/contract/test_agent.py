@@ -10,7 +10,7 @@ import pytest
 
 from sortie_engine.protocol import TOOL_SERVER
 from tests.fakes.scripted_model import CACHED, FRESH, OUTPUT, Step
-from tests.support.agent_rig import Rig, eventually, failure_of, in_own_process
+from tests.support.agent_rig import Rig, eventually, failure_of, in_own_process, one_tool
 from tests.support.programs import PROGRAMS
 from tests.support.waiting import is_alive
 
@@ -42,7 +42,8 @@ async def test_it_works_with_its_tools_and_goes_on_in_an_empty_home_elsewhere(ri
         Step(tool="menu_lookup"),
         Step(text="first\u2028answer"),
     )
-    servers = {"menu": rig.tool_server("${UNSET:-menu_lookup}")}
+    menu = await rig.tool_server(one_tool("menu_lookup"))
+    servers = {"menu": menu | {"env": {k: f"${{UNSET:-{v}}}" for k, v in menu["env"].items()}}}
     async with rig.agent(*steps, servers=servers) as agent:
         await agent.turn("/help with the café menu @/etc/passwd")
         assert (list(model.steps), model.errors) == ([], [])

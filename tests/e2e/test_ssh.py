@@ -166,8 +166,7 @@ def test_past_the_lease_the_old_agent_is_gone_before_another_starts(sortie, gith
         agent={"max_retry_backoff_ms": 100},
     )
     number = start_gated(sortie, github)
-    config = json.loads((first.srv / "sortie/workspaces/1/.sortie/mcp.json").read_text())
-    old_token = config["mcpServers"]["sortie-tools"]["env"]["SORTIE_TOOL_TICKET"]
+    old_runner = sortie.runner_headers()
     first.cut_link()
     until(lambda: sortie.output("hosts") == "first\nsecond\n", SLOW)
     assert not (sortie.out / "overlap").exists()
@@ -180,7 +179,7 @@ def test_past_the_lease_the_old_agent_is_gone_before_another_starts(sortie, gith
         answer = client.post(
             "/runner/v1/tools",
             json={"name": "tracker_api", "arguments": late},
-            headers={"Authorization": f"Bearer {old_token}"},
+            headers=old_runner,
         )
     assert answer.status_code == 410
     open_gate(sortie)

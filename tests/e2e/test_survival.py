@@ -1,6 +1,5 @@
 """Crashes, sleep, and agents that misbehave."""
 
-import json
 import os
 import signal
 import time
@@ -8,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from sortie_engine.protocol import TOOL_SERVER, TOOL_TOKEN_VARIABLE, VERSION
+from sortie_engine.protocol import VERSION
 from tests.support.scripts import GATED, fake_claude, open_gate
 from tests.support.waiting import is_alive, until
 
@@ -186,10 +185,11 @@ def test_a_runner_of_another_protocol_version_is_refused_with_the_fix(sortie, gi
     sortie.serve(github, mock=GATED, server={"public_url": "https://sortie.example.com"})
     github.open_issue(labels=["ready"])
     sortie.output("pid")
-    servers = json.loads((sortie.workspace("1") / ".sortie/mcp.json").read_text())["mcpServers"]
-    headers = {"Authorization": f"Bearer {servers[TOOL_SERVER]['env'][TOOL_TOKEN_VARIABLE]}"}
+    headers = sortie.runner_headers()
     own, other = (
-        sortie.instance.http.post(f"/runner/v{version}/tools", json={"name": ""}, headers=headers)
+        sortie.instance.http.post(
+            f"/runner/v{version}/tools", json={"name": "cost_budget"}, headers=headers
+        )
         for version in (VERSION, VERSION + 1)
     )
     assert (own.status_code, other.status_code) == (200, 400)

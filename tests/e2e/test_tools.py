@@ -25,11 +25,14 @@ async def connected(**server):
         yield call
 
 
+def entry(sortie):
+    config = json.loads((sortie.workspace("1") / ".sortie/mcp.json").read_text())
+    return config["mcpServers"]["sortie-tools"]
+
+
 def as_the_agent(sortie):
     sortie.output("pid")
-    server = json.loads((sortie.workspace("1") / ".sortie/mcp.json").read_text())["mcpServers"][
-        "sortie-tools"
-    ]
+    server = entry(sortie)
     return connected(command=server["command"], args=server["args"], env=server["env"])
 
 
@@ -69,7 +72,13 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
         )
         open_gate(sortie)
         sortie.wait_log("worker exiting", exit_kind="succeeded")
-        assert await call("sortie_status") == "state_unavailable"
+        with pytest.raises(MCPError, match="Connection closed"):
+            await call("sortie_status")
+    server = entry(sortie)
+    late = subprocess.run(
+        [server["command"], *server["args"]], env=server["env"], capture_output=True
+    )
+    assert (late.returncode, late.stderr[:22]) == (1, b"Error: The run is over")
 
 
 async def test_an_agent_notifies_the_operator_up_to_its_cap(sortie, github):

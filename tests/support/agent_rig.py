@@ -6,11 +6,8 @@ import inspect
 import json
 import multiprocessing
 import subprocess
-import sys
-import threading
 import traceback
-from contextlib import asynccontextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
@@ -21,41 +18,32 @@ from sortie_engine.runner.control_files import ControlFiles
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.processes import Processes
+from sortie_engine.runner.tools import Tools
 from tests.fakes.scripted_model import ScriptedModel
 from tests.support.service import scrubbed_environment
 
 
-class _Tools(BaseHTTPRequestHandler):
-    """Stands behind the real `sortie mcp-server`. It has one tool, named by the caller's token."""
+class _Service:
+    """Stands behind the runner's real tool server."""
 
-    def do_POST(self):
-        call = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        name = self.headers["authorization"].removeprefix("Bearer ")
-        listing = [{"name": name, "description": name, "inputSchema": {"type": "object"}}]
-        self.send_response(200)
-        self.end_headers()
-        result = {"success": True, "data": f"{name} has answered"}
-        self.wfile.write(json.dumps(result if call["name"] else listing).encode())
+    async def call(self, _, call, **__):
+        return json.dumps({"success": True, "data": f"{call.name} has answered"})
 
-    def log_message(self, *_):
-        pass
+
+def one_tool(name):
+    return Tools(
+        _Service(), [{"name": name, "inputSchema": {"type": "object"}, "description": name}]
+    )
 
 
 class Rig:
     def __init__(self, describe, folder, cache):
         self.folder, self._cache, self.model = folder, cache, ScriptedModel([])
-        self._tools = ThreadingHTTPServer(("127.0.0.1", 0), _Tools)
+        self._servers = AsyncExitStack()
         self.program = describe(self.model.url)
 
-    def tool_server(self, tool):
-        url = f"http://127.0.0.1:{self._tools.server_port}"
-        return {
-            "type": "stdio",
-            "command": sys.executable,
-            "args": ["-P", "-m", "sortie_engine", "mcp-server"],
-            "env": {protocol.URL_VARIABLE: url, protocol.TOOL_TOKEN_VARIABLE: tool},
-            "alwaysLoad": True,
-        }
+    async def tool_server(self, tools):
+        return await self._servers.enter_async_context(tools.served())
 
     def machine(self, name="here"):
         """Returns a workspace and an environment. Each machine starts with an empty home."""
@@ -74,7 +62,8 @@ class Rig:
         self.workspace, env = self.machine(on)
         program, clock = self.program, AwakeClock()
         kind, self.journal = kinds.find("agents", program.kind), Journal(clock)
-        servers = {protocol.TOOL_SERVER: self.tool_server("sortie_status"), **(servers or {})}
+        tools = one_tool("sortie_status")
+        servers = {protocol.TOOL_SERVER: await self.tool_server(tools), **(servers or {})}
         config = ControlFiles(self.workspace).write("mcp.json", json.dumps({"mcpServers": servers}))
         job = protocol.AgentJob(
             kind=program.kind,
@@ -82,7 +71,7 @@ class Rig:
             settings=program.settings | settings,
             env={},
             mcp_servers={},
-            tool_token="",
+            tools=[],
             resume=resume,
             read_timeout_ms=5000,
             turn_timeout_ms=0,
@@ -91,7 +80,15 @@ class Rig:
         )
         processes = Processes("contract", clock)
         context = AgentContext(
-            job, self.workspace, env, servers, config, processes, self.journal, clock
+            job,
+            self.workspace,
+            env,
+            servers,
+            config,
+            processes,
+            self.journal,
+            clock,
+            tools.were_listed,
         )
         agent = kind.open(context, kind.settings.model_validate(job.settings))
         self.journal.step = 1
@@ -105,12 +102,11 @@ class Rig:
             print(*self.journal.report().events, *self.model.errors, sep="\n")
 
     async def serve(self, test):
-        threading.Thread(target=self._tools.serve_forever, daemon=True).start()
         with self.model:
-            await asyncio.wait_for(test, 150)
+            async with self._servers:
+                await asyncio.wait_for(test, 150)
 
     def close(self):
-        self._tools.server_close()
         self.model.server_close()
 
 

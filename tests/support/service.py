@@ -2,14 +2,16 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
 import psutil
 
+from sortie_engine.control.tokens import Grant, Signer
 from sortie_engine.runner.presence import Presence
 from tests.support.waiting import free_port, until
 from tests.support.workflows import PROMPT, STATES, merged, write_workflow
@@ -161,6 +163,14 @@ class Sortie:
 
     def runners(self):
         return [Presence(path.parent, path.stem) for path in self.folder.glob("*.runs/*.pid")]
+
+    def runner_headers(self):
+        """What the runner of the one live run sends with its calls."""
+        (run,) = self.state()["running"]
+        with closing(sqlite3.connect(self.folder / ".sortie.db")) as store:
+            (key,) = store.execute("SELECT body FROM items WHERE name = 'signing-key'").fetchone()
+        grant = Grant(run["workflow"], run["issue_id"], run["dispatch_id"])
+        return {"Authorization": f"Bearer {Signer(key).token('run', grant)}"}
 
     def processes(self):
         """The service, its keeper, the runners and all that they started."""

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict
-
 from sortie_engine.control.project import Project
 from sortie_engine.core.record import Record, Run
 
@@ -12,12 +10,6 @@ class ToolError(Exception):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
-
-
-class Arguments(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
-    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,9 @@
 """The tools that concern Sortie itself rather than the tracker."""
 
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import StringConstraints
-
-from sortie_engine.control.tools.caller import Arguments, Caller, ToolError
+from sortie_engine.control.tools.caller import Caller, ToolError
+from sortie_engine.control.tools.catalog import About, Arguments, Notice
 from sortie_engine.control.views import shapes, state
 from sortie_engine.core import budgets
 from sortie_engine.core.effects import Effect, Notify
@@ -15,22 +14,15 @@ from sortie_engine.core.times import SECOND, rfc3339
 _DELIVERY_WAIT = 10 * SECOND
 
 
-class About(Arguments):
-    issue_id: str
-
-
-class Notice(Arguments):
-    severity: Literal["info", "warning", "critical"]
-    title: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-    body: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
-    category: Literal["decision_needed", "progress", "blocked", "completed", "other"] | None = None
-
-
 async def _subject(caller: Caller, about: About) -> Record:
     return caller.record or await caller.project.ledger.record(about.issue_id)
 
 
 async def status(caller: Caller, _: Arguments) -> dict[str, Any]:
+    return _run_status(caller) if caller.record else await _service_status(caller)
+
+
+def _run_status(caller: Caller) -> dict[str, Any]:
     run, max_turns = caller.run, caller.project.workflow.config.agent.max_turns
     return {
         "turn_number": run.turn,
@@ -43,7 +35,7 @@ async def status(caller: Caller, _: Arguments) -> dict[str, Any]:
     }
 
 
-async def service_status(caller: Caller, _: Arguments) -> dict[str, Any]:
+async def _service_status(caller: Caller) -> dict[str, Any]:
     shown = await state.of_one(caller.project)
     for rows in (value for value in shown.values() if isinstance(value, list)):
         for row in rows:

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from pydantic import Field
-
 from sortie_engine.control.tasks import Task
-from sortie_engine.control.tools.caller import Arguments, Caller, ToolError
+from sortie_engine.control.tools.caller import Caller, ToolError
+from sortie_engine.control.tools.catalog import Request
 from sortie_engine.core import trust
 from sortie_engine.core.effects import Label, Move, Write
 from sortie_engine.core.events import AgentWrites, Found
@@ -20,9 +19,15 @@ from sortie_engine.workflow.checks.tracker import state_names
 _WITHHELD = "(withheld: an outsider wrote this, and no member has approved it)"
 
 
-async def _issue(caller: Caller, request: "Request") -> Issue:
+def _required(request: Request, name: str) -> str:
+    if not (value := str(getattr(request, name)).strip()):
+        raise ToolError("invalid_input", f"{request.operation} needs {name}.")
+    return value
+
+
+async def _issue(caller: Caller, request: Request) -> Issue:
     own = caller.record
-    issue_id = request.required("issue_id")
+    issue_id = _required(request, "issue_id")
     issue = await caller.project.tracker.issue(
         own.issue_id if own and issue_id == own.identifier else issue_id
     )
@@ -42,7 +47,7 @@ async def _readable(caller: Caller, issue: Issue) -> Issue:
     return replace(issue, title=_WITHHELD, description=_WITHHELD, branch_name="")
 
 
-async def _fetch_issue(caller: Caller, request: "Request") -> dict[str, Any]:
+async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
     project, issue = caller.project, await _issue(caller, request)
     if issue.blocked_by is None:
         issue = replace(issue, blocked_by=await project.tracker.blockers(issue))
@@ -52,7 +57,7 @@ async def _fetch_issue(caller: Caller, request: "Request") -> dict[str, Any]:
     return issue_fields(await _readable(caller, issue), comments)
 
 
-async def _fetch_comments(caller: Caller, request: "Request") -> list[dict[str, Any]]:
+async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, Any]]:
     project, issue = caller.project, await _issue(caller, request)
     comments = await project.members.readable_comments(
         issue.id, project.workflow.config.comment_feed
@@ -60,7 +65,7 @@ async def _fetch_comments(caller: Caller, request: "Request") -> list[dict[str, 
     return [comment_fields(comment) for comment in comments]
 
 
-async def _search_issues(caller: Caller, _: "Request") -> list[dict[str, Any]]:
+async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:
     issues = [i for i in await caller.project.tracker.active_issues() if i.in_filter is not False]
     await caller.project.members.looked_up(issue.author for issue in issues)
     return [issue_fields(await _readable(caller, issue)) for issue in issues]
@@ -80,8 +85,8 @@ async def _permit(caller: Caller, issue: Issue, write: Write | None) -> None:
         await project.apply(issue.id, AgentWrites(None, write))
 
 
-async def _transition_issue(caller: Caller, request: "Request") -> dict[str, Any]:
-    project, state = caller.project, request.required("target_state")
+async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
+    project, state = caller.project, _required(request, "target_state")
     issue = await _issue(caller, request)
     if (own := caller.record) and own.issue_id == issue.id:
         is_active = standing(issue, project.workflow.config.tracker) == "active"
@@ -93,8 +98,8 @@ async def _transition_issue(caller: Caller, request: "Request") -> dict[str, Any
     return {"transitioned": True}
 
 
-async def _add_comment(caller: Caller, request: "Request") -> dict[str, Any]:
-    project, text = caller.project, request.required("body")
+async def _add_comment(caller: Caller, request: Request) -> dict[str, Any]:
+    project, text = caller.project, _required(request, "body")
     issue = await _issue(caller, request)
     await _permit(caller, issue, None)
     posted = await project.tracker.comment(
@@ -103,9 +108,9 @@ async def _add_comment(caller: Caller, request: "Request") -> dict[str, Any]:
     return {"commented": True, "comment_id": posted}
 
 
-async def _set_label(caller: Caller, request: "Request") -> dict[str, Any]:
+async def _set_label(caller: Caller, request: Request) -> dict[str, Any]:
     project, config = caller.project, caller.project.workflow.config
-    label, present = project.mask(request.required("label")), request.operation == "add_label"
+    label, present = project.mask(_required(request, "label")), request.operation == "add_label"
     steering = {config.parking_label, *(rule.stage or "" for rule in config.dispatch.rules)}
     if label.lower() in {*state_names(config.tracker), *map(str.lower, steering)}:
         text = f'"{label}" steers Sortie. Use transition_issue or .sortie/status instead.'
@@ -116,7 +121,7 @@ async def _set_label(caller: Caller, request: "Request") -> dict[str, Any]:
     return {"added" if present else "removed": True}
 
 
-_OPERATIONS: dict[str, Callable[[Caller, "Request"], Awaitable[Any]]] = {
+_OPERATIONS: dict[str, Callable[[Caller, Request], Awaitable[Any]]] = {
     "fetch_issue": _fetch_issue,
     "fetch_comments": _fetch_comments,
     "search_issues": _search_issues,
@@ -125,24 +130,6 @@ _OPERATIONS: dict[str, Callable[[Caller, "Request"], Awaitable[Any]]] = {
     "add_label": _set_label,
     "remove_label": _set_label,
 }
-
-
-class Request(Arguments):
-    operation: str = Field(json_schema_extra={"enum": [*_OPERATIONS]})
-    """search_issues lists the active issues and takes nothing else."""
-    issue_id: str = Field("", max_length=200)
-    """The issue's id. Every other operation needs it."""
-    target_state: str = Field("", max_length=200)
-    """For transition_issue."""
-    body: str = Field("", max_length=30_000)
-    """For add_comment: Markdown. Mentions in it notify nobody."""
-    label: str = Field("", max_length=50)
-    """For add_label and remove_label."""
-
-    def required(self, name: str) -> str:
-        if not (value := str(getattr(self, name)).strip()):
-            raise ToolError("invalid_input", f"{self.operation} needs {name}.")
-        return value
 
 
 async def call(caller: Caller, request: Request) -> Any:

@@ -6,19 +6,17 @@ from pathlib import Path
 
 from sortie_engine import __version__
 from sortie_engine.diagnostics import Diagnostic, warning
-from sortie_engine.protocol import TOOL_SERVER, TOOLS_LISTED_VARIABLE, FailureKind, Usage
+from sortie_engine.protocol import FailureKind, Usage
 from sortie_engine.runner.agents import failures, gemini
 from sortie_engine.runner.agents.mcp_servers import Local, servers
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
 from sortie_engine.runner.agents.usage import count, since
-from sortie_engine.runner.control_files import ControlFiles
 from sortie_engine.runner.failure import RunFailed
 
 _LOGIN = "Log in with the program, or name its key's variable in agent.pass_env"
 _AUTHENTICATION_REQUIRED = -32000
-_TOOLS_LISTED = "tools-listed"
 _STOPS: dict[str, FailureKind] = {"refusal": "turn_refused", "max_tokens": "turn_token_limit"}
 
 
@@ -35,15 +33,12 @@ class Acp(ServerAgent):
     def __init__(self, context: AgentContext, settings: AcpSettings) -> None:
         super().__init__(context)
         self._peer, self._model = Peer(context, self._turns, self._receive), settings.model
-        self._files = ControlFiles(context.workspace)
-        # The protocol does not say whether an MCP server connected, so ours leaves a sign.
-        self._sign = {TOOLS_LISTED_VARIABLE: str(self._files.path / _TOOLS_LISTED)}
         self._is_prompted = False  # Until then, updates only replay a loaded session.
         self._message, self._total = "", Usage("")
 
     async def _launch(self) -> None:
-        self._files.delete(_TOOLS_LISTED)
-        await self._peer.launch([], self._sign)
+        self._context.tools_were_listed.clear()
+        await self._peer.launch([])
 
     async def _greet(self) -> None:
         client = {"name": "sortie", "version": __version__}
@@ -75,7 +70,7 @@ class Acp(ServerAgent):
     def _servers(self) -> Iterator[Json]:
         for name, server in servers(self._context).items():
             if isinstance(server, Local):
-                env = _pairs(server.env | (self._sign if name == TOOL_SERVER else {}))
+                env = _pairs(server.env)
                 yield {"name": name, "command": server.command, "args": server.args, "env": env}
             elif (self._capabilities.get("mcpCapabilities") or {}).get(server.transport):
                 headers = _pairs(server.headers)
@@ -104,7 +99,8 @@ class Acp(ServerAgent):
             self._count(_usage(gemini.model_used(reply) or self._model, usage))
         if (reason := reply["stopReason"]) not in ("end_turn", "max_turn_requests"):
             raise RunFailed(_STOPS.get(reason, "turn_failed"), f"it stopped with {reason}")
-        if not Path(self._sign[TOOLS_LISTED_VARIABLE]).exists():
+        # The protocol does not say whether an MCP server connected.
+        if not self._context.tools_were_listed.is_set():
             raise failures.no_tools()
         self._turns.end()
 

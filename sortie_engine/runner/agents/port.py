@@ -1,5 +1,6 @@
 """What the runner asks of an agent adapter, and what it gives one."""
 
+import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -37,6 +38,7 @@ class AgentContext:
     processes: Processes
     journal: Journal
     clock: AwakeClock
+    tools_were_listed: asyncio.Event
 
     async def spawn(
         self,

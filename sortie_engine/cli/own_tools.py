@@ -1,0 +1,47 @@
+"""Outside a run, for a person's own MCP client, the tools run in this process."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any
+
+from sortie_engine.control.ports.store import StoreError
+from sortie_engine.control.tools import catalog
+from sortie_engine.workflow.model import Workflow
+from sortie_mcp.server import serve_stdio
+
+if TYPE_CHECKING:
+    from sortie_engine.control.project import Project
+
+
+def serve(workflow: Workflow) -> None:
+    async def until_hung_up() -> None:
+        async with AsyncExitStack() as opened:
+            await serve_stdio(_OwnTools(workflow, opened))
+
+    asyncio.run(until_hung_up())
+
+
+class _OwnTools:
+    """Loads the engine and opens the store at the first call, which many sessions never make."""
+
+    def __init__(self, workflow: Workflow, opened: AsyncExitStack) -> None:
+        self._workflow, self._opened, self._opening = workflow, opened, asyncio.Lock()
+        self._project: Project | None = None
+
+    def listing(self) -> list[dict[str, Any]]:
+        return catalog.listing(catalog.OUTSIDE_A_RUN)
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        from sortie_engine import assembly
+        from sortie_engine.control.tools import calls
+        from sortie_engine.control.tools.caller import Caller
+        from sortie_engine.protocol import tool_failure
+
+        try:
+            async with self._opening:
+                if self._project is None:
+                    visit = assembly.visit(self._workflow)
+                    self._project = await self._opened.enter_async_context(visit)
+            return await calls.answer(Caller(self._project), name, arguments)
+        except StoreError as fault:
+            return tool_failure("state_unavailable", str(fault))

@@ -1,0 +1,94 @@
+"""What the tools are called and what they take. It is quick to import, unlike what they do."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from sortie_engine import kinds
+from sortie_engine.workflow.model import Workflow
+
+OPERATIONS = (
+    *("fetch_issue", "fetch_comments", "search_issues"),
+    *("transition_issue", "add_comment", "add_label", "remove_label"),
+)
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class About(Arguments):
+    issue_id: str = Field(max_length=200)
+
+
+class Notice(Arguments):
+    severity: Literal["info", "warning", "critical"]
+    title: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    body: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
+    category: Literal["decision_needed", "progress", "blocked", "completed", "other"] | None = None
+
+
+class Request(Arguments):
+    operation: str = Field(
+        description="search_issues lists the active issues and takes nothing else.",
+        json_schema_extra={"enum": [*OPERATIONS]},
+    )
+    issue_id: str = Field(
+        "", max_length=200, description="The issue's id. Every other operation needs it."
+    )
+    target_state: str = Field("", max_length=200, description="For transition_issue.")
+    body: str = Field(
+        "",
+        max_length=30_000,
+        description="For add_comment: Markdown. Mentions notify nobody.",
+    )
+    label: str = Field("", max_length=50, description="For add_label and remove_label.")
+
+
+class Tool(NamedTuple):
+    summary: str
+    arguments: type[Arguments] = Arguments
+
+
+_TRACKER_API = Tool(
+    "Read issues and comments in the tracker, move an issue, comment on it or label it.", Request
+)
+_IN_A_RUN = {
+    "tracker_api": _TRACKER_API,
+    "sortie_status": Tool("This run's turn, the turns left, its duration and its tokens."),
+    "workspace_history": Tool("The last ten runs on this issue, and how each ended."),
+    "cost_budget": Tool("What this issue has used of its budgets, and what is left."),
+}
+_NOTIFY = Tool("Send a message to the people who run Sortie. It does not pause the run.", Notice)
+OUTSIDE_A_RUN = {
+    "tracker_api": _TRACKER_API,
+    "sortie_status": Tool("What is running, waiting and parked, and why."),
+    "workspace_history": Tool("The last ten runs on an issue, and how each ended.", About),
+    "cost_budget": Tool("What an issue has used of its budgets.", About),
+}
+
+
+def in_a_run(workflow: Workflow) -> Mapping[str, Tool]:
+    is_heard = workflow.subscribers("agent.message")
+    return _IN_A_RUN | {"notify_operator": _NOTIFY} if is_heard else _IN_A_RUN
+
+
+def summaries(workflow: Workflow, agent: str) -> dict[str, str]:
+    """For the first prompt of an agent that can reach the tools."""
+    tools = in_a_run(workflow) if kinds.find("agents", agent).has_tools else {}
+    return {name: tool.summary for name, tool in tools.items()}
+
+
+def listing(tools: Mapping[str, Tool]) -> list[dict[str, Any]]:
+    """As MCP has it."""
+    return [
+        {"name": name, "description": tool.summary, "inputSchema": _schema(tool.arguments)}
+        for name, tool in tools.items()
+    ]
+
+
+@cache
+def _schema(arguments: type[Arguments]) -> dict[str, Any]:
+    return arguments.model_json_schema()

@@ -1,0 +1,80 @@
+"""Serves the run's tools to `sortie mcp-server`, for as long as the agent works.
+
+The agent holds no token: it can reach only this socket, and the service answers each call.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib import import_module
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import Any
+
+from sortie_engine import child_env
+from sortie_engine.protocol import ToolCall, tool_failure
+from sortie_engine.runner.client import Refused, ServiceClient
+from sortie_engine.runner.processes import LINE_MAX_BYTES
+from sortie_mcp.relay import SOCKET_VARIABLE
+
+_PATIENCE_S = 60  # Long enough for a restart of the service.
+
+
+def load_sdk() -> ModuleType:
+    """Takes 0.4 s, unless the keeper has done it before the fork."""
+    return import_module("sortie_mcp.server")
+
+
+class Tools:
+    def __init__(self, client: ServiceClient, listing: list[dict[str, Any]]) -> None:
+        self._client, self._listing = client, listing
+        self.were_listed = asyncio.Event()
+
+    def listing(self) -> list[dict[str, Any]]:
+        self.were_listed.set()
+        return self._listing
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        posts = name == "notify_operator" or arguments.get("operation") == "add_comment"
+        call = self._client.call("tools", ToolCall(name, arguments), is_repeatable=not posts)
+        try:
+            return json.loads(await asyncio.wait_for(call, _PATIENCE_S))
+        except (Refused, TimeoutError) as fault:
+            return tool_failure("state_unavailable", str(fault) or "Sortie cannot be reached.")
+
+    @asynccontextmanager
+    async def served(self) -> AsyncIterator[dict[str, Any]]:
+        """Yields the entry for an `mcpServers` file."""
+        sessions: list[asyncio.Task[None]] = []
+
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            sessions.append(asyncio.create_task(self._session(reader, writer)))
+
+        # Under the user's own TMPDIR, the path may be too long for a socket.
+        with TemporaryDirectory(prefix="sortie-tools-", dir="/tmp") as folder:
+            path = f"{folder}/socket"
+            listener = await asyncio.start_unix_server(accept, path, limit=LINE_MAX_BYTES)
+            try:
+                yield _entry(path)
+            finally:
+                listener.close()
+                for session in sessions:
+                    session.cancel()
+
+    async def _session(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        server = await asyncio.to_thread(load_sdk)
+        await server.serve_connection(self, reader, writer)
+
+
+def _entry(socket_path: str) -> dict[str, Any]:
+    return {
+        "type": "stdio",
+        "command": sys.executable,
+        # -P: it starts in the workspace, whose files must not be imported.
+        "args": ["-P", "-m", "sortie_engine", "mcp-server"],
+        "env": {SOCKET_VARIABLE: socket_path, **child_env.select(os.environ, ["PYTHONPATH"])},
+        "alwaysLoad": True,
+    }
