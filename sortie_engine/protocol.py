@@ -203,6 +203,10 @@ class CommandResult:
     output: str
     duration_ms: int = 0
 
+    @property
+    def verdict(self) -> str:
+        return "timed out" if self.exit_code is None else f"exit code {self.exit_code}"
+
 
 @dataclass(frozen=True, slots=True)
 class StepReport:

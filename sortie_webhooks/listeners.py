@@ -94,8 +94,7 @@ async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        logging.getLogger(
-            "uvicorn.error"
-        ).disabled = True  # It would report each call that it cuts.
+        # It would report each call that it cuts.
+        logging.getLogger("uvicorn.error").disabled = True
         server.should_exit = True
         await task

@@ -33,6 +33,9 @@ from sortie_webhooks.service import Service
 
 _RELOAD_EVERY_S = 0.25
 _DRAIN_S = 5
+_UPSTREAMS_DATABASE = (
+    "db_path holds upstream's database, which is left as it is; counters start afresh"
+)
 
 
 async def serve(reloaders: Sequence[Reloader]) -> None:
@@ -62,9 +65,9 @@ async def serve_once(workflows: Sequence[Workflow]) -> tuple[list[dict[str, str]
             if (swept := await sweep_state(project)).succeeded_at < began:
                 raise StartupError(swept.error)
         outcomes = [outcome for project in projects for outcome in await passes.outcomes(project)]
-        return outcomes, not signalled.is_set() and not any(
-            [await passes.left_waiting(p) for p in projects]
-        )
+        if signalled.is_set():
+            return outcomes, False
+        return outcomes, not any([await passes.left_waiting(project) for project in projects])
 
 
 def _on_signal() -> asyncio.Event:
@@ -118,10 +121,7 @@ async def _running(
     async with AsyncExitStack() as stack:
         public = listeners.public_socket(server) if listens else None
         if database != workflow.db_path.resolve() and not database.exists():
-            text = (
-                "db_path holds upstream's database, which is left as it is; counters start afresh"
-            )
-            log("warn", text, database=str(database))
+            log("warn", _UPSTREAMS_DATABASE, database=str(database))
         store = assembly.open_store(workflow)
         stack.push_async_callback(store.close)
         private, folder = stack.enter_context(listeners.runner_socket(database))
@@ -161,24 +161,25 @@ async def _running(
             await wake_everything(project)
         for chore in (scheduler.poll_forever(), _report_deaths(projects, deaths)):
             stack.callback(asyncio.create_task(chore).cancel)
-        host = f"[{server.host}]" if ":" in server.host else server.host
-        url = f"http://{host}:{server.port}" if public else ""
-        webhook = (
-            url
-            and workflow.config.tracker.webhook_secret
-            and f"{url}/webhooks/{workflow.config.tracker.kind}"
-        )
-        log(
-            "info",
-            "sortie started",
-            workflow=",".join(projects),
-            url=url,
-            dashboard=url and dashboard.link(url, "" if server.token else token),
-            webhook=webhook,
-            token_file="" if server.token else str(token_file),
-        )
+        _announce(service, is_listening=bool(public), token_file=token_file)
         yield service, scheduler
         service.is_draining = True
+
+
+def _announce(service: Service, *, is_listening: bool, token_file: Path) -> None:
+    config = service.first.workflow.config
+    server, tracker = config.server, config.tracker
+    host = f"[{server.host}]" if ":" in server.host else server.host
+    url = f"http://{host}:{server.port}" if is_listening else ""
+    log(
+        "info",
+        "sortie started",
+        workflow=",".join(service.projects),
+        url=url,
+        dashboard=url and dashboard.link(url, "" if server.token else service.operator_token),
+        webhook=f"{url}/webhooks/{tracker.kind}" if url and tracker.webhook_secret else "",
+        token_file="" if server.token else str(token_file),
+    )
 
 
 def _stored_token(path: Path) -> str:

@@ -28,9 +28,8 @@ class CountedTracker:
         method = getattr(self._tracker, name)
 
         async def counted(*arguments: Any, **options: Any) -> Any:
-            operation = (
-                "remove_label" if name == "set_label" and not arguments[-1] else _OPERATIONS[name]
-            )
+            is_removal = name == "set_label" and not arguments[-1]
+            operation = "remove_label" if is_removal else _OPERATIONS[name]
             try:
                 answer = await method(*arguments, **options)
             except TrackerError:

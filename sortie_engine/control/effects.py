@@ -66,16 +66,14 @@ async def _result(project: Project, record: Record, effect: Effect) -> Result:
     try:
         return await _perform(project, record, effect)
     except TrackerError as fault:
+        cause = mask(str(fault))
         if fault.kind in ("transport_error", "api_error"):
-            return Failed(mask(str(fault)), "passing", fault.retry_at)
-        return Failed(
-            mask(str(fault)), "needs_operator" if fault.kind == "auth_error" else "hopeless"
-        )
+            return Failed(cause, "passing", fault.retry_at)
+        return Failed(cause, "needs_operator" if fault.kind == "auth_error" else "hopeless")
     except SendError as fault:
         retry_at = project.clock() + fault.retry_in_ms if fault.retry_in_ms else 0
-        return Failed(
-            mask(str(fault)), "needs_operator" if fault.is_refusal else "passing", retry_at
-        )
+        cause = mask(str(fault))
+        return Failed(cause, "needs_operator" if fault.is_refusal else "passing", retry_at)
     except LaunchError as fault:
         return Failed(mask(str(fault)), "passing" if fault.retry_at else "hopeless", fault.retry_at)
     except StoreError:
@@ -90,17 +88,13 @@ async def _perform(project: Project, record: Record, effect: Effect) -> Result:
     match effect.action:
         case StartRunner(run_id=run_id):
             token = platform.signer.token("claim", Grant(project.name, issue_id, run_id))
-            return Done(
-                claim_within=await platform.launcher.start(
-                    _placement(project, record, run_id), token
-                )
-            )
+            placement = _placement(project, record, run_id)
+            return Done(claim_within=await platform.launcher.start(placement, token))
         case ProbeRunner(run_id=run_id, kill=kill):
             seen = await platform.launcher.probe(_placement(project, record, run_id), kill=kill)
-            words = seen.last_words
-            return Probed(
-                seen.answer, finished_event(project, record, run_id, words) if words else None
-            )
+            if not seen.last_words:
+                return Probed(seen.answer)
+            return Probed(seen.answer, finished_event(project, record, run_id, seen.last_words))
         case Move() as move:
             return await _move(project, record, effect, move)
         case Label(label=label, present=present):

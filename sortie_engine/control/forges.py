@@ -77,9 +77,8 @@ async def facts(project: Project, forge: Forge, watch: Watch) -> PullFacts | Non
     enabled = dict(reactions.enabled()).keys()
 
     async def checks(sha: str) -> tuple[Check, ...]:
-        return (
-            await forge.checks(repo, sha) if sha and enabled & {"ci_failure", "auto_merge"} else ()
-        )
+        is_wanted = sha and enabled & {"ci_failure", "auto_merge"}
+        return await forge.checks(repo, sha) if is_wanted else ()
 
     async def reviews() -> Reviews:
         is_wanted = enabled & {"review_comments", "bot_review", "auto_merge", "label_commands"}
@@ -94,9 +93,8 @@ async def facts(project: Project, forge: Forge, watch: Watch) -> PullFacts | Non
     if pull.head_sha != watch.head_sha:
         checked = await checks(pull.head_sha)
     commands = reactions.label_commands.review_label, reactions.label_commands.fix_label
-    is_commanded = "label_commands" in enabled and any(
-        among(name, commands) for name in pull.labels
-    )
+    is_labelled = any(among(name, commands) for name in pull.labels)
+    is_commanded = is_labelled and "label_commands" in enabled
     labelings = await forge.labelings(repo, number) if is_commanded else []
     actors: list[Actor] = [
         *(verdict.reviewer for verdict in reviewed.verdicts),

@@ -37,9 +37,8 @@ async def _one(
 ) -> Outcome:
     url = f"{base_url.rstrip('/')}/webhooks/{settings.kind}"
     if not settings.webhook_secret:
-        block = (
-            "tracker" if settings.kind == project.workflow.config.tracker.kind else settings.kind
-        )
+        is_the_tracker = settings.kind == project.workflow.config.tracker.kind
+        block = "tracker" if is_the_tracker else settings.kind
         return Outcome(place, False, [f"Set {block}.webhook_secret first."])
     try:
         return Outcome(place, True, await action(url, settings.webhook_secret[0]))

@@ -50,13 +50,12 @@ async def receive(
     projects: Iterable[Project], provider: str, headers: Mapping[str, str], body: bytes
 ) -> Receipt:
     """Raises Forged, ValueError for a body that is not JSON, and StoreError."""
+
+    def verifies(kind: TrackerKind, config: Config) -> bool:
+        return any(kind.is_authentic(headers, body, s) for s in config.tracker.webhook_secret)
+
     sources = [
-        (
-            project,
-            kind,
-            config,
-            any(kind.is_authentic(headers, body, s) for s in config.tracker.webhook_secret),
-        )
+        (project, kind, config, verifies(kind, config))
         for project in projects
         for kind, config in _sources(project, provider)
     ]
@@ -108,17 +107,12 @@ async def _note(project: Project, readings: list[_Reading], body: bytes) -> Rece
         now, name, delivery.event[:_FIELD_MAX_CHARS], issue_ids[:_ISSUES_MAX], ignored
     )
     key = ledger.key("deliveries", f"{stamp(now)} {name}")
+    expires_at = now + project.workflow.config.retention.deliveries_days * DAY
+    mark = Mark(now, delivery.author, delivery.is_about_comment)
     await project.platform.store.write(
         [
-            *(
-                ledger.mark(task, Mark(now, delivery.author, delivery.is_about_comment))
-                for task in tasks
-            ),
-            Put(
-                key,
-                encode(receipt).decode(),
-                expires_at=now + project.workflow.config.retention.deliveries_days * DAY,
-            ),
+            *(ledger.mark(task, mark) for task in tasks),
+            Put(key, encode(receipt).decode(), expires_at=expires_at),
         ]
     )
     for task in tasks:

@@ -34,9 +34,7 @@ async def job_for(project: Project, record: Record, grant: Grant) -> Job:
     """Raises ValueError if the operator's `mcp_config` cannot be used."""
     workflow = replace(project.workflow, credentials=project.credentials)
     config, run, signer = workflow.config, record.run, project.platform.signer
-    triaged = (
-        next((item for item in record.feedback if item.needs_triage), None) if not run else None
-    )
+    triaged = None if run else next((item for item in record.feedback if item.needs_triage), None)
     settings = config.reactions.fix(triaged.kind) if triaged else None
     triage = settings.triage if settings else None
     scripts = {"triage": triage.script} if triage else {}
@@ -83,11 +81,10 @@ def _hook_names(record: Record) -> tuple[str, ...]:
 
 def _repo_job(project: Project, record: Record, run: Run) -> RepoJob:
     proposal, repo = project.workflow.config.pull_request, forges.repository(project, run.repo)
+    named = branch_name(project.workflow.config.tracker, repo.name, record.identifier)
     return RepoJob(
         url=repo.url,
-        branch=record.pushed.branch
-        if record.pushed
-        else branch_name(project.workflow.config.tracker, repo.name, record.identifier),
+        branch=record.pushed.branch if record.pushed else named,
         base=proposal.base if proposal else "",
         message=f"Work on {record.identifier}",
         pushes=not _only_reviews(record),

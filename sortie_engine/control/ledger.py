@@ -92,6 +92,25 @@ def usage(run: RunSummary) -> dict[str, int]:
     }
 
 
+def _json(value: object) -> str:
+    return encode(value).decode()
+
+
+def _slot(record: Record, phase: Running) -> Entry:
+    run, lease = phase.run, phase.lease
+    return Entry(
+        issue_id=record.issue_id,
+        rank="",
+        agent=run.route.agent,
+        states=run.states,
+        host=lease.host,
+        workflow=record.workflow,
+        model=run.model,
+        rule=run.route.rule,
+        is_probe=bool(run.agent_failures or lease.host_failures),
+    )
+
+
 class Ledger:
     def __init__(self, store: Store, workflow: str) -> None:
         self.store, self.workflow = store, workflow
@@ -142,7 +161,7 @@ class Ledger:
 
     def mark(self, task: Task, mark: Mark) -> Put:
         """Each mark has a new version, so one that arrives while its task runs survives it."""
-        return Put(self.key("marks", task_name(task)), encode(mark).decode())
+        return Put(self.key("marks", task_name(task)), _json(mark))
 
     def timer(self, task: Task, at: Millis) -> Key:
         return self.key("timers", f"{stamp(at)} {task_name(task)}")
@@ -158,7 +177,7 @@ class Ledger:
         new, now = decision.record, decision.now
         before, after = self._derived(old), self._derived(new)
         changes: list[Change] = [
-            Put(self.key("issues", new.issue_id), encode(new).decode(), if_version=version),
+            Put(self.key("issues", new.issue_id), _json(new), if_version=version),
             *(Delete(key) for key in before if key not in after),
             *(Put(key, body) for key, body in after.items() if before.get(key) != body),
         ]
@@ -169,7 +188,7 @@ class Ledger:
             if capacity.unseen:
                 changes.append(Delete(self.shared.key("slots", capacity.unseen), if_version=None))
         if decision.brief:
-            changes.append(Put(self.key("briefs", new.issue_id), encode(decision.brief).decode()))
+            changes.append(Put(self.key("briefs", new.issue_id), _json(decision.brief)))
         if cost := new.totals.micro_usd - old.totals.micro_usd:
             day = moment(now).date().isoformat()
             changes += (Add(ledger.key("spend", day), cost) for ledger in (self, self.shared))
@@ -183,7 +202,7 @@ class Ledger:
         ):
             for name, outage in outages.items():
                 key = ledger.key("outages", name)
-                changes.append(Put(key, encode(outage).decode()) if outage else Delete(key))
+                changes.append(Put(key, _json(outage)) if outage else Delete(key))
         return changes
 
     def _history(self, old: Record, decision: Decision) -> Iterator[Put]:
@@ -192,15 +211,13 @@ class Ledger:
         if new.run and not old.run:
             yield Put(self.key("run-ids", new.run.id), f"{new.issue_id}\n", expires_at=expires_at)
         if run := decision.finished:
-            name, body = f"{stamp(now)} {run.id}", encode(run).decode()
+            name, body = f"{stamp(now)} {run.id}", _json(run)
             yield Put(self.key("history", name), body, expires_at=expires_at)
             yield Put(self.key(f"runs/{new.issue_id}", name), body, expires_at=expires_at)
             yield Put(self.key("run-ids", run.id), f"{new.issue_id}\n{name}", expires_at=expires_at)
         if (events := decision.transcript) and old.run:
-            key, body = (
-                self.key(f"events/{old.run.id}", stamp(events[-1].seq)),
-                encode(Transcript(tuple(events))).decode(),
-            )
+            key = self.key(f"events/{old.run.id}", stamp(events[-1].seq))
+            body = _json(Transcript(tuple(events)))
             yield Put(key, body, expires_at=now + kept.transcripts_days * DAY)
 
     def _derived(self, record: Record) -> dict[Key, str]:
@@ -208,32 +225,21 @@ class Ledger:
         rows = {self.key(f"blocks/{b}", issue_id): "" for b in record.blockers[:_BLOCKERS_INDEXED]}
         if record.is_live:
             code = phase.hold.code if isinstance(phase, Held) else ""
-            rows[self.key("live", issue_id)] = f"{phase.kind} {code} {'!' * record.needs_a_person}"
+            flag = "!" if record.needs_a_person else ""
+            rows[self.key("live", issue_id)] = f"{phase.kind} {code} {flag}"
         if record.identifier.lower() != issue_id:
             rows[self.key("identifiers", record.identifier.lower())] = issue_id
         if last := record.last_run:
-            rows[self.key("last-runs", f"{stamp(last.ended_at)} {issue_id}")] = encode(
-                last
-            ).decode()
+            rows[self.key("last-runs", f"{stamp(last.ended_at)} {issue_id}")] = _json(last)
         if record.watch:
             rows[self.key("watched", issue_id)] = ""
             rows |= {self.key(f"watchers/{topic}", issue_id): "" for topic in record.watch.topics()}
         if record.wake_at is not None:
             rows[self.timer(Task(self.workflow, "tick", issue_id), record.wake_at)] = ""
         if isinstance(phase, Queued):
-            rows[self.key("queue", phase.entry.rank)] = encode(phase.entry).decode()
+            rows[self.key("queue", phase.entry.rank)] = _json(phase.entry)
         if isinstance(phase, Running):
-            run = phase.run
-            slot = Entry(
-                issue_id,
-                "",
-                run.route.agent,
-                run.states,
-                phase.lease.host,
-                self.workflow,
-                run.model,
-            )
-            rows[self.shared.key("slots", run.id)] = encode(slot).decode()
+            rows[self.shared.key("slots", phase.run.id)] = _json(_slot(record, phase))
         if record.workspace and record.last_run:
             rows[self.key("workspaces", issue_id)] = stamp(record.last_run.ended_at)
         return rows

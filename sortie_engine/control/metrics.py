@@ -62,10 +62,10 @@ def samples(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample
 def _phases(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample]:
     new = decision.record
     if new.run and not old.run:
-        layer = (
-            "rule" if new.run.route.rule else "default" if new.run.route.template else "fallback"
-        )
-        yield sample("dispatch_rule_match_total", layer=layer, rule=new.run.route.rule)
+        route = new.run.route
+        unnamed = "default" if route.template else "fallback"
+        layer = "rule" if route.rule else unnamed
+        yield sample("dispatch_rule_match_total", layer=layer, rule=route.rule)
     if new.run and old.run and (new.run.stop != old.run.stop or isinstance(event, on.Found)):
         yield sample("reconciliation_actions_total", action="stop" if new.run.stop else "keep")
     if new.retry and not old.retry:
@@ -73,17 +73,13 @@ def _phases(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample
     match new.phase:
         case Held(hold=held) if getattr(old.phase, "since", None) != new.phase.since:
             is_budget = held.code in BUDGET_SETTINGS
-            yield sample(
-                "budget_exhaustions_total" if is_budget else "candidate_holds_total",
-                reason=held.code,
-            )
+            name = "budget_exhaustions_total" if is_budget else "candidate_holds_total"
+            yield sample(name, reason=held.code)
         case Parked(park=park) if not isinstance(old.phase, Parked):
             yield sample("issue_parks_total", reason=park.reason)
         case Chore(task="clean") if not isinstance(old.phase, Chore):
-            yield sample(
-                "reconciliation_actions_total",
-                action="sweep_expired" if isinstance(event, on.Tick) else "cleanup",
-            )
+            action = "sweep_expired" if isinstance(event, on.Tick) else "cleanup"
+            yield sample("reconciliation_actions_total", action=action)
 
 
 def _progress(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample]:
@@ -137,17 +133,13 @@ def _finished(run: RunSummary, decision: Decision) -> Iterator[Sample]:
 def _effect(action: Action, lane: str, outcome: on.Result) -> Iterator[Sample]:
     result = {on.Done: "success", on.Yielded: "skipped"}.get(type(outcome), "error")
     match action:
-        case Move(purpose="start" | "handoff" as purpose):
-            yield sample(
-                f"{'dispatch' if purpose == 'start' else 'handoff'}_transitions_total",
-                result=result,
-            )
+        case Move(purpose="start"):
+            yield sample("dispatch_transitions_total", result=result)
+        case Move(purpose="handoff"):
+            yield sample("handoff_transitions_total", result=result)
         case Notify(event=event) if lane == COMMENT:
-            yield sample(
-                "tracker_comments_total",
-                lifecycle=_LIFECYCLES.get(event, "completion"),
-                result=result,
-            )
+            lifecycle = _LIFECYCLES.get(event, "completion")
+            yield sample("tracker_comments_total", lifecycle=lifecycle, result=result)
         case Merge():
             is_merged = isinstance(outcome, on.Done) and outcome.commit
             yield sample("reactions_auto_merge_total", result="merged" if is_merged else "error")
@@ -155,29 +147,28 @@ def _effect(action: Action, lane: str, outcome: on.Result) -> Iterator[Sample]:
 
 def _pull(old: Record, event: on.PullSeen, decision: Decision) -> Iterator[Sample]:
     started = {item.kind for item in decision.record.feedback if item not in old.feedback}
+    escalated = {
+        note.details["reaction_kind"]
+        for note in decision.notes
+        if note.message == "reaction escalated"
+    }
     for kind, settings in decision.config.reactions.enabled():
-        if name := _REACTIONS.get(kind):
+        name = _REACTIONS.get(kind)
+        if name == "ci":
+            yield sample("ci_status_checks_total", result=_ci_status(event))
+        elif name:
             result = "dispatched" if kind in started else "skipped"
-            if name == "ci" and event.facts:
-                results = {check.result for check in event.facts.checks}
-                result = (
-                    "failing"
-                    if "failed" in results
-                    else "passing"
-                    if results == {"passed"}
-                    else "pending"
-                )
-            yield sample(
-                f"{'ci_status' if name == 'ci' else name}_checks_total",
-                result="error" if event.failure else result,
-            )
-        if any(
-            n.message == "reaction escalated" and n.details["reaction_kind"] == kind
-            for n in decision.notes
-        ):
-            action = getattr(settings, "escalation", "none")
-            yield (
-                sample(f"{name}_escalations_total", action=action)
-                if name
-                else sample("reactions_auto_merge_total", result="escalated")
-            )
+            yield sample(f"{name}_checks_total", result="error" if event.failure else result)
+        if kind in escalated and name:
+            yield sample(f"{name}_escalations_total", action=getattr(settings, "escalation", ""))
+        elif kind in escalated:
+            yield sample("reactions_auto_merge_total", result="escalated")
+
+
+def _ci_status(event: on.PullSeen) -> str:
+    if not event.facts:
+        return "error" if event.failure else "skipped"
+    results = {check.result for check in event.facts.checks}
+    if "failed" in results:
+        return "failing"
+    return "passing" if results == {"passed"} else "pending"

@@ -6,7 +6,7 @@ from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.project import Project
 from sortie_engine.control.reconcile import act_on
 from sortie_engine.control.tools import catalog
-from sortie_engine.core import admission, dispatch, prompts, trust
+from sortie_engine.core import admission, prompts, starts, trust
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.events import Found, StopRequested
 from sortie_engine.core.record import Chore, Held, Parked, Queued, Record, Running, Settling
@@ -22,7 +22,7 @@ async def preview(project: Project, issue_id: str) -> str:
         issue = replace(issue, blocked_by=await project.tracker.blockers(issue))
     issue = trust.as_read_by_agents(issue, await project.members.access(issue.author))
     comments = await project.members.readable_comments(issue_id, workflow.config.comment_feed)
-    run = replace(dispatch.new_run(Decision(record, workflow, project.clock()), issue), turn=1)
+    run = replace(starts.new_run(Decision(record, workflow, project.clock()), issue), turn=1)
     return prompts.turn_prompt(
         workflow, record, run, issue, comments, catalog.summaries(workflow, run.route.agent)
     )

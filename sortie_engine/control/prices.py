@@ -36,9 +36,8 @@ class Prices:
                 self._listed = parse_price_list(data)
             elif url := table.replace_url or (table.fetch and table.fetch_url):
                 async with http.client(follow_redirects=True) as client:
-                    self._listed = parse_price_list(
-                        (await client.get(url)).raise_for_status().content
-                    )
+                    response = await client.get(url)
+                self._listed = parse_price_list(response.raise_for_status().content)
             else:
                 self._listed = {}
         except (OSError, ValueError, httpx.HTTPError) as fault:

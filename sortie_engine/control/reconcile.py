@@ -38,9 +38,8 @@ async def read_if_due(project: Project, task: Task) -> None:
         if mark or (record.read_at is not None and record.read_at <= project.clock()):
             run = (await reconcile(project, task.issue_id, mark)).run
             if mark and run and not record.run:
-                project.measure(
-                    sample("delivery_to_start_seconds", (run.started_at - mark.at) / 1000)
-                )
+                waited = (run.started_at - mark.at) / SECOND
+                project.measure(sample("delivery_to_start_seconds", waited))
 
 
 def _is_about_to_be_written(record: Record, now: Millis) -> bool:
@@ -71,9 +70,8 @@ async def _hear(project: Project, record: Record, comments: tuple[Comment, ...] 
     """After the decision, so that no dispatch waits for comments."""
     # Those read beside the issue may lack one that it counts, so they do not settle the count.
     if comments is not None:
-        record = (
-            await project.apply(record.issue_id, Commented(comments, record.comments_seen))
-        ).record
+        beside = Commented(comments, record.comments_seen)
+        record = (await project.apply(record.issue_id, beside)).record
     if record.ticket and feed.are_unread(record):
         fingerprint = feed.fingerprint(record.ticket)
         comments = await _comments(project, record.issue_id, True)

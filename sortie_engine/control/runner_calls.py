@@ -61,9 +61,8 @@ async def claim(project: Project, grant: Grant, call: Claim) -> Job:
 
 async def progress(project: Project, grant: Grant, call: Progress) -> Orders:
     spend = _spend(project, await project.ledger.record(grant.issue_id), call)
-    return _orders(
-        await _apply(project, grant, Progressed(grant.run_id, _masked(project, call), spend))
-    )
+    event = Progressed(grant.run_id, _masked(project, call), spend)
+    return _orders(await _apply(project, grant, event))
 
 
 async def orders(project: Project, grant: Grant, call: Listen, within: Millis) -> Orders:

@@ -69,12 +69,8 @@ async def sweep(project: Project, task: Task) -> None:
     if not (mark := await store.get(ledger.key("marks", task_name(task)))):
         return
     try:  # Trading the mark for a timer lets one instance sweep, and another follow if it dies.
-        state = await _save(
-            project,
-            await sweep_state(project),
-            task,
-            Delete(ledger.key("marks", mark.name), mark.version),
-        )
+        unmark = Delete(ledger.key("marks", mark.name), mark.version)
+        state = await _save(project, await sweep_state(project), task, unmark)
     except Conflict:
         return
     began = project.clock()
@@ -140,30 +136,9 @@ async def _look(project: Project, state: SweepState, is_full: bool) -> SweepStat
     for start in range(0, len(issues), _BATCH):  # In order, so that the first get the free slots.
         batch = issues[start : start + _BATCH]
         found += sum(await asyncio.gather(*(_offer(project, issue) for issue in batch)))
-    listed, live = {issue.id for issue in issues}, await project.ledger.live()
-    for row in live:
-        # No listing shows a deletion, or the closing of a blocker in another project.
-        is_missing = lists_all and row.issue_id not in listed and row.phase != "idle"
-        may_be_misjudged = project.members.refusal and row.hold == "awaiting_approval"
-        if (
-            is_missing
-            or may_be_misjudged
-            or row.phase == "running"
-            or row.hold in ("blocked_by", "other_workflow")
-        ):
-            await project.apply(row.issue_id, Reread())
-    for watched in await project.ledger.rows("watched"):
-        await project.apply(watched.name, RereadPull())
-    if any(row.phase == "queued" for row in live):  # Another service may have freed a shared slot.
-        await project.mark(Task(project.name, "admit"))
-    running = sum(row.phase == "running" for row in live)
-    log(
-        "info" if found else "debug",
-        "tick completed",
-        candidates=len(issues),
-        found=found,
-        running=running,
-    )
+    running = await _reread_unlisted(project, {issue.id for issue in issues}, lists_all)
+    level = "info" if found else "debug"
+    log(level, "tick completed", candidates=len(issues), found=found, running=running)
     newest = max((min(issue.updated, began) for issue in changed or ()), default=0)
     if len(changed or ()) > _BATCH:  # Standing still, it would list these pages in every sweep.
         newest = began
@@ -179,6 +154,23 @@ async def _look(project: Project, state: SweepState, is_full: bool) -> SweepStat
         found=state.found + missed,
         found_at=began if missed else state.found_at,
     )
+
+
+async def _reread_unlisted(project: Project, listed: set[str], is_complete: bool) -> int:
+    """Looks for what no listing shows. Returns how many issues are running."""
+    live = await project.ledger.live()
+    doubtful = ["blocked_by", "other_workflow"]  # The cause may lie in another project.
+    if project.members.refusal:
+        doubtful.append("awaiting_approval")
+    for row in live:
+        may_be_deleted = is_complete and row.issue_id not in listed and row.phase != "idle"
+        if may_be_deleted or row.phase == "running" or row.hold in doubtful:
+            await project.apply(row.issue_id, Reread())
+    for watched in await project.ledger.rows("watched"):
+        await project.apply(watched.name, RereadPull())
+    if any(row.phase == "queued" for row in live):  # Another service may have freed a shared slot.
+        await project.mark(Task(project.name, "admit"))
+    return sum(row.phase == "running" for row in live)
 
 
 async def _offer(project: Project, issue: Issue) -> bool:

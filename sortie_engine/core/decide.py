@@ -5,11 +5,11 @@ from typing import assert_never
 from sortie_engine.core import (
     endings,
     leases,
-    notices,
     orders,
     outbox,
     reactions,
     reads,
+    status_comment,
     steering,
     turns,
 )
@@ -30,7 +30,7 @@ def decide(record: Record, event: on.Event, workflow: Workflow, now: Millis) -> 
     _handle(decision, event)
     if decision.need or decision.refusal:
         return Decision(record, workflow, now, decision.need, decision.refusal)
-    notices.refresh_status(decision)
+    status_comment.refresh(decision)
     decision.set(wake_at=_wake_at(decision))
     return decision
 
@@ -77,16 +77,7 @@ def _handle_news(decision: Decision, event: on.TrackerEvent) -> None:
             assert_never(event)
 
 
-def _handle_call(
-    decision: Decision,
-    event: on.Claimed
-    | on.Progressed
-    | on.StepDone
-    | on.Finished
-    | on.RunnerSuspect
-    | on.AgentWrites
-    | on.AgentNotifies,
-) -> None:
+def _handle_call(decision: Decision, event: on.RunnerEvent) -> None:
     lease = decision.record.lease
     if lease is None or lease.id != event.run_id:
         decision.refusal = "This run is over."

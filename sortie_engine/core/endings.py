@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from sortie_engine.core import notices, parks
-from sortie_engine.core.admission import Outage
+from sortie_engine.core import notices, outages, parks
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import TICKET_LANE, Move
 from sortie_engine.core.holds import hold
+from sortie_engine.core.outages import INSTALLATION_FAULTS
 from sortie_engine.core.record import (
     Idle,
     Lease,
@@ -14,17 +14,12 @@ from sortie_engine.core.record import (
     Run,
     Running,
     RunSummary,
-    Scopes,
     Settling,
     StopReason,
 )
-from sortie_engine.core.times import DAY, MINUTE, SECOND, backoff, rfc3339
+from sortie_engine.core.times import SECOND, backoff, rfc3339
 from sortie_engine.protocol import Failure, Finish, Outcome
 
-INSTALLATION_FAULTS = {
-    *("agent_not_found", "agent_misconfigured", "credential_refused"),
-    *("usage_limit", "launch_failed"),
-}
 _BEYOND_RETRY = {
     "invalid_workspace",
     "turn_refused",
@@ -86,18 +81,7 @@ def end(decision: Decision, report: Finish) -> None:
     elif run.failure:
         _failed(decision, ended, run.failure, lease)
     else:
-        outage_is_over(decision, run, lease)
-
-
-def _scopes(run: Run) -> Scopes:
-    return Scopes.of(run.route.agent, run.model, run.route.rule)
-
-
-def outage_is_over(decision: Decision, run: Run, lease: Lease) -> None:
-    if run.agent_failures:
-        decision.agent_outages |= dict.fromkeys(_scopes(run))
-    if lease.host_failures:
-        decision.host_outages[lease.host] = None
+        outages.are_over(decision, run, lease)
 
 
 def _count_session(decision: Decision, run: Run, is_refunded: bool) -> None:
@@ -107,8 +91,9 @@ def _count_session(decision: Decision, run: Run, is_refunded: bool) -> None:
         decision.set(unattended=decision.record.unattended[:-1])
     elif run.turn and not run.spend.is_measured:
         totals = replace(totals, unmeasured_sessions=totals.unmeasured_sessions + 1)
-    unpriced = totals.unpriced_sessions + (not run.spend.is_priced)
-    decision.set(totals=replace(totals, unpriced_sessions=unpriced))
+    if not run.spend.is_priced:
+        totals = replace(totals, unpriced_sessions=totals.unpriced_sessions + 1)
+    decision.set(totals=totals)
 
 
 def close(decision: Decision, ended: Settling, status: str, error: str = "") -> None:
@@ -158,32 +143,11 @@ def _failed(decision: Decision, ended: Settling, failure: Failure, lease: Lease)
             decision, Retry(run.route, run.attempt, failure.kind, decision.now, error, session)
         )
         if failure.kind in INSTALLATION_FAULTS:
-            _set_aside(decision, ended, failure, lease)
+            outages.set_aside(decision, ended, failure, lease)
         else:
             decision.log("warn", "run interrupted, resuming", error=error)
     else:
         retry_later(decision, ended, error, "stall" if failure.kind == "stalled" else "error")
-
-
-def _set_aside(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -> None:
-    """Blames the host if the fault can be the host's, and otherwise the agent kind."""
-    run, now, is_limit = ended.run, decision.now, failure.kind == "usage_limit"
-    is_setting, scopes = failure.kind == "agent_misconfigured", _scopes(run)
-    host = "" if is_limit or is_setting else lease.host
-    failures = (lease.host_failures if host else run.agent_failures) + 1
-    until = now + backoff(failures, first=5 * SECOND, longest=5 * MINUTE)
-    if failure.retry_at > now:
-        until = min(failure.retry_at, now + 7 * DAY)
-    code = "host_fault" if host else "usage_limit" if is_limit else "agent_fault"
-    cause = failure.message[:_ERROR_MAX_CHARS].rstrip(". \n") + "."
-    agent = scopes.model if is_limit else scopes.rule if is_setting else scopes.agent
-    held = hold(code, agent=agent, host=host, cause=cause, until=rfc3339(until))
-    outages = decision.host_outages if host else decision.agent_outages
-    outages[host or agent] = Outage(held, now, until, failures)
-    message = "host set aside" if host else "agent held"
-    decision.log("warn" if is_limit else "error", message, reason=code, text=held.text)
-    if failures == 1 and not host and run.trigger not in INSTALLATION_FAULTS:
-        notices.failed(decision, ended, retry="yes (when the agent is available)")
 
 
 def retry_later(decision: Decision, ended: Settling, error: str, trigger: str) -> None:

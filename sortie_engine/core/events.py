@@ -204,7 +204,9 @@ class EffectEnded:
     result: Result
 
 
-RunnerEvent = Claimed | Progressed | StepDone | Finished | RunnerSuspect | StopRequested
+RunnerEvent = (
+    Claimed | Progressed | StepDone | Finished | RunnerSuspect | AgentWrites | AgentNotifies
+)
 EffectEvent = TakeEffect | KeepEffect | EffectEnded
 TrackerEvent = Snapshot | Listed | Reread | Commented | CommentsUnreadable | RereadPull | PullSeen
-Event = TrackerEvent | Commanded | Tick | RunnerEvent | AgentWrites | AgentNotifies | EffectEvent
+Event = TrackerEvent | Commanded | Tick | StopRequested | RunnerEvent | EffectEvent

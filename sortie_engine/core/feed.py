@@ -8,6 +8,8 @@ from sortie_engine.core.commands import parse_command
 from sortie_engine.core.issue import Comment, Issue, digest
 from sortie_engine.core.record import Record, Run
 
+_EDITED = " (edited; replaces the earlier text)"
+
 
 @dataclass(frozen=True, slots=True)
 class Pending:
@@ -60,9 +62,10 @@ def block(pending: Pending) -> str:
         ("## Issue comments from earlier agent sessions", pending.earlier),
         ("## New issue comments", pending.new),
     ):
-        parts += [heading] * bool(comments)
+        if comments:
+            parts.append(heading)
         for comment in comments:
-            edited = " (edited; replaces the earlier text)" * (comment.id in pending.replacing)
+            edited = _EDITED if comment.id in pending.replacing else ""
             # As a JSON string with "<" escaped, a body cannot close the tag or forge a heading.
             body = json.dumps(comment.body, ensure_ascii=False).replace("<", "\\u003c")
             title = f"### {comment.author.login}, {comment.created_at}{edited}"

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from sortie_engine.core import budgets, endings, notices, reactions, steering
+from sortie_engine.core import budgets, endings, notices, outages, reactions, steering
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.dispatch import begin_chore
 from sortie_engine.core.effects import RUNNER_LANE, ProbeRunner
 from sortie_engine.core.events import Finished, Probed
 from sortie_engine.core.record import Chore, Idle, Lease, Running, Spend
+from sortie_engine.core.starts import begin_chore
 from sortie_engine.core.times import DAY, Millis
 from sortie_engine.protocol import Failure, Finish, Progress, RunEvent
 
@@ -70,7 +70,7 @@ def progress(decision: Decision, reported: Progress, spend: Spend) -> None:
     budgets.charge(decision, spend)
     if spend.output_tokens:
         lease = decision.record.lease
-        endings.outage_is_over(decision, run, lease)
+        outages.are_over(decision, run, lease)
         decision.set_run(agent_failures=0)
         _set_lease(decision, replace(lease, host_failures=0))
     if run.doing != "ending" and budgets.overspent(decision.record.totals, decision.config.agent):

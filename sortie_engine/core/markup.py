@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,7 +15,8 @@ _SELECTORS = re.compile("[\u180b-\u180f\ufe00-\ufe0f\U000e0000-\U000e0fff]")
 _ALT = r"(?:\\.|[^\[\]\\]|\[(?:\\.|[^\[\]\\])*+\])*+"
 _QUOTED = r"""(?:"[^"]*+"|'[^']*+'|\([^()]*+\))"""
 _HIDDEN = (
-    (re.compile(r"<!--.*?-->", re.DOTALL), ""),
+    # Stepping over an unclosed one spares a search to the end from each that follows.
+    (re.compile(r"<!--.*?-->|(<!--.*)", re.DOTALL), r"\1"),
     (re.compile(r"<(?:\?|!\[CDATA\[|![A-Za-z])[^<>]*+>"), ""),
     (re.compile(rf"!\[{_ALT}\](?=[(\[])", re.DOTALL), "![]"),
     (re.compile(rf"(\]\([^\s()]*+)\s++{_QUOTED}\s*+\)"), r"\1)"),  # A link's tooltip.
@@ -50,9 +51,8 @@ def _visible_blocks(text: str) -> Iterator[str]:
         yield _used_definitions("".join(lines[done : token.map[0]]), text)
         block, done = "".join(lines[token.map[0] : token.map[1]]), token.map[1]
         if token.type == "table_open":
-            columns = (
-                sum(1 for _ in takewhile(lambda t: t.type != "tr_close", tokens[index + 3 :])) // 3
-            )
+            header = takewhile(lambda t: t.type != "tr_close", islice(tokens, index, None))
+            columns = sum(t.type == "th_open" for t in header)
             yield _without_hidden(_without_surplus_cells(block, columns))
         elif token.type == "html_block":
             shown, opens_comment, _ = _without_hidden(block).partition("<!--")
@@ -122,12 +122,11 @@ def own_lines(text: str) -> Iterator[str]:
     """The lines that the author says in their own voice: not quoted, listed, hidden or code."""
     for token in _parser().parse(visible_text(text)):
         if token.type == "inline" and token.level == 1:
-            lines = token.content.split("\n")
-            yield from (
-                line.strip()
-                for n, line in enumerate(lines)
-                if "".join(lines[:n]).count("`") % 2 == 0
-            )
+            backticks = 0
+            for line in token.content.split("\n"):
+                if backticks % 2 == 0:
+                    yield line.strip()
+                backticks += line.count("`")
 
 
 def _is_invisible(character: str) -> bool:

@@ -106,20 +106,16 @@ def _failed(decision: Decision, effect: Effect, failure: Failed) -> None:
     # Being told to wait says nothing about whether the effect can succeed.
     failures = effect.failures + (failure.retry_at <= decision.now)
     limit = _FAILURES_MAX[failure.outlook]
-    if isinstance(action, StartRunner | ProbeRunner | React) or (
-        isinstance(action, Move) and action.purpose == "start"
-    ):
+    is_opening_move = isinstance(action, Move) and action.purpose == "start"
+    if is_opening_move or isinstance(action, StartRunner | ProbeRunner | React):
         limit = min(limit, _DISPENSABLE_FAILURES_MAX)
     gives_up = failures >= limit
-    if gives_up and isinstance(action, React):  # Nobody needs to hear of that.
-        decision.drop(effect)
-        return
-    if (failures == 1 or gives_up) and not isinstance(action, React):
-        _log_failure(decision, effect, failure.cause, gives_up)
-    is_outage = gives_up and isinstance(action, StartRunner) and decision.record.run
-    is_fault = gives_up or (failure.outlook == "needs_operator" and not isinstance(action, React))
-    if is_fault and not is_outage:
-        decision.set(faults=decision.record.faults | {effect.lane: failure.cause})
+    if not isinstance(action, React):  # Nobody needs to hear of a missing emoji.
+        if failures == 1 or gives_up:
+            _log_failure(decision, effect, failure.cause, gives_up)
+        is_outage = gives_up and isinstance(action, StartRunner) and decision.record.run
+        if (gives_up or failure.outlook == "needs_operator") and not is_outage:
+            decision.set(faults=decision.record.faults | {effect.lane: failure.cause})
     if gives_up:
         decision.drop(effect)
         _give_up(decision, effect, failure.cause)

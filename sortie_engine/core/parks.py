@@ -9,6 +9,8 @@ from sortie_engine.core.events import Found, History
 from sortie_engine.core.issue import Change, among, same
 from sortie_engine.core.record import Idle, Park, Parked, Release, Run
 
+_ANNOUNCED_BY_WHOEVER_CHOSE_THEM = ("agent_blocked", "label", "stopped")
+
 
 def park(decision: Decision, reason: str, statement: str = "", run: Run | None = None) -> None:
     label, ticket = decision.config.parking_label, decision.ticket
@@ -29,11 +31,7 @@ def park(decision: Decision, reason: str, statement: str = "", run: Run | None =
         label=label,
         statement=statement,
     )
-    if reason not in (
-        "agent_blocked",
-        "label",
-        "stopped",
-    ):  # Those are announced by whoever chose them.
+    if reason not in _ANNOUNCED_BY_WHOEVER_CHOSE_THEM:
         notices.parked(decision, parked)
 
 
@@ -91,9 +89,8 @@ def _by_a_person(
 
 def _release(decision: Decision, parked: Park, gesture: str, has_label: bool) -> None:
     phase = decision.record.phase
-    release = Release(
-        parked, gesture, decision.now, phase.released_by if isinstance(phase, Parked) else ""
-    )
+    command = phase.released_by if isinstance(phase, Parked) else ""
+    release = Release(parked, gesture, decision.now, command)
     earlier = decision.record.release if parked.reason == "label" else None
     others = tuple(
         e for e in decision.record.expected if e.write != Label(parked.label, True, "park")

@@ -109,11 +109,9 @@ def turn_prompt(
 
 def _tells_of(item: Feedback, every: Sequence[Feedback], render: Callable[..., str]) -> bool:
     """Whether the template's text depends on this feedback."""
-    text = render(feed.Pending())
+    text, others = render(feed.Pending()), [other for other in every if other is not item]
     try:
-        return bool(text.strip()) and text != render(
-            feed.Pending(), [f for f in every if f is not item]
-        )
+        return bool(text.strip()) and text != render(feed.Pending(), others)
     except SourceError:
         return True
 
@@ -193,8 +191,9 @@ def review_prompt(
             f"## The change\n\n<diff>\n{report.diff or '(nothing has changed)'}\n</diff>",
             "## The checks",
         ]
-        for check in report.checks:
-            result = "timed out" if check.exit_code is None else f"exit code {check.exit_code}"
-            parts.append(f"### `{check.command}`: {result}\n<output>\n{check.output}\n</output>")
+        parts += (
+            f"### `{check.command}`: {check.verdict}\n<output>\n{check.output}\n</output>"
+            for check in report.checks
+        )
         parts.append(_VERDICT_INSTRUCTIONS)
     return "\n\n".join(filter(None, [*parts, feed.block(feed.for_prompt(record, run, comments))]))

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from sortie_engine.core.issue import Issue, same
 from sortie_engine.core.markup import inert
-from sortie_engine.core.notices import cost_text
 from sortie_engine.core.prompts import issue_fields
 from sortie_engine.core.record import Record
+from sortie_engine.core.status_comment import cost_text
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Tracker
 
@@ -40,6 +40,5 @@ def title_and_body(
         "title": issue.title if is_beside else f"{issue.identifier}: {issue.title}",
         "body": "\n\n".join(filter(None, parts.values())),
     } | {name: template.render(variables) for name, template in workflow.pull_templates.items()}
-    return re.sub(r"\s+", " ", texts["title"]).strip()[:_TITLE_MAX_CHARS], texts["body"][
-        :_BODY_MAX_CHARS
-    ]
+    title = " ".join(texts["title"].split())
+    return title[:_TITLE_MAX_CHARS], texts["body"][:_BODY_MAX_CHARS]

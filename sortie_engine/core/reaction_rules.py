@@ -42,7 +42,7 @@ def _ci_failure(facts: PullFacts, _: Watch, __: Reactions) -> Finding:
 def _remarks(
     kind: Kind, remarks: Iterable[Remark], watch: Watch, quiet_ms: int = 0
 ) -> Feedback | None:
-    shown: list[dict[str, str | int]] = []
+    shown: list[dict[str, object]] = []
     size = latest = 0
     for remark in (r for r in remarks if r.id not in watch.tally(kind).handled):
         is_plain = remark.author.access == "write" and kind != "bot_review"
@@ -50,7 +50,7 @@ def _remarks(
         if (size := size + len(body) + 200) > _REMARKS_MAX_CHARS:
             break
         place = {"file": remark.file, "start_line": remark.start_line, "end_line": remark.end_line}
-        shown.append({"id": remark.id, "reviewer": remark.author.login, "body": body, **place})  # type: ignore[dict-item]
+        shown.append({"id": remark.id, "reviewer": remark.author.login, "body": body, **place})
         latest = max(latest, remark.at)
     keys = tuple(str(item["id"]) for item in shown)
     return Feedback(kind, keys, shown, latest + quiet_ms if quiet_ms else 0) if shown else None

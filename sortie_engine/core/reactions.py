@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from sortie_engine.core import notices
-from sortie_engine.core.decision import Decision
+from sortie_engine.core.decision import Decision, Level
 from sortie_engine.core.effects import PULL_LANE, Label, Merge, Move, UnlabelPull
 from sortie_engine.core.events import PullSeen
 from sortie_engine.core.issue import same
@@ -14,7 +14,7 @@ from sortie_engine.core.record import Held, Idle, Queued
 from sortie_engine.core.times import MINUTE, SECOND, Millis, backoff
 from sortie_engine.core.watch import Feedback, Tally, Watch
 from sortie_engine.workflow.forge import POLL_MIN_MS
-from sortie_engine.workflow.pull_settings import Reaction
+from sortie_engine.workflow.pull_settings import Kind, Reaction
 
 _HANDLED_KEPT = 500
 _SECOND_LOOKS = 6
@@ -55,9 +55,8 @@ def look(decision: Decision) -> None:
 def start_over(decision: Decision) -> None:
     """A person has taken the issue in hand, so each reaction gets its tries back."""
     if watch := decision.record.watch:
-        _set(
-            decision, tallies={kind: Tally(handled=t.handled) for kind, t in watch.tallies.items()}
-        )
+        fresh = {kind: Tally(handled=tally.handled) for kind, tally in watch.tallies.items()}
+        _set(decision, tallies=fresh)
 
 
 def seen(decision: Decision, event: PullSeen) -> None:
@@ -68,16 +67,10 @@ def seen(decision: Decision, event: PullSeen) -> None:
         _set(decision, read_at=None)
     if event.failure:
         delay = backoff(watch.failures + 1, first=SECOND, longest=5 * MINUTE)
-        _set(
-            decision,
-            failures=watch.failures + 1,
-            read_at=max(decision.now + delay, event.failure.retry_at),
-        )
-        decision.log(
-            "debug" if watch.failures else "warn",
-            "pull request read failed",
-            error=event.failure.cause,
-        )
+        retry_at = max(decision.now + delay, event.failure.retry_at)
+        _set(decision, failures=watch.failures + 1, read_at=retry_at)
+        level: Level = "debug" if watch.failures else "warn"
+        decision.log(level, "pull request read failed", error=event.failure.cause)
     elif not event.facts or event.facts.pull.state == "closed":
         decision.log("info", "pull request closed, watch ended", pull_request=watch.number)
         decision.set(watch=None)
@@ -93,7 +86,8 @@ def _note(decision: Decision, facts: PullFacts) -> None:
     # No delivery says that the forge has worked out a conflict, and one for a new head's checks
     # may have come before we listened for it.
     is_unsure = has_moved or (pull.state == "open" and pull.mergeability == "unknown")
-    looks = 1 if has_moved else watch.failures + 1 if is_unsure else 0
+    earlier_looks = 0 if has_moved else watch.failures
+    looks = earlier_looks + 1 if is_unsure else 0
     moved_at = decision.now if has_moved else watch.head_moved_at
     _set(
         decision,
@@ -105,22 +99,18 @@ def _note(decision: Decision, facts: PullFacts) -> None:
     )
     if 0 < looks <= _SECOND_LOOKS:
         _read_by(decision, decision.now + backoff(looks, first=SECOND, longest=MINUTE))
-    if intervals := [
-        s.poll_interval_ms for _, s in decision.config.reactions.enabled() if s.poll_interval_ms
-    ]:
-        _read_by(decision, decision.now + max(min(intervals), POLL_MIN_MS))
+    intervals = (settings.poll_interval_ms for _, settings in decision.config.reactions.enabled())
+    if interval := min(filter(None, intervals), default=0):
+        _read_by(decision, decision.now + max(interval, POLL_MIN_MS))
 
 
 def _is_at_rest(decision: Decision) -> bool:
     """Handed off, with no run under way. The end of a run brings another look."""
     record = decision.record
-    is_handed_off = record.ticket and same(
-        record.ticket.state, decision.config.tracker.handoff_state
-    )
-    is_gathering = (
-        record.feedback and not record.retry and isinstance(record.phase, Idle | Held | Queued)
-    )
-    return bool(is_handed_off and (isinstance(record.phase, Idle) or is_gathering))
+    if not record.ticket or not same(record.ticket.state, decision.config.tracker.handoff_state):
+        return False
+    is_gathering = bool(record.feedback) and not record.retry
+    return isinstance(record.phase, (Idle, Held, Queued) if is_gathering else Idle)
 
 
 def _active(decision: Decision) -> set[str]:
@@ -144,12 +134,10 @@ def _react(decision: Decision, facts: PullFacts) -> None:
     found = []
     for kind, (block, rule) in RULES.items():
         finding = rule(facts, _watch(decision), reactions) if block in active else None
+        handled = _watch(decision).tally(kind).handled
         if finding == CLEAR:
             _clear(decision, kind)
-        elif (
-            isinstance(finding, Feedback)
-            and finding.keys[0] not in _watch(decision).tally(kind).handled
-        ):
+        elif isinstance(finding, Feedback) and finding.keys[0] not in handled:
             found.append(finding)
     _gather(decision, found)
     is_quiet = not found and not decision.record.feedback and not decision.pending(PULL_LANE)
@@ -160,37 +148,31 @@ def _react(decision: Decision, facts: PullFacts) -> None:
 def _gather(decision: Decision, found: list[Feedback]) -> None:
     pending = {item.kind for item in decision.record.feedback}
     # A review changes nothing and a fix does, so they never share a run.
-    is_review = pending == {"label_review"} or (
-        not pending and [f.kind for f in found] == ["label_review"]
-    )
+    is_review = (pending or {item.kind for item in found}) == {"label_review"}
     found = [f for f in found if f.kind not in pending and (f.kind == "label_review") == is_review]
     if found and not pending and (due := min(f.not_before for f in found)) > decision.now:
         _read_by(decision, due)
         return
     for item in found:
-        settings, tally = (
-            decision.config.reactions.fix(item.kind),
-            _watch(decision).tally(item.kind),
-        )
-        if settings and (tally.escalated_at or tally.runs >= settings.runs_max):
-            escalate(decision, item.kind)
-            continue
-        _set_tally(
-            decision,
-            item.kind,
-            runs=tally.runs + 1,
-            handled=(*tally.handled, *item.keys)[-_HANDLED_KEPT:],
-        )
-        item = replace(item, needs_triage=bool(settings and settings.triage))
-        decision.set(feedback=(*decision.record.feedback, item))
-        decision.log("info", "pull request feedback received", reaction_kind=item.kind)
-        decision.read_afresh()
-        if item.kind not in ("ci_failure", "bot_review", "merge_conflicts"):
-            decision.set(unattended=())  # A member asked for it.
-        if label := command_label(item.kind, decision.config.reactions):
-            decision.emit(
-                PULL_LANE, UnlabelPull(_watch(decision).repo, _watch(decision).number, label)
-            )
+        _accept(decision, item)
+
+
+def _accept(decision: Decision, item: Feedback) -> None:
+    watch, reactions = _watch(decision), decision.config.reactions
+    settings, tally = reactions.fix(item.kind), watch.tally(item.kind)
+    if settings and (tally.escalated_at or tally.runs >= settings.runs_max):
+        escalate(decision, item.kind)
+        return
+    handled = (*tally.handled, *item.keys)[-_HANDLED_KEPT:]
+    _set_tally(decision, item.kind, runs=tally.runs + 1, handled=handled)
+    item = replace(item, needs_triage=bool(settings and settings.triage))
+    decision.set(feedback=(*decision.record.feedback, item))
+    decision.log("info", "pull request feedback received", reaction_kind=item.kind)
+    decision.read_afresh()
+    if item.kind not in ("ci_failure", "bot_review", "merge_conflicts"):
+        decision.set(unattended=())  # A member asked for it.
+    if label := command_label(item.kind, reactions):
+        decision.emit(PULL_LANE, UnlabelPull(watch.repo, watch.number, label))
 
 
 def triaged(decision: Decision, disposition: str) -> None:
@@ -221,14 +203,14 @@ def escalate(decision: Decision, kind: str) -> None:
         decision.write(Label(settings.escalation_label, present=True, purpose="escalation"))
 
 
-def _clear(decision: Decision, kind: str) -> None:
+def _clear(decision: Decision, kind: Kind) -> None:
     watch, reactions = _watch(decision), decision.config.reactions
     if (tally := watch.tally(kind)).runs or tally.escalated_at:
         _set_tally(decision, kind, runs=0, escalated_at=0)
     standing = [
         getattr(reactions, k) for k, t in _watch(decision).tallies.items() if t.escalated_at
     ]
-    settings: Reaction | None = reactions.fix(kind) if tally.escalated_at else None  # type: ignore[arg-type]
+    settings: Reaction | None = reactions.fix(kind) if tally.escalated_at else None
     if settings and settings.escalation == "label":
         label = settings.escalation_label
         if not any(same(other.escalation_label, label) for other in standing):

@@ -2,7 +2,17 @@
 
 from dataclasses import replace
 
-from sortie_engine.core import dispatch, endings, leases, parks, reactions, settling, stages, writes
+from sortie_engine.core import (
+    dispatch,
+    endings,
+    leases,
+    parks,
+    reactions,
+    settling,
+    stages,
+    starts,
+    writes,
+)
 from sortie_engine.core.decision import Decision, position_of
 from sortie_engine.core.events import Found, Gone, Snapshot, Unreadable
 from sortie_engine.core.holds import hold
@@ -41,7 +51,7 @@ def listed(decision: Decision, issue: Issue) -> None:
     is_active = standing(issue, decision.config.tracker) == "active"
     if isinstance(record.phase, Idle) and is_active and issue.in_filter is not False:
         decision.set(ticket=_ticket(issue))
-        dispatch.enqueue(decision, issue)
+        starts.enqueue(decision, issue)
     elif record.ticket and (
         has_moved(record.ticket, issue) or issue.updated > record.ticket.updated
     ):

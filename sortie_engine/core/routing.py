@@ -58,7 +58,7 @@ def reasons(issue: Issue, config: Config, hop: Hop | None) -> list[tuple[str, st
     rules = [
         (rule.name or f"rule {n}", why_not(rule)) for n, rule in enumerate(config.dispatch.rules, 1)
     ]
-    return rules + [("the default", "")] * bool(rules and not chosen)
+    return [*rules, ("the default", "")] if rules and not chosen else rules
 
 
 def matches(match: Match | None, issue: Issue) -> bool:

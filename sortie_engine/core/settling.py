@@ -31,10 +31,7 @@ def settle(decision: Decision, ended: Settling, found: Found) -> None:
     elif _has_a_late_comment(decision, run, found):
         close(decision, ended, "succeeded")
         notices.ended(decision, ended, runs_again=True)
-        schedule(
-            decision,
-            Retry(run.route, 1, "comment", decision.now, session=run.session),
-        )
+        schedule(decision, Retry(run.route, 1, "comment", decision.now, session=run.session))
     elif not decision.need:
         is_reaction = bool(decision.record.feedback)
         _conclude(decision, ended)

@@ -58,13 +58,8 @@ def _offer(decision: Decision, comments: Sequence[Comment]) -> None:
     unheard = (c.id for c in unseen.new if c in pending.new or c.id in run.unheard)
     decision.set_run(unheard=tuple(unheard))
     is_free = run.doing in ("turn", "review", "fix") and not run.steering
-    text = feed.block(pending)
-    if (
-        pending.new
-        and is_free
-        and run.unsteerable_step != run.step
-        and len(text) <= _STEER_MAX_CHARS
-    ):
+    may_steer = is_free and run.unsteerable_step != run.step
+    if pending.new and may_steer and len(text := feed.block(pending)) <= _STEER_MAX_CHARS:
         steering = Steering(run.steers + 1, run.step, text, pending.digests())
         decision.set_run(steers=steering.number, steering=steering)
 

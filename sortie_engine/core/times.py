@@ -30,7 +30,9 @@ def duration_text(duration: Millis) -> str:
     """As Go writes it: 41s, 1m0s, 2h5m0s."""
     minutes, seconds = divmod(max(0, duration) // SECOND, 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours}h" * bool(hours) + f"{minutes}m" * bool(hours or minutes) + f"{seconds}s"
+    if hours:
+        return f"{hours}h{minutes}m{seconds}s"
+    return f"{minutes}m{seconds}s" if minutes else f"{seconds}s"
 
 
 def backoff(failures: int, *, first: Millis, longest: Millis) -> Millis:

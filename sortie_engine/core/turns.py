@@ -21,7 +21,7 @@ def parse_status(text: str, is_cut: bool) -> tuple[Signal | None, str]:
     signal = next((known for known in get_args(Signal) if known == first.strip().lower()), None)
     if not signal:
         return signal, ""
-    return signal, rest.replace("\r\n", "\n").strip() + "…" * is_cut
+    return signal, rest.replace("\r\n", "\n").strip() + ("…" if is_cut else "")
 
 
 def parse_verdict(text: str) -> dict[str, Any]:
@@ -30,11 +30,8 @@ def parse_verdict(text: str) -> dict[str, Any]:
         verdict = json.loads(text)
     except (ValueError, RecursionError):
         return {}
-    return (
-        verdict
-        if isinstance(verdict, dict) and verdict.get("verdict") in ("pass", "iterate")
-        else {}
-    )
+    is_valid = isinstance(verdict, dict) and verdict.get("verdict") in ("pass", "iterate")
+    return dict(verdict) if is_valid else {}
 
 
 def advance(decision: Decision, event: StepDone) -> None:
@@ -59,9 +56,7 @@ def advance(decision: Decision, event: StepDone) -> None:
         comment.id for comment in pending.new if report.step or comment.id in unheard
     )
     decision.set_run(offered=offered, unheard=during_the_run, last_prompt_at=decision.now)
-    is_missing = not pending.digests().keys() >= set(
-        unheard
-    )  # It came after these, or was deleted.
+    is_missing = set(unheard) - pending.digests().keys()  # It came after these, or was deleted.
     if is_missing or steering.has_new_command(decision.record, event.comments):
         steering.look_again(decision)
 
@@ -113,19 +108,13 @@ def _after_turn(decision: Decision, report: StepReport) -> None:
     config, turn = decision.config, decision.run.turn
     decision.log("info", "turn completed", turn_number=turn, max_turns=config.agent.max_turns)
     signal, statement = _read_status(decision, report)
-    if (
-        signal or decision.run.signal == "blocked"
-    ):  # Otherwise what it said before a comment stands.
+    # What the agent signalled before a comment stands, unless the comment was an answer to it.
+    if signal or decision.run.signal == "blocked":
         decision.set_run(signal=signal, statement=statement)
-    signal, has_moved = (
-        decision.run.signal,
-        position_of(decision, decision.ticket) in ("terminal", "inactive"),
-    )
-    if (
-        decision.run.unheard
-        and not has_moved
-        and turn < config.agent.max_turns + _COMMENT_TURNS_MAX
-    ):
+    signal = decision.run.signal
+    has_moved = position_of(decision, decision.ticket) in ("terminal", "inactive")
+    may_hear = not has_moved and turn < config.agent.max_turns + _COMMENT_TURNS_MAX
+    if decision.run.unheard and may_hear:
         _begin_turn(decision)
     elif signal == "blocked" or has_moved:
         decision.set_run(doing="ending")
@@ -141,8 +130,7 @@ def _in_review(decision: Decision, review: Review, report: StepReport) -> None:
     if decision.run.doing == "verify":
         lines = [f"## Iteration {review.iteration}", ""]
         for check in report.checks:
-            result = "timed out" if check.exit_code is None else f"exit code {check.exit_code}"
-            lines.append(f"- `{check.command}`: {result}")
+            lines.append(f"- `{check.command}`: {check.verdict}")
         passed = all(check.exit_code == 0 for check in report.checks)
         review = replace(review, checks_passed=passed, log=(*review.log, "\n".join(lines)))
         decision.set_run(doing="review", review=review)

@@ -10,6 +10,7 @@ from sortie_engine.runner.mirror import Mirror
 from sortie_engine.runner.processes import Processes
 
 _UNSIGNED = ("--no-gpg-sign", "--no-verify", "-q")
+_FIND_MARKERS = ("--literal-pathspecs", "grep", "-qE", "^(<{7}|>{7}) ", "--")
 _THEIRS = "refs/sortie/theirs"  # The branch's last tip that was made outside this workspace.
 
 
@@ -111,11 +112,7 @@ class Checkout:
         is_merging = await self._tip("MERGE_HEAD")
         conflicted = await self._ask("diff", "--name-only", "--diff-filter=U", "-z") or ""
         paths = list(filter(None, conflicted.split("\0")))
-        if (
-            paths
-            and await self._ask("--literal-pathspecs", "grep", "-qE", "^(<{7}|>{7}) ", "--", *paths)
-            is not None
-        ):
+        if paths and await self._ask(*_FIND_MARKERS, *paths) is not None:
             raise RunFailed("git_failed", "the agent left a conflict unresolved")
         await self._run("add", "-A")
         await self._run(

@@ -74,11 +74,10 @@ class Inspector:
         await self._git("add", "--intent-to-add", ".")
         base = self._baseline.head if self._baseline else "HEAD"
         since = () if base == "(initial)" else (base,)
-        diff = (
-            await self._git("diff", "--no-ext-diff", "--no-color", *since, max_bytes=max_bytes + 1)
-            or b""
-        )
-        return diff[:max_bytes].decode(errors="replace") + "\n(cut short)" * (len(diff) > max_bytes)
+        command = ("diff", "--no-ext-diff", "--no-color", *since)
+        diff = await self._git(*command, max_bytes=max_bytes + 1) or b""
+        text = diff[:max_bytes].decode(errors="replace")
+        return f"{text}\n(cut short)" if len(diff) > max_bytes else text
 
     def _scm(self) -> dict[str, Any]:
         with suppress(OSError, ValueError, RecursionError):
@@ -101,9 +100,8 @@ class Inspector:
 
 
 def _push(scm: dict[str, Any]) -> object:
-    return (
-        (scm.get("sha"), scm.get("pr_number")) if scm.get("sha") or scm.get("pr_number") else None
-    )
+    push = scm.get("sha"), scm.get("pr_number")
+    return push if any(push) else None
 
 
 def _parse(status: bytes, workspace: Path) -> Tree:

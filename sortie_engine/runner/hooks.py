@@ -14,12 +14,8 @@ from sortie_engine.runner.processes import Processes
 
 class Hooks:
     def __init__(self, job: Job, workspace: Path, processes: Processes, journal: Journal) -> None:
-        self._job, self._workspace, self._processes, self._journal = (
-            job,
-            workspace,
-            processes,
-            journal,
-        )
+        self._job, self._workspace = job, workspace
+        self._processes, self._journal = processes, journal
         self._machine = child_env.select(os.environ, child_env.MACHINE)
 
     def environment(self, granted: Mapping[str, str]) -> dict[str, str]:
@@ -46,11 +42,9 @@ class Hooks:
         else:
             if done.exit_code == 0:
                 return None
-            timed_out = f"ran past hooks.timeout_ms ({limit})"
-            how, output = (
-                timed_out if done.exit_code is None else f"exited with {done.exit_code}",
-                done.text,
-            )
+            how, output = f"exited with {done.exit_code}", done.text
+            if done.exit_code is None:
+                how = f"ran past hooks.timeout_ms ({limit})"
         self._journal.note("warn", "hook failed", hook=name, error=how, hook_output=output)
         return RunFailed(
             "hook_failed", f"{name} {how}: {output[-1000:].strip()}".removesuffix(": ")

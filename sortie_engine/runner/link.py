@@ -90,10 +90,11 @@ class Link:
                     async with asyncio.timeout(TICK_S):
                         await self._journal.is_urgent.wait()
                 pause = _EVENTS_EVERY_MS if self._journal.unsent else self._job.lease_ms
-                is_due = self._clock.now_ms() - self._renewed_at >= min(
-                    pause, self._job.lease_ms / 8
-                )
-                if is_due or self._journal.is_urgent.is_set():
+                silence = self._clock.now_ms() - self._renewed_at
+                if (
+                    silence >= min(pause, self._job.lease_ms / 8)
+                    or self._journal.is_urgent.is_set()
+                ):
                     await self.beat()
 
     async def keep_listening(self) -> None:

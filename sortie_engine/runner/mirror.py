@@ -18,6 +18,7 @@ from sortie_engine.protocol import GitLogin
 from sortie_engine.runner.git import Git
 
 _FOLDER = ".sortie-mirrors"
+_OUTGOING = "refs/sortie/outgoing"
 _CONFIG = "[core]\nbare = true\n[gc]\nautoDetach = false\n"
 
 
@@ -66,17 +67,8 @@ class Mirror:
 
     async def update(self) -> None:
         if self.path.exists():
-            await self.run(
-                "fetch",
-                "-q",
-                "--prune",
-                "--tags",
-                "--force",
-                "--",
-                self._url,
-                "refs/heads/*:refs/heads/*",
-                is_remote=True,
-            )
+            fetch = ("fetch", "-q", "--prune", "--tags", "--force", "--")
+            await self.run(*fetch, self._url, "refs/heads/*:refs/heads/*", is_remote=True)
             return
         shutil.rmtree(draft := self.path.with_suffix(".part"), ignore_errors=True)
         clone = ("clone", "-q", "--bare", "--template=", "--", self._url, str(draft))
@@ -87,14 +79,6 @@ class Mirror:
 
     async def push(self, workspace: Path, branch: str) -> None:
         """Never by force, so no commit on the branch can be lost."""
-        await self.run(
-            "fetch", "-q", "--no-tags", "--", str(workspace), "+HEAD:refs/sortie/outgoing"
-        )
-        await self.run(
-            "push",
-            "-q",
-            "--",
-            self._url,
-            f"refs/sortie/outgoing:refs/heads/{branch}",
-            is_remote=True,
-        )
+        await self.run("fetch", "-q", "--no-tags", "--", str(workspace), f"+HEAD:{_OUTGOING}")
+        refspec = f"{_OUTGOING}:refs/heads/{branch}"
+        await self.run("push", "-q", "--", self._url, refspec, is_remote=True)

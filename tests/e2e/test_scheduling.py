@@ -147,7 +147,7 @@ def test_a_broken_reload_starts_nothing_new_and_disturbs_no_run(sortie, github):
     until(lambda: github.labels(second) == {"review"})
 
 
-def test_a_missing_agent_outages_its_kind_while_another_goes_on(sortie, github):
+def test_a_missing_agent_holds_its_kind_while_another_goes_on(sortie, github):
     rules = [{"name": "easy", "match": {"labels": "easy"}, "agent": "mock"}]
     agent = {"kind": "claude-code", "command": str(sortie.folder / "absent")}
     sortie.serve(github, agent=agent, dispatch={"rules": rules}, mock={})
@@ -156,3 +156,16 @@ def test_a_missing_agent_outages_its_kind_while_another_goes_on(sortie, github):
     easy = github.open_issue(labels=["easy", "ready"])
     until(lambda: github.labels(easy) == {"easy", "review"})
     assert github.labels(hard) == {"ready"}
+
+
+def test_one_run_at_a_time_tests_whether_a_held_agent_works_again(sortie, github):
+    program = sortie.folder / "agent"
+    sortie.serve(github, agent={"kind": "claude-code", "command": str(program)})
+    first = github.open_issue(labels=["ready"])
+    sortie.wait_log("agent held")
+    second = github.open_issue(labels=["ready"])
+    program.write_text('#!/bin/sh\necho $$ > "$SORTIE_OUT/pid"; exec sleep 600\n')
+    program.chmod(0o755)
+    sortie.output("pid")
+    assert sortie.holds() == {second: "agent_fault"}
+    assert [run["issue_id"] for run in sortie.state()["running"]] == [first]

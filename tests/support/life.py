@@ -97,10 +97,6 @@ class Life:
     @property
     def phase(self):
         phase = self.record.phase
-        return (
-            phase.hold.code
-            if phase.kind == "held"
-            else phase.park.reason
-            if phase.kind == "parked"
-            else phase.kind
-        )
+        if phase.kind == "held":
+            return phase.hold.code
+        return phase.park.reason if phase.kind == "parked" else phase.kind

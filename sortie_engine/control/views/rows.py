@@ -7,7 +7,6 @@ from sortie_engine.control.views import shapes, stages
 from sortie_engine.control.views.shapes import Json, time
 from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, Hold, release_advice
 from sortie_engine.core.issue import same
-from sortie_engine.core.notices import DOING
 from sortie_engine.core.record import (
     Held,
     Idle,
@@ -19,6 +18,7 @@ from sortie_engine.core.record import (
     RunSummary,
     Settling,
 )
+from sortie_engine.core.status_comment import DOING
 from sortie_engine.core.times import Millis
 from sortie_engine.core.watch import Tally
 from sortie_engine.workflow.pull_settings import Fix
