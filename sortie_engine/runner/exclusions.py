@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-_NEVER_KEPT = (
-    ".sortie/mcp.json"  # It may hold the operator's credentials, and each run writes its own.
-)
+_NEVER_KEPT = ".sortie/mcp.json"  # It may hold credentials, and each run writes its own.
 _LIST_TRACKED = ("git", "-c", "core.fsmonitor=", "ls-files", "-z")
 
 

@@ -10,6 +10,7 @@ from sortie_engine.protocol import URL_VARIABLE, Claim, Launch, decode
 from sortie_engine.runner import descendants, job
 from sortie_engine.runner.client import Refused, ServiceClient
 from sortie_engine.runner.snapshots import Snapshots
+from sortie_engine.runner.tools import load_sdk
 from sortie_engine.task_protocol import SEAT_VARIABLE, Standby
 
 _POLL_S = 1
@@ -30,6 +31,7 @@ async def _await_run(url: str, token: str) -> Launch:
 async def _main() -> str | None:
     """Returns what went wrong."""
     descendants.adopt_orphans()
+    load_sdk()  # A task that stands by does this before anyone waits.
     try:
         launch = await _await_run(os.environ[URL_VARIABLE], os.environ.pop(SEAT_VARIABLE))
     except Refused as refusal:

@@ -15,6 +15,7 @@ from tests.bench import (
     load,
     pages,
     pulls,
+    tools,
     trackers,
 )
 
@@ -36,7 +37,7 @@ BENCHMARKS = {
     "trackers": trackers.trackers,
     "commands": commands.commands,
     "pages": pages.pages,
-    "tools": commands.tools,
+    "tools": tools.tools,
     "aws": aws.serverless,
 }
 

@@ -1,5 +1,6 @@
 """The `tracker_api` tool. It shows an agent only what a prompt could."""
 
+import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -11,7 +12,7 @@ from sortie_engine.control.tools.catalog import Request
 from sortie_engine.core import trust
 from sortie_engine.core.effects import Label, Move, Write
 from sortie_engine.core.events import AgentWrites, Found
-from sortie_engine.core.issue import Issue, same, standing
+from sortie_engine.core.issue import Comment, Issue, same, standing
 from sortie_engine.core.markup import inert
 from sortie_engine.core.prompts import comment_fields, issue_fields
 from sortie_engine.workflow.checks.tracker import state_names
@@ -25,15 +26,26 @@ def _required(request: Request, name: str) -> str:
     return value
 
 
+def _own_id(caller: Caller, request: Request) -> str | None:
+    """If the request is about the run's own issue, which takes no round trip to find."""
+    own, named = caller.record, _required(request, "issue_id")
+    return own.issue_id if own and named in (own.issue_id, own.identifier) else None
+
+
 async def _issue(caller: Caller, request: Request) -> Issue:
-    own = caller.record
-    issue_id = _required(request, "issue_id")
-    issue = await caller.project.tracker.issue(
-        own.issue_id if own and issue_id == own.identifier else issue_id
-    )
-    if issue is None:
-        raise ToolError("tracker_not_found", f"This project has no issue {issue_id!r}.")
+    named = _required(request, "issue_id")
+    if not (issue := await caller.project.tracker.issue(_own_id(caller, request) or named)):
+        raise ToolError("tracker_not_found", f"This project has no issue {named!r}.")
     return issue
+
+
+async def _issue_id(caller: Caller, request: Request) -> str:
+    return _own_id(caller, request) or (await _issue(caller, request)).id
+
+
+async def _comments(caller: Caller, issue_id: str) -> tuple[Comment, ...]:
+    scope = caller.project.workflow.config.comment_feed
+    return await caller.project.members.readable_comments(issue_id, scope)
 
 
 async def _readable(caller: Caller, issue: Issue) -> Issue:
@@ -48,21 +60,18 @@ async def _readable(caller: Caller, issue: Issue) -> Issue:
 
 
 async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
-    project, issue = caller.project, await _issue(caller, request)
+    if own := _own_id(caller, request):
+        issue, comments = await asyncio.gather(_issue(caller, request), _comments(caller, own))
+    else:
+        issue = await _issue(caller, request)
+        comments = await _comments(caller, issue.id) if issue.comment_count != 0 else ()
     if issue.blocked_by is None:
-        issue = replace(issue, blocked_by=await project.tracker.blockers(issue))
-    comments = await project.members.readable_comments(
-        issue.id, project.workflow.config.comment_feed
-    )
+        issue = replace(issue, blocked_by=await caller.project.tracker.blockers(issue))
     return issue_fields(await _readable(caller, issue), comments)
 
 
 async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, Any]]:
-    project, issue = caller.project, await _issue(caller, request)
-    comments = await project.members.readable_comments(
-        issue.id, project.workflow.config.comment_feed
-    )
-    return [comment_fields(comment) for comment in comments]
+    return list(map(comment_fields, await _comments(caller, await _issue_id(caller, request))))
 
 
 async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:
@@ -71,9 +80,9 @@ async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:
     return [issue_fields(await _readable(caller, issue)) for issue in issues]
 
 
-async def _permit(caller: Caller, issue: Issue, write: Write | None) -> None:
+async def _permit(caller: Caller, issue_id: str, write: Write | None) -> None:
     project, own = caller.project, caller.record
-    is_own = own is not None and own.issue_id == issue.id
+    is_own = own is not None and own.issue_id == issue_id
     if own and not is_own and project.workflow.config.tools.write_scope == "issue":
         text = f"A run may change only its own issue, {own.issue_id}."
         raise ToolError("project_scope_violation", text)
@@ -82,7 +91,7 @@ async def _permit(caller: Caller, issue: Issue, write: Write | None) -> None:
         if refusal := (await project.apply(own.issue_id, counted)).refusal:
             raise ToolError("rate_limited", refusal)
     if write and not is_own:
-        await project.apply(issue.id, AgentWrites(None, write))
+        await project.apply(issue_id, AgentWrites(None, write))
 
 
 async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
@@ -92,7 +101,7 @@ async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
         is_active = standing(issue, project.workflow.config.tracker) == "active"
         if not is_active and not same(issue.state, caller.run.moved_to):
             raise ToolError("tracker_payload_error", "Someone has moved the issue. Leave it there.")
-    await _permit(caller, issue, Move(state, expected=issue.state, purpose="agent"))
+    await _permit(caller, issue.id, Move(state, expected=issue.state, purpose="agent"))
     await project.tracker.move(issue, state)
     await project.mark(Task(project.name, "read", issue.id))
     return {"transitioned": True}
@@ -100,11 +109,9 @@ async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
 
 async def _add_comment(caller: Caller, request: Request) -> dict[str, Any]:
     project, text = caller.project, _required(request, "body")
-    issue = await _issue(caller, request)
-    await _permit(caller, issue, None)
-    posted = await project.tracker.comment(
-        issue.id, inert(project.mask(text)), secrets.token_hex(12)
-    )
+    issue_id, marker = await _issue_id(caller, request), secrets.token_hex(12)
+    await _permit(caller, issue_id, None)
+    posted = await project.tracker.comment(issue_id, inert(project.mask(text)), marker)
     return {"commented": True, "comment_id": posted}
 
 
@@ -115,9 +122,9 @@ async def _set_label(caller: Caller, request: Request) -> dict[str, Any]:
     if label.lower() in {*state_names(config.tracker), *map(str.lower, steering)}:
         text = f'"{label}" steers Sortie. Use transition_issue or .sortie/status instead.'
         raise ToolError("invalid_input", text)
-    issue = await _issue(caller, request)
-    await _permit(caller, issue, Label(label, present, purpose="agent"))
-    await project.tracker.set_label(issue.id, label, present)
+    issue_id = await _issue_id(caller, request)
+    await _permit(caller, issue_id, Label(label, present, purpose="agent"))
+    await project.tracker.set_label(issue_id, label, present)
     return {"added" if present else "removed": True}
 
 
