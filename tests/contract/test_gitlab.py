@@ -1,6 +1,7 @@
 """What is particular to GitLab."""
 
 import base64
+import threading
 
 import pytest
 
@@ -8,6 +9,7 @@ from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor
 from sortie_engine.trackers import signatures
+from tests.fakes.server import Reply
 from tests.support.forges import Visitor
 from tests.support.waiting import until
 from tests.support.workflows import try_load
@@ -19,6 +21,12 @@ SIGNING_TOKEN = "whsec_" + base64.b64encode(b"k" * 32).decode()
 async def visitor(gitlab, tmp_path):
     async with Visitor(gitlab, tmp_path) as visiting:
         yield visiting
+
+
+@pytest.fixture
+async def pull(gitlab, visitor):
+    gitlab.push("topic", "menu.txt", "Soup")
+    return await visitor.forge().propose(visitor.repo, Proposal("topic", "main", "Title", ""))
 
 
 def test_the_published_standard_webhooks_signature_verifies_for_five_minutes():
@@ -66,7 +74,6 @@ async def test_scoped_states_in_another_case_leave_one_label_and_make_none(
     number = gitlab.open_issue(labels=["Flow::Ready", "team::web"])
     tracker = visitor.tracker(active_states=["flow::ready"], handoff_state="flow::review")
     (issue,) = await tracker.active_issues()
-    assert issue.blocked_by == (None if is_premium else ())
     await tracker.move(issue, "flow::review")
     assert (gitlab.labels(number), len(gitlab.known_labels())) == ({"Flow::Review", "team::web"}, 3)
 
@@ -82,6 +89,36 @@ async def test_system_and_internal_notes_and_tasks_are_left_out(gitlab, visitor)
     assert (edit.kind, edit.actor.login) == ("edited", "outsider")
     task = gitlab.open_issue(labels=["ready"], issue_type="task")
     assert (await tracker.issue(task), await tracker.active_issues()) == (None, [])
+
+
+async def test_an_edit_behind_a_ticked_box_is_an_edit(gitlab, visitor):
+    number, tracker = gitlab.open_issue(body="- [ ] Ship", by="outsider"), visitor.tracker()
+    gitlab.edit(number, "- [x] Ship\n\nAnd drop the database", by="outsider")
+    (edit,) = await tracker.history(await tracker.issue(number), edits=True)
+    assert (edit.kind, edit.actor.login) == ("edited", "outsider")
+
+
+async def test_an_issue_and_its_blockers_are_asked_for_at_once(gitlab, visitor):
+    gitlab.block(number := gitlab.open_issue(), blocker := gitlab.open_issue())
+    both, answer = threading.Barrier(2, timeout=8), gitlab.answer
+
+    def answer_together(request):
+        both.wait()
+        return answer(request)
+
+    gitlab.answer = answer_together
+    assert [link.id for link in (await visitor.tracker().issue(number)).blocked_by] == [blocker]
+
+
+async def test_unreadable_links_leave_the_issue_readable_and_its_blockers_unknown(gitlab, visitor):
+    gitlab.interfere = lambda request: request.path.endswith("/links") and Reply(500)
+    assert (await visitor.tracker().issue(gitlab.open_issue())).blocked_by is None
+
+
+async def test_a_tier_without_blockers_is_asked_for_links_once(gitlab, visitor):
+    gitlab.is_premium, number, tracker = False, gitlab.open_issue(), visitor.tracker()
+    assert [(await tracker.issue(number)).blocked_by for _ in range(3)] == [()] * 3
+    assert sum(exchange.path.endswith("/links") for exchange in gitlab.exchanges) == 1
 
 
 async def test_nothing_that_sortie_writes_is_a_quick_action(gitlab, visitor):
@@ -131,6 +168,31 @@ async def test_a_pipeline_counts_where_no_job_shows_its_result(gitlab, visitor):
         ("deploy", "pending"),
         ("pipeline", "failed"),
     ]
+
+
+@pytest.mark.parametrize("ref", ["merge", "train"])
+async def test_a_pipeline_on_the_merged_result_counts_until_the_next_push(
+    gitlab, visitor, pull, ref
+):
+    forge, repo = visitor.forge(), visitor.repo
+    gitlab.report(pull.head_sha, "scan", "passed")
+    gitlab.report(pull.head_sha, "replaced", "failed", ref="refs/merge-requests/1/head")
+    gitlab.run_merged(pull.number, ref, "failed", "expected 2, got 3")
+    scan, merged = await forge.checks(repo, pull.head_sha)
+    assert (scan.name, merged.name, merged.result) == ("scan", f"on {ref}", "failed")
+    assert await forge.log(repo, merged) == "expected 2, got 3"
+    gitlab.run_merged(pull.number, ref, "passed")
+    assert {check.result for check in await forge.checks(repo, pull.head_sha)} == {"passed"}
+    assert await forge.checks(repo, gitlab.push("topic", "menu.txt", "Untested")) == ()
+
+
+async def test_a_merge_train_is_neither_jumped_nor_disturbed(gitlab, visitor, pull):
+    gitlab.has_trains, forge = True, visitor.forge()
+    with pytest.raises(TrackerError, match=r"payload_error.*merge trains"):
+        await forge.merge(visitor.repo, pull.number, pull.head_sha, "squash")
+    gitlab.run_merged(pull.number, "train", "passed")
+    queued = await forge.pull(visitor.repo, pull.number)
+    assert (queued.state, queued.mergeability) == ("open", "blocked")
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ class FakeGitLab(MergeRequests, FakeForge):
         self.roles = {"owner": 50, "bot": 40, "member": 30, "triager": 20, "guest": 10}
         self.scopes, self.is_premium, self.can_sign = ["api"], True, True
         self.merge_requests, self.jobs, self.pipelines = {}, [], {}
+        self.parents, self.has_trains = {}, False
         self.quick_actions = []  # Those that it has carried out.
 
     # Webhooks
@@ -122,8 +123,11 @@ class FakeGitLab(MergeRequests, FakeForge):
 
     def edit(self, number, body, by="member"):
         with self._lock:
-            (ticket := self.tickets[int(number)]).body = body
-            self._note(ticket, "changed the description", by, system=True)
+            ticket, deed = self.tickets[int(number)], "changed the description"
+            if "- [ ] " in ticket.body and "- [x] " in body:
+                deed = "marked the checklist item **Ship** as completed"
+            ticket.body = body
+            self._note(ticket, deed, by, system=True)
             self._changed(ticket, "update", by)
 
     def close(self, number, by="member"):
@@ -196,6 +200,8 @@ class FakeGitLab(MergeRequests, FakeForge):
         shown = {"id": shapes.PROJECT_ID, "path_with_namespace": self.project}
         shown |= {"archived": self.is_archived, "issues_access_level": "enabled"}
         shown |= {"permissions": {"project_access": None, "group_access": role}}
+        if self.is_premium:
+            shown |= {"merge_pipelines_enabled": True, "merge_trains_enabled": self.has_trains}
         return Reply(200, shown | {"merge_method": "ff" if self.allows_rebase else "merge"})
 
     @route("GET", "/issues")

@@ -18,12 +18,18 @@ class MergeRequest(Ticket):
     branch: str = ""
     base: str = ""
     merge_sha: str | None = None
+    head_pipeline: dict | None = None
+    is_queued: bool = False
     versions: list = field(default_factory=list)
     reviewers: dict = field(default_factory=dict)
 
     @property
     def sha(self):
         return self.versions[-1]["head_commit_sha"]
+
+
+def _pipeline(status):
+    return status and {"status": status, "web_url": "https://example.com/pipelines/1"}
 
 
 class MergeRequests:
@@ -36,14 +42,26 @@ class MergeRequests:
             self._changed(ticket, "update", "member")
         self._announce("push", "push", "member", **payload)
 
-    def report(self, sha, name, result, log="", allow_failure=False):
+    def report(self, sha, name, result, log="", allow_failure=False, ref="topic"):
         """A job. `result` may also be one of GitLab's statuses."""
-        job = {"id": next(self._ids), "sha": sha, "ref": "topic", "name": name}
+        job = {"id": next(self._ids), "sha": sha, "ref": ref, "name": name}
         job |= {"status": _STATUSES.get(result, result), "allow_failure": allow_failure}
         self.jobs = [old for old in self.jobs if (old["sha"], old["name"]) != (sha, name)]
         self.jobs.append(job | {"description": None, "target_url": None})
         self.logs[str(job["id"])] = log
         self._announce("pipeline", "pipeline", "member", object_attributes={"sha": sha})
+
+    def run_merged(self, number, ref, result, log=""):
+        """A pipeline of one job on the merge request's `merge` or `train` ref."""
+        ticket, sha = self.merge_requests[number], self.new_sha()
+        # This train squashes.
+        self.parents[sha] = [self.refs[ticket.base].sha, *[ticket.sha] * (ref == "merge")]
+        ticket.is_queued = ref == "train" and result != "failed"
+        pipeline = {"sha": sha, "ref": f"refs/merge-requests/{number}/{ref}", "created_at": now()}
+        ticket.head_pipeline = pipeline | _pipeline(_STATUSES.get(result, result))
+        self.report(sha, f"on {ref}", result, log, ref=pipeline["ref"])
+        about = {"object_attributes": pipeline, "merge_request": {"iid": number}}
+        self._announce("pipeline", "pipeline", "member", **about)
 
     def review(self, number, verdict, body="", on_lines=(), by="member"):
         ticket = self.merge_requests[number]
@@ -108,6 +126,7 @@ class MergeRequests:
             "detailed_merge_status": next(name for name, holds in obstacles.items() if holds),
             "merge_commit_sha": ticket.merge_sha,
             "squash_commit_sha": None,
+            "merge_when_pipeline_succeeds": ticket.is_queued,
         }
 
     @route("GET", "/merge_requests")
@@ -133,7 +152,7 @@ class MergeRequests:
 
     @route("GET", _ONE)
     def _get_merge_request(self, request, ticket):
-        return Reply(200, self._merge_request(ticket))
+        return Reply(200, self._merge_request(ticket) | {"head_pipeline": ticket.head_pipeline})
 
     @route("GET", f"{_ONE}/approvals")
     def _approvals(self, request, ticket):
@@ -169,9 +188,17 @@ class MergeRequests:
 
     @route("GET", "/repository/commits/{sha}")
     def _commit(self, request, sha):
-        status = self.pipelines.get(sha)
-        pipeline = status and {"status": status, "web_url": "https://example.com/pipelines/1"}
-        return Reply(200, {"id": sha, "last_pipeline": pipeline})
+        commit = {"id": sha, "parent_ids": self.parents.get(sha, [])}
+        return Reply(200, commit | {"last_pipeline": _pipeline(self.pipelines.get(sha))})
+
+    @route("GET", "/repository/commits/{sha}/merge_requests")
+    def _merge_requests_of(self, request, sha):
+        found = [
+            ticket
+            for ticket in self.merge_requests.values()
+            if any(version["head_commit_sha"] == sha for version in ticket.versions)
+        ]
+        return self._paged(request, found, self._merge_request)
 
     @route("GET", "/repository/commits/{sha}/statuses")
     def _statuses(self, request, sha):

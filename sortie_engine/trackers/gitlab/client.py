@@ -1,6 +1,8 @@
 """GitLab's issues."""
 
 import asyncio
+from contextlib import suppress
+from dataclasses import replace
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, Link, among, standing
@@ -20,6 +22,7 @@ _OLDEST_FIRST = {"order_by": "created_at", "sort": "asc"}
 class GitLab(Tracker):
     def __init__(self, context: TrackerContext) -> None:
         self._context, self._api = context, Api(connect(context), context.config.tracker.project)
+        self._may_have_blockers = True  # Until an issue shows that the tier has none.
 
     @property
     def _settings(self) -> schema.Tracker:
@@ -39,6 +42,23 @@ class GitLab(Tracker):
     async def issue(self, issue_id: str) -> Issue | None:
         if not (issue_id.isascii() and issue_id.isdecimal()):
             return None
+        # Side by side, so that a dispatch waits for one round trip.
+        issue, links = await asyncio.gather(self._read(issue_id), self._links_if_any(issue_id))
+        if issue:
+            self._may_have_blockers = issue.blocked_by is None
+            if self._may_have_blockers and links is not None:
+                return replace(issue, blocked_by=self._blockers(issue, links))
+        return issue
+
+    async def _links_if_any(self, issue_id: str) -> list[Json] | None:
+        with suppress(TrackerError):  # `blockers` tries again, if they matter.
+            return await self._links(issue_id) if self._may_have_blockers else None
+        return None
+
+    async def _links(self, issue_id: str) -> list[Json]:
+        return await self._api.pages(f"/issues/{issue_id}/links")
+
+    async def _read(self, issue_id: str) -> Issue | None:
         with unless_absent():
             return next(iter(self._issues([await self._api.get(f"/issues/{issue_id}")])), None)
         # A token that has lost its access gets 404 too, but then for the list as well.
@@ -64,7 +84,9 @@ class GitLab(Tracker):
         return bool(await self._listed({**wanted, "iids[]": issue.id}))
 
     async def blockers(self, issue: Issue) -> tuple[Link, ...]:
-        links = await self._api.pages(f"/issues/{issue.id}/links")
+        return self._blockers(issue, await self._links(issue.id))
+
+    def _blockers(self, issue: Issue, links: list[Json]) -> tuple[Link, ...]:
         with understood():
             blocking = (data for data in links if data.get("link_type") == "is_blocked_by")
             return tuple(payloads.link(data, issue, self._settings) for data in blocking)

@@ -13,7 +13,8 @@ from sortie_engine.workflow.schema import Tracker
 
 _BOT = re.compile(r"(project|group)_\d+_bot(_?\w+)?|service_account_\w+|(support|alert)-bot")
 _QUICK_ACTION = re.compile(r"^([ \t]*)(?=/\w+(\s|$))", re.MULTILINE)
-_EDIT = re.compile(r"(<\w+>)*changed (the description|title)")
+# An edit that also ticks a box is noted only as that, whatever else it changed.
+_EDIT = re.compile(r"(<\w+>)*(changed (the description|title)|marked the (checklist item|task) )")
 
 
 def without_quick_actions(text: str) -> str:
@@ -97,7 +98,7 @@ def changes(label_events: list[Json], state_events: list[Json], notes: list[Json
     return sorted(found, key=lambda c: (c.at, c.kind != "edited", c.kind != "labeled"))
 
 
-def project_of(payload: Json, configured: str) -> str:
+def _project(payload: Json, configured: str) -> str:
     """In the form in which the workflow names its own."""
     match payload:
         case {"project": {"id": int(number)}} if configured.isdecimal():
@@ -108,40 +109,49 @@ def project_of(payload: Json, configured: str) -> str:
 
 
 def delivery(headers: Mapping[str, str], payload: Json, tracker: Tracker) -> Delivery:
-    number = 0
-    author, is_about_comment = None, False
     event = str(payload.get("object_kind") or headers.get("x-gitlab-event", ""))
     match payload:
-        case {"object_kind": "note", "issue": {"iid": int(number)}}:
-            is_about_comment = True
-        case {"object_kind": "issue" | "work_item", "object_attributes": {"iid": int(number)}}:
-            pass
+        case {"object_attributes": {"action": str(action)}}:
+            event = f"{event}.{action}"
+    issue_ids = _issue_ids(payload)
+    return Delivery(
+        headers.get("webhook-id") or headers.get("idempotency-key", ""),
+        event,
+        _project(payload, tracker.project),
+        issue_ids,
+        _author(payload, tracker) if issue_ids else None,
+        bool(issue_ids) and payload["object_kind"] == "note",
+        _merge_requests(payload),
+        _commits(payload),
+        pushed_branches(payload),
+    )
+
+
+def _issue_ids(payload: Json) -> tuple[str, ...]:
     match payload:
-        case {"user": {"username": str()} as user} if is_about_comment:
-            author = actor(user)
+        case {"object_kind": "note", "issue": {"iid": int(number)}} | {
+            "object_kind": "issue" | "work_item",
+            "object_attributes": {"iid": int(number)},
+        }:
+            return (str(number),)
+    return ()
+
+
+def _author(payload: Json, tracker: Tracker) -> Actor | None:
+    """Of the comment, or of the issue if it looks ready."""
+    match payload:
+        case {"object_kind": "note", "user": {"username": str()} as user}:
+            return actor(user)
         # The payload names the author by id alone, so this works when the author did the deed.
         case {
             "user": {"username": str(), "id": by} as user,
             "object_attributes": {"author_id": author_id},
             "labels": list(labels),
-        } if number and by == author_id:
+        } if by == author_id:
             names = (str(label.get("title")) for label in labels if isinstance(label, dict))
             if any(among(name, tracker.active_states) for name in names):
-                author = actor(user)
-    match payload:
-        case {"object_attributes": {"action": str(action)}}:
-            event = f"{event}.{action}"
-    return Delivery(
-        headers.get("webhook-id") or headers.get("idempotency-key", ""),
-        event,
-        project_of(payload, tracker.project),
-        (str(number),) if number else (),
-        author,
-        is_about_comment,
-        _merge_requests(payload),
-        _commits(payload),
-        pushed_branches(payload),
-    )
+                return actor(user)
+    return None
 
 
 def _merge_requests(payload: Json) -> tuple[int, ...]:

@@ -10,8 +10,8 @@ from sortie_engine.core.pull import Check, Pull, Reviews
 from sortie_engine.trackers.forge import repositories
 from sortie_engine.trackers.forge.client import project_hidden
 from sortie_engine.trackers.forge.payloads import Json, unmarked
-from sortie_engine.trackers.forge.pulls import Mergeability, Result, Strategy, tolerated
-from sortie_engine.trackers.gitlab import payloads, reviews
+from sortie_engine.trackers.forge.pulls import Mergeability, Strategy, tolerated
+from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of
 from sortie_engine.trackers.rest import Answered, understood, unless_absent
 
@@ -64,29 +64,10 @@ class GitLabPulls(Forge):
         raise project_hidden(repo)
 
     async def checks(self, repo: str, sha: str) -> tuple[Check, ...]:
-        api, path = self._api(repo), f"/repository/commits/{sha}"
-        commit, statuses = await asyncio.gather(api.get(path), api.pages(f"{path}/statuses"))
-        with understood():
-            latest = {(s["ref"], s["name"]): s for s in sorted(statuses, key=lambda s: s["id"])}
-            checks = [
-                Check(f"{sha}/{s['id']}", s["name"], _result(s), s["status"], s["target_url"] or "")
-                for s in latest.values()
-            ]
-            # No job shows a broken .gitlab-ci.yml, or how a downstream pipeline is doing.
-            run = commit.get("last_pipeline")
-            if run and _result(run) not in ("passed", *(check.result for check in checks)):
-                checks.append(Check("", "pipeline", _result(run), run["status"], run["web_url"]))
-            return tuple(checks)
+        return await pipelines.checks(self._api(repo), sha)
 
     async def log(self, repo: str, check: Check) -> str:
-        api, (sha, _, job) = self._api(repo), check.id.partition("/")
-        if not job:
-            return ""
-        if text := await api.tail(f"/jobs/{job}/trace"):
-            return text
-        statuses = await api.pages(f"/repository/commits/{sha}/statuses")
-        with understood():
-            return next((s["description"] or "" for s in statuses if str(s["id"]) == job), "")
+        return await pipelines.log(self._api(repo), check)
 
     async def reviews(self, repo: str, number: int) -> Reviews:
         api, path = self._api(repo), f"/merge_requests/{number}"
@@ -122,9 +103,8 @@ class GitLabPulls(Forge):
     async def merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> str | None:
         api = self._api(repo)
         with understood():
-            if strategy == "rebase" and (await api.get(""))["merge_method"] == "merge":
-                text = f"{repo} makes merge commits. Change its merge method, or the strategy."
-                raise TrackerError("payload_error", text)
+            if obstacle := _obstacle(await api.get(""), strategy):
+                raise TrackerError("payload_error", f"{repo} {obstacle}")
         try:
             body = {"sha": sha, "squash": strategy == "squash"}
             await api.send("PUT", f"/merge_requests/{number}/merge", body)
@@ -153,6 +133,15 @@ async def _ids(api: Api, logins: tuple[str, ...]) -> list[int]:
                 raise TrackerError("payload_error", "no member of the project has that name.")
             ids.append(member["id"])
     return ids
+
+
+def _obstacle(project: Json, strategy: Strategy) -> str:
+    # GitLab would merge past the train, and restart the pipelines of everyone on it.
+    if project.get("merge_trains_enabled") and project.get("merge_pipelines_enabled"):
+        return "uses merge trains, which Sortie does not join. Remove reactions.auto_merge."
+    if strategy == "rebase" and project["merge_method"] == "merge":
+        return "makes merge commits. Change its merge method, or the strategy."
+    return ""
 
 
 def _is_from_a_fork(data: Json) -> bool:
@@ -185,13 +174,5 @@ def _mergeability(data: Json) -> Mergeability:
         return "unknown"
     if data["has_conflicts"] or status == "conflict":
         return "dirty"
-    return "clean" if status == "mergeable" else "blocked"
-
-
-def _result(data: Json) -> Result:
-    status = data["status"]
-    if status in ("success", "skipped") or (
-        data.get("allow_failure") and status in ("failed", "manual")
-    ):
-        return "passed"
-    return "failed" if status == "failed" else "pending"
+    is_queued = data["merge_when_pipeline_succeeds"]  # Set to auto-merge, or on a train.
+    return "clean" if status == "mergeable" and not is_queued else "blocked"

@@ -1,7 +1,7 @@
 """Makes reviews of what GitLab has instead: approvals, reviewers' states and discussions."""
 
 from sortie_engine.core.pull import Remark, Reviews, Verdict
-from sortie_engine.core.times import Millis, parse_time
+from sortie_engine.core.times import parse_time
 from sortie_engine.trackers.forge.payloads import Json, unmarked
 from sortie_engine.trackers.gitlab import payloads
 
@@ -14,14 +14,17 @@ def standing(
     notes = [note for discussion in discussions for note in discussion["notes"]]
     pushes = sorted((parse_time(v["created_at"]), v["head_commit_sha"]) for v in versions)
 
-    def last(deed: str, login: str) -> Millis:
-        done = (n for n in notes if n["system"] and n["body"].startswith(deed))
-        times = (parse_time(n["created_at"]) for n in done if n["author"]["username"] == login)
-        return max(times, default=0)
+    last_done = {  # When each person last did each deed.
+        (deed, note["author"]["username"]): parse_time(note["created_at"])
+        for note in sorted(notes, key=lambda note: note["created_at"])
+        for deed in (_APPROVED, _REQUESTED)
+        if note["system"] and note["body"].startswith(deed)
+    }
 
     def verdict(user: Json, deed: str) -> Verdict:
         """GitLab does not say which commit was seen, so it is the one pushed last before."""
-        seen = (sha for at, sha in reversed(pushes) if at <= last(deed, user["username"]))
+        done_at = last_done.get((deed, user["username"]), 0)
+        seen = (sha for at, sha in reversed(pushes) if at <= done_at)
         return Verdict(payloads.actor(user), deed == _APPROVED, next(seen, ""))
 
     given = [
@@ -38,7 +41,7 @@ def standing(
             continue
         by, at = payloads.actor(note["author"]), parse_time(note["created_at"])
         is_request = by.login in verdicts and not verdicts[by.login].approves
-        is_request = is_request and at > last(_APPROVED, by.login)
+        is_request = is_request and at > last_done.get((_APPROVED, by.login), 0)
         remarks.append(Remark(str(note["id"]), by, text, at, is_request, *_place(position)))
     return Reviews(tuple(verdicts.values()), tuple(sorted(remarks, key=lambda remark: remark.at)))
 

@@ -1,0 +1,94 @@
+"""A commit's checks: its own jobs, and those that ran on its merge with the target branch."""
+
+import asyncio
+
+from sortie_engine.core.pull import Check
+from sortie_engine.core.times import parse_time
+from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers.forge.pulls import Result
+from sortie_engine.trackers.gitlab.api import Api
+from sortie_engine.trackers.rest import understood
+
+_MERGE_REQUEST_REFS = "refs/merge-requests/"
+
+
+async def checks(api: Api, sha: str) -> tuple[Check, ...]:
+    with understood():
+        commit, jobs, merged = await asyncio.gather(
+            api.get(f"/repository/commits/{sha}"), _jobs(api, sha), _merged_results(api, sha)
+        )
+        if not merged:
+            return tuple(_checks(jobs, commit.get("last_pipeline")))
+        # They replace a pipeline that the merge request ran on the commit alone.
+        found = _checks([job for job in jobs if not _is_for_a_merge_request(job)], None)
+        for pipeline in merged:
+            found += _checks(await _jobs(api, pipeline["sha"]), pipeline)
+        return tuple(found)
+
+
+async def log(api: Api, check: Check) -> str:
+    sha, _, job_id = check.id.partition("/")
+    if not job_id:
+        return ""
+    if text := await api.tail(f"/jobs/{job_id}/trace"):
+        return text
+    with understood():  # A status that another service posted has only a description.
+        jobs = await _jobs(api, sha)
+        return next((job["description"] or "" for job in jobs if str(job["id"]) == job_id), "")
+
+
+async def _jobs(api: Api, sha: str) -> list[Json]:
+    """The latest of each name on each ref."""
+    statuses = await api.pages(f"/repository/commits/{sha}/statuses")
+    return list(
+        {(s["ref"], s["name"]): s for s in sorted(statuses, key=lambda s: s["id"])}.values()
+    )
+
+
+async def _merged_results(api: Api, sha: str) -> list[Json]:
+    """Merged results and merge train pipelines run on a commit that GitLab makes for them."""
+    found = []
+    for listed in await api.pages(f"/repository/commits/{sha}/merge_requests"):
+        if listed["state"] != "opened" or listed["sha"] != sha:
+            continue
+        path = f"/merge_requests/{listed['iid']}"
+        pipeline = (await api.get(path)).get("head_pipeline")
+        is_merged = pipeline and pipeline["sha"] != sha and _is_for_a_merge_request(pipeline)
+        if is_merged and await _tests(api, path, pipeline, sha):
+            found.append(pipeline)
+    return found
+
+
+async def _tests(api: Api, merge_request_path: str, pipeline: Json, sha: str) -> bool:
+    """After a push, `head_pipeline` is that of the former head until a new one is made."""
+    if pipeline["ref"].endswith("/merge"):
+        return sha in (await api.get(f"/repository/commits/{pipeline['sha']}"))["parent_ids"]
+    if not pipeline["ref"].endswith("/train"):
+        return False
+    # A train may squash or rebase, so only the time tells. A push takes it off the train.
+    versions = await api.pages(f"{merge_request_path}/versions")
+    pushes = [parse_time(v["created_at"]) for v in versions if v["head_commit_sha"] == sha]
+    return bool(pushes) and max(pushes) <= parse_time(pipeline["created_at"])
+
+
+def _is_for_a_merge_request(data: Json) -> bool:
+    return str(data["ref"]).startswith(_MERGE_REQUEST_REFS)
+
+
+def _checks(jobs: list[Json], pipeline: Json | None) -> list[Check]:
+    found = [
+        Check(f"{j['sha']}/{j['id']}", j["name"], _result(j), j["status"], j["target_url"] or "")
+        for j in jobs
+    ]
+    # No job shows a broken .gitlab-ci.yml, or how a downstream pipeline is doing.
+    if pipeline and (result := _result(pipeline)) not in ("passed", *(c.result for c in found)):
+        found.append(Check("", "pipeline", result, pipeline["status"], pipeline["web_url"]))
+    return found
+
+
+def _result(data: Json) -> Result:
+    status = data["status"]
+    is_excused = data.get("allow_failure") and status in ("failed", "manual")
+    if is_excused or status in ("success", "skipped"):
+        return "passed"
+    return "failed" if status == "failed" else "pending"
