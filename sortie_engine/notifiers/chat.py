@@ -9,12 +9,19 @@ from sortie_engine.core.effects import Notify
 from sortie_engine.notifiers.post import Url, post_json
 from sortie_engine.workflow.fields import Name, Section, Text
 
+# In UTF-16 units. Escaping can make Slack's text five times as long, and it cuts at 40,000.
+_SLACK_MAX_CHARS, _DISCORD_MAX_CHARS, _TELEGRAM_MAX_CHARS = 8000, 2000, 4096
 
-def _text(message: Notify, utf16_max: int) -> str:
-    text = f"[{message.severity.upper()}] {message.title}\n{message.body}\n\n{message.agent_text}"
-    units = text.rstrip().encode("utf-16-le")
+
+def _text(message: Notify) -> str:
+    head = f"[{message.severity.upper()}] {message.title}"
+    return f"{head}\n{message.body}\n\n{message.agent_text}".rstrip()
+
+
+def _cut(text: str, utf16_max: int) -> str:
+    units = text.encode("utf-16-le")
     if len(units) <= 2 * utf16_max:
-        return text.rstrip()
+        return text
     return units[: 2 * utf16_max - 2].decode("utf-16-le", errors="ignore") + "…"
 
 
@@ -24,7 +31,8 @@ class Slack(Section):
 
     async def send(self, message: Notify) -> None:
         # Escaped, "<!channel>" and "<url|words>" are plain text.
-        await post_json(self.webhook_url, {"text": html.escape(_text(message, 8000), quote=False)})
+        text = html.escape(_cut(_text(message), _SLACK_MAX_CHARS), quote=False)
+        await post_json(self.webhook_url, {"text": text})
 
 
 class Discord(Section):
@@ -32,8 +40,12 @@ class Discord(Section):
     """The address of an incoming webhook."""
 
     async def send(self, message: Notify) -> None:
-        body = {"content": _text(message, 2000), "allowed_mentions": {"parse": []}}
-        await post_json(self.webhook_url, body)
+        text = _text(message).replace("](", "]\u200b(")  # Or "[words](url)" would hide its address.
+        body = {"content": _cut(text, _DISCORD_MAX_CHARS), "allowed_mentions": {"parse": []}}
+        # The address that Discord hands out means API version 6, whose waits are in milliseconds.
+        url = self.webhook_url.replace("/api/webhooks/", "/api/v10/webhooks/")
+        # Without `wait`, a message that was not saved is answered like one that was.
+        await post_json(f"{url}{'&' if '?' in url else '?'}wait=true", body)
 
 
 class Telegram(Section):
@@ -46,4 +58,5 @@ class Telegram(Section):
 
     async def send(self, message: Notify) -> None:
         url = f"{self.endpoint.rstrip('/')}/bot{self.bot_token.strip()}/sendMessage"
-        await post_json(url, {"chat_id": self.chat_id, "text": _text(message, 4096)})
+        text = _cut(_text(message), _TELEGRAM_MAX_CHARS)
+        await post_json(url, {"chat_id": self.chat_id, "text": text})

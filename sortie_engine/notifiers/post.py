@@ -6,10 +6,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from sortie_engine.control.ports.notifier import SendError
+from sortie_engine.core.times import HOUR, SECOND, Millis
+
+_WAIT_MAX = HOUR
 
 
 def _url(text: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/]+\S*", text.strip()):
+    if not re.fullmatch(r"https?://[^\s/]\S*", text.strip()):
         raise ValueError("must be an http(s) URL")
     return text.strip()
 
@@ -23,14 +26,19 @@ async def post_json(url: str, body: Any) -> None:
     from sortie_engine import http
 
     try:
-        async with http.client() as client:
-            response = await client.post(url, json=body)
+        # Streamed, so that the answer's body is never read, whatever its size.
+        async with http.client() as client, client.stream("POST", url, json=body) as response:
+            status, wait = response.status_code, response.headers.get("retry-after", "")
     except (httpx.HTTPError, httpx.InvalidURL) as fault:
         raise SendError(f"cannot reach the destination ({type(fault).__name__}).") from None
     if not response.is_success:
-        status, wait = response.status_code, response.headers.get("retry-after", "")
         raise SendError(
             f"the destination answered {status}.",
             is_refusal=status < 500 and status not in (408, 429),
-            retry_in_ms=min(int(wait), 3600) * 1000 if status == 429 and wait.isdecimal() else 0,
+            retry_in_ms=_wait(wait) if status in (429, 503) else 0,
         )
+
+
+def _wait(seconds: str) -> Millis:
+    is_number = re.fullmatch(r"[0-9]+(\.[0-9]+)?", seconds)
+    return int(min(float(seconds) * SECOND, _WAIT_MAX)) if is_number else 0

@@ -50,6 +50,16 @@ async def test_each_kind_posts_its_own_shape():
     assert expected.items() <= webhook.body.items()
 
 
+async def test_discord_confirms_a_message_in_its_thread_and_shows_where_a_link_leads():
+    with Inbox() as inbox:
+        discord = Discord(webhook_url=f"{inbox.url}/api/webhooks/1/abc?thread_id=2")
+        await discord.send(replace(MESSAGE, agent_text="[Log in](https://example.com)"))
+    (request,) = inbox.received
+    assert request.path == "/api/v10/webhooks/1/abc"
+    assert request.query == {"thread_id": "2", "wait": "true"}
+    assert request.body["content"].endswith("[Log in]\u200b(https://example.com)")
+
+
 @pytest.mark.parametrize(
     ("kind", "key", "limit"), [("discord", "content", 2000), ("telegram", "text", 4096)]
 )
@@ -65,7 +75,8 @@ async def test_a_long_text_is_cut_between_characters(kind, key, limit):
     [
         (Reply(404), True, 0),
         (Reply(500), False, 0),
-        (Reply(429, headers={"Retry-After": "3"}), False, 3000),
+        (Reply(429, headers={"Retry-After": "2.5"}), False, 2500),
+        (Reply(503, headers={"Retry-After": "9" * 5000}), False, 3_600_000),
     ],
 )
 async def test_a_failure_says_what_to_do_next_but_not_the_address(kind, reply, is_refusal, wait):
