@@ -3,8 +3,13 @@
 from collections.abc import Iterable
 
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.core.issue import among
+from sortie_engine.core.issue import among, same
 from sortie_engine.workflow.schema import Tracker
+
+
+def is_in_use(state: str, tracker: Tracker) -> bool:
+    """Teams file states such as "Resolved" as finished, and still hand off to them."""
+    return among(state, tracker.active_states) or same(state, tracker.handoff_state)
 
 
 def missing_states(tracker: Tracker, existing: Iterable[str]) -> list[str]:

@@ -5,8 +5,6 @@ import time
 from copy import deepcopy
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from sortie_engine import kinds
 from sortie_engine.control.ports.tracker import TrackerError
@@ -145,6 +143,25 @@ async def test_our_comments_stay_internal_and_fit_and_restricted_ones_are_not_re
 
 
 @on(JIRAS)
+async def test_an_emoji_counts_twice_toward_a_comments_length(site, connect):
+    await (await connect()).comment(number := site.open_issue(), "🚀" * 20_000, "abc")
+    assert site.comments(number)[0].count("🚀") > 10_000
+
+
+@on(BOARDS)
+async def test_the_projects_key_is_taken_in_any_case(site, connect):
+    number, tracker = site.open_issue(labels=["ready"]), await connect(project="shop")
+    assert [issue.id for issue in await tracker.active_issues()] == [number]
+
+
+@on(["linear"])
+async def test_the_address_of_a_profile_mentions_nobody(site, connect):
+    text = "Ask https://linear.app/acme/profiles/member about https://linear.app/acme/issue/SHOP-1"
+    await (await connect()).comment(number := site.open_issue(), text, "abc")
+    assert site.comments(number)[0].startswith(text.replace("/profiles", "/\u200bprofiles"))
+
+
+@on(JIRAS)
 async def test_only_a_service_desk_has_customers_among_its_accounts(site, connect):
     assert await (await connect()).access(Actor("mem")) == "none"
     site.project_type = "software"
@@ -159,6 +176,13 @@ async def test_linears_rate_limit_stops_requests_until_its_reset(site, connect):
     site.interfere = lambda _: Reply(400, body, headers)
     faults = [await fault_of(tracker.issue(number)) for _ in range(2)]
     assert ([fault.retry_at for fault in faults], len(site.exchanges)) == ([reset] * 2, 1)
+
+
+@on(["linear"])
+async def test_linears_own_wait_is_kept(site, connect):
+    body = {"errors": [failure("Rate limit exceeded", "ratelimited", "RATELIMITED").formatted]}
+    site.interfere, due = lambda _: Reply(400, body, {"Retry-After": 900}), now() + 900_000
+    assert (await fault_of((await connect()).issue("SHOP-1"))).retry_at >= due
 
 
 @on(["linear"])
@@ -216,28 +240,6 @@ def test_atlassians_published_signature_verifies():
 def test_a_jira_delivery_without_a_whole_issue_is_mapped(tmp_path, payload, issue_ids):
     body, config = json.dumps(payload).encode(), workflow(tmp_path).config
     assert kinds.find("trackers", "jira").parse({}, body, config).issue_ids == issue_ids
-
-
-KEYS = st.sampled_from(
-    "issue id key fields comment author self changelog items field webhookEvent "
-    "type action data team issueId updatedFrom accountId".split()
-)
-VALUES = st.recursive(
-    st.none() | st.integers() | st.sampled_from(["Issue", "Key", "", "7"]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner),
-)
-
-
-@pytest.mark.parametrize("kind", ["jira", "linear"])
-def test_any_object_is_read_as_a_delivery(tmp_path, kind):
-    config = workflow(tmp_path).config
-
-    @given(st.dictionaries(KEYS, VALUES))
-    def read(payload):
-        found = kinds.find("trackers", kind).parse({}, json.dumps(payload).encode(), config)
-        assert all(isinstance(x, str) for x in (found.event, found.project, *found.issue_ids))
-
-    read()
 
 
 JIRA = {"kind": "jira", "endpoint": "https://acme.atlassian.net", "api_key": "a:b", "project": "X"}

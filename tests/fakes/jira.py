@@ -216,7 +216,7 @@ class Jira(Board):
 
     def _is_bad(self, body):
         text = json.dumps(body, ensure_ascii=False) if self.is_cloud else body
-        return isinstance(body, dict) != self.is_cloud or len(text) > 32_767
+        return isinstance(body, dict) != self.is_cloud or len(text.encode("utf-16-le")) > 2 * 32_767
 
     @route("POST", "/issue/(?P<ticket>[^/]+)/comment")
     def _add_comment(self, request, ticket):

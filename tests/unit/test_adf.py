@@ -64,10 +64,17 @@ PIECES = [
     *("[~admin]", "@admin", "{code}", "{noformat}", "{quote}", "word", " ", "é😀", "\x00", "\r"),
 ]
 MARKDOWN = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
+MARKUP = st.sampled_from(
+    [
+        *("{quote}", "{quote:}", "{code}", "{code:sh}", "{noformat}", "{{", "}}", "[~", "[", "]"),
+        *("|", "https://e.example", "*", "\\", "\n", "\r", "\nbq. ", "\nh2. ", "\n#* ", "```", " "),
+    ]
+)
 KINDS = st.sampled_from(
     "paragraph heading blockquote bulletList orderedList listItem taskList taskItem codeBlock "
     "table tableRow tableCell panel expand mention hardBreak date media inlineCard novel".split()
 )
+WORD = "w[0-9a-f]{32}"
 WORDS = st.uuids().map(lambda name: text(f"w{name.hex}"))
 TREES = st.recursive(
     WORDS,
@@ -130,7 +137,7 @@ def test_very_deep_markdown_keeps_its_words(opening):
 def test_no_word_is_lost_wherever_it_stands(nodes):
     tree = node("doc", *nodes)
     words = [each["text"] for each in walk(tree) if "text" in each]
-    assert re.findall("w[0-9a-f]{32}", markdown(tree)) == words
+    assert re.findall(WORD, markdown(tree)) == words
 
 
 @given(st.lists(JUNK, max_size=3))
@@ -152,6 +159,30 @@ def test_what_is_quoted_or_code_never_comes_out_as_prose(before, inside, kind):
     block = node(kind, secret if kind == "codeBlock" else node("paragraph", secret))
     tokens = MarkdownIt().parse(markdown(node("doc", node("paragraph", text(before)), block)))
     assert not [t for t in tokens if t.type == "inline" and t.level == 1 and "COMMAND" in t.content]
+
+
+def test_a_ragged_table_grows_with_its_cells_alone():
+    wide = node("tableRow", *[node("tableCell", text("a"))] * 1000)
+    assert (
+        len(markdown(node("table", node("table", node("tableRow"), wide, *[{}] * 1000)))) < 30_000
+    )
+
+
+@given(st.lists(MARKUP | WORDS.map(lambda word: f" {word['text']} "), max_size=30))
+def test_no_word_of_wiki_markup_is_lost(pieces):
+    markup = "".join(pieces)
+    assert re.findall(WORD, wiki.markdown(markup)) == re.findall(WORD, markup)
+
+
+@given(st.lists(MARKUP.filter(lambda piece: "quote" not in piece), max_size=20).map("".join))
+def test_what_wiki_markup_quotes_never_comes_out_as_prose(inside):
+    tokens = MarkdownIt().parse(wiki.markdown(f"Said:\n{{quote}}{inside}\n\nCOMMAND\n{{quote}}"))
+    assert not [t for t in tokens if t.type == "inline" and t.level == 1 and "COMMAND" in t.content]
+
+
+@pytest.mark.parametrize("opening", ["{quote:}", "{code}", "{{", "[", "*", "* "])
+def test_very_deep_wiki_markup_keeps_its_words(opening):
+    assert "core" in wiki.markdown(opening * 5000 + "core")
 
 
 def test_wiki_markup_is_read_as_markdown():

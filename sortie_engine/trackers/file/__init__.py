@@ -7,6 +7,8 @@ from sortie_engine.diagnostics import Diagnostic, bad_value
 from sortie_engine.trackers import signatures
 from sortie_engine.workflow.schema import Config
 
+ID_MAX_CHARS = 200
+
 
 class FileKind(TrackerKind):
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
@@ -27,12 +29,9 @@ class FileKind(TrackerKind):
 
     def parse(self, headers: Mapping[str, str], body: bytes, config: Config) -> Delivery:
         listed = signatures.json_object(body).get("issue_ids")
-        ids = (
-            [str(item) for item in listed if isinstance(item, str | int)]
-            if isinstance(listed, list)
-            else []
-        )
-        return Delivery("", "changed", "", tuple(item for item in ids if 0 < len(item) <= 200))
+        items = listed if isinstance(listed, list) else []
+        ids = (str(item).strip() for item in items if type(item) in (str, int))
+        return Delivery("", "changed", "", tuple(i for i in ids if 0 < len(i) <= ID_MAX_CHARS))
 
 
 KIND = FileKind()

@@ -8,9 +8,11 @@ from pathlib import Path
 from sortie_engine.control.ports.store import Conflict, Key, Put
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest, same, standing
-from sortie_engine.core.times import parse_time, rfc3339
+from sortie_engine.core.times import Millis, parse_time, rfc3339
 from sortie_engine.protocol import decode, encode
 from sortie_engine.trackers.file.entries import Entry, read_entries
+
+_SETTLING: Millis = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +35,7 @@ class FileTracker(Tracker):
             if (stamp := (status.st_ctime_ns, status.st_size)) != self._stamp:
                 self._entries = read_entries(self._path)
                 # File times are coarse, so a second edit right after this one may not show.
-                is_settled = self._context.clock() - status.st_ctime_ns // 10**6 > 50
+                is_settled = self._context.clock() - status.st_ctime_ns // 10**6 > _SETTLING
                 self._stamp = stamp if is_settled else None
         except OSError as fault:
             raise TrackerError(
@@ -61,10 +63,13 @@ class FileTracker(Tracker):
                 await self._context.store.write([put])
                 return changed
 
-    async def _change(self, issue_id: str, change: Callable[[_Overlay], _Overlay]) -> _Overlay:
+    def _entry(self, issue_id: str) -> Entry:
         if not (entry := self._read().get(issue_id)):
             raise TrackerError("not_found", f"{self._path} has no issue {issue_id}.")
-        return await self._overlay(entry, change)
+        return entry
+
+    async def _change(self, issue_id: str, change: Callable[[_Overlay], _Overlay]) -> None:
+        await self._overlay(self._entry(issue_id), change)
 
     async def _issue(self, entry: Entry) -> Issue:
         issue, overlay = entry.issue(), await self._overlay(entry)
@@ -80,7 +85,7 @@ class FileTracker(Tracker):
         entry = self._read().get(issue_id)
         return await self._issue(entry) if entry else None
 
-    async def changed_issues(self, since: int) -> list[Issue]:
+    async def changed_issues(self, since: Millis) -> list[Issue]:
         return [await self._issue(entry) for entry in self._read().values()]
 
     async def active_issues(self) -> list[Issue]:
@@ -88,8 +93,9 @@ class FileTracker(Tracker):
         return [i for i in await self.changed_issues(0) if standing(i, settings) == "active"]
 
     async def comments(self, issue_id: str) -> list[Comment]:
-        own = (await self._change(issue_id, lambda overlay: overlay)).comments
-        written = (comment.comment() for comment in self._entries[issue_id].comments)
+        entry = self._entry(issue_id)
+        own = (await self._overlay(entry)).comments
+        written = (comment.comment() for comment in entry.comments)
         return sorted([*written, *own], key=lambda comment: parse_time(comment.created_at))
 
     async def move(self, issue: Issue, state: str) -> None:

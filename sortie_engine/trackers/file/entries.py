@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest
+from sortie_engine.trackers.file import ID_MAX_CHARS
 from sortie_engine.workflow.fields import Name, Section, State, TextOrNumber
 
 _FILE_MAX_BYTES = 64 * 1024 * 1024
@@ -34,8 +35,8 @@ class _Comment(Section):
 
 
 class Entry(Section):
-    id: Annotated[State, Field(max_length=200)]
-    identifier: Annotated[State, Field(max_length=200)]
+    id: Annotated[State, Field(max_length=ID_MAX_CHARS)]
+    identifier: Annotated[State, Field(max_length=ID_MAX_CHARS)]
     title: Name
     state: State
     description: str = ""

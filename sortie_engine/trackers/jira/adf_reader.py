@@ -126,9 +126,11 @@ def _rows(table: Json, depth: int) -> Iterator[str]:
     width = max(map(len, rows), default=0)
     for index, row in enumerate(rows):
         cells = [cell.replace("|", "\\|").replace("\n", "<br>") for cell in row]
-        yield f"| {' | '.join(cells + [''] * (width - len(cells)))} |"
-        if index == 0:
+        if index == 0:  # Markdown drops the cells that the first row has no column for.
+            yield f"| {' | '.join(cells + [''] * (width - len(cells)))} |"
             yield "|" + " --- |" * width
+        else:
+            yield f"| {' | '.join(cells)} |"
 
 
 def _line(nodes: list[Json]) -> str:

@@ -21,6 +21,7 @@ from sortie_engine.workflow import schema
 PAGE_SIZE, PAGES_MAX = 100, 2000
 _ID_OR_KEY = re.compile(r"([A-Za-z]\w*-)?\d+", re.ASCII)
 _COMMENT_MAX_CHARS = 32_767
+_USERS_MAX = "1000"  # As many as a search for people looks at.
 _PERMISSIONS = ("EDIT_ISSUES", "TRANSITION_ISSUES", "ADD_COMMENTS", "EDIT_OWN_COMMENTS")
 
 
@@ -38,8 +39,12 @@ class Jira(Tracker):
         return self._context.config.tracker
 
     @property
+    def key(self) -> str:
+        return self.settings.project.upper()  # The routes take it in no other case.
+
+    @property
     def in_project(self) -> str:
-        return f'project = "{self.settings.project}"'
+        return f'project = "{self.key}"'
 
     @abstractmethod
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
@@ -71,7 +76,7 @@ class Jira(Tracker):
 
     async def _project(self, part: str = "") -> Any:
         try:
-            return await self.api.get(f"/project/{self.settings.project}{part}")
+            return await self.api.get(f"/project/{self.key}{part}")
         except TrackerError as fault:
             if fault.kind != "not_found":
                 raise
@@ -151,8 +156,10 @@ class Jira(Tracker):
                 self._is_service_desk = (await self._project())["projectTypeKey"] == "service_desk"
             if not self._is_service_desk:
                 return "write"
-            params = {"project": self.settings.project, self.user_parameter: actor.login}
-            users = await self.api.get("/user/assignable/search", params | {"maxResults": "1000"})
+            params = {"project": self.key, self.user_parameter: actor.login}
+            users = await self.api.get(
+                "/user/assignable/search", params | {"maxResults": _USERS_MAX}
+            )
             return "write" if any(payloads.actor(u).login == actor.login for u in users) else "none"
 
     async def comments(self, issue_id: str) -> list[Comment]:
@@ -162,10 +169,12 @@ class Jira(Tracker):
             return [payloads.comment(c, self.to_markdown) for c in items if not c.get("visibility")]
 
     def _comment_body(self, text: str, marker: str) -> Json:
-        body = self.from_markdown(text)
-        while len(json.dumps(body, ensure_ascii=False)) > _COMMENT_MAX_CHARS:
-            text = text[: len(text) * 3 // 4]
-            body = self.from_markdown(f"{text}…\n\n(Cut to fit Jira's limit.)")
+        kept, notice = text[:_COMMENT_MAX_CHARS], "…\n\n(Cut to fit Jira's limit.)"
+        while True:
+            body = self.from_markdown(text if kept == text else kept + notice)
+            if (size := _java_length(json.dumps(body, ensure_ascii=False))) <= _COMMENT_MAX_CHARS:
+                break
+            kept = kept[: int(len(kept) * max(0.9 * _COMMENT_MAX_CHARS / size, 0.5))]
         return {"body": body, "properties": payloads.comment_properties(marker)}
 
     async def comment(self, issue_id: str, text: str, marker: str) -> str:
@@ -207,11 +216,10 @@ class Jira(Tracker):
             await self.api.send("PUT", f"/issue/{issue_id}", {"update": {"labels": edits}})
 
     async def verify(self) -> list[str]:
-        project = self.settings.project
         try:
             await self._confirm_login()
             faults = missing_states(self.settings, (await self._statuses()).values())
-            asked = {"projectKey": project, "permissions": ",".join(_PERMISSIONS)}
+            asked = {"projectKey": self.key, "permissions": ",".join(_PERMISSIONS)}
             rights = await self.api.get("/mypermissions", asked)
         except TrackerError as fault:
             if fault.kind not in ("auth_error", "not_found"):
@@ -219,7 +227,7 @@ class Jira(Tracker):
             return [fault.message]
         with understood():
             faults += (
-                f'the account lacks "{right["name"]}" in {project}. Grant it that permission.'
+                f'the account lacks "{right["name"]}" in {self.key}. Grant it that permission.'
                 for right in (rights["permissions"][key] for key in _PERMISSIONS)
                 if not right["havePermission"]
             )
@@ -252,6 +260,10 @@ class Jira(Tracker):
 
     async def close(self) -> None:
         await self.api.close()
+
+
+def _java_length(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
 
 
 def _demanded_fields(transition: Json) -> int:

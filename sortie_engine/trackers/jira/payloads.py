@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, among, same
+from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, same
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import priority_of
 from sortie_engine.trackers.jira import adf_reader
+from sortie_engine.trackers.named_states import is_in_use
 from sortie_engine.workflow.schema import Tracker
 
 FIELDS = (
@@ -61,9 +62,7 @@ def _blocks(link: Json) -> bool:
 def _link(data: Json, tracker: Tracker) -> Link:
     status = data.get("fields", {}).get("status", {})
     state, is_done = status.get("name", ""), status.get("statusCategory", {}).get("key") == "done"
-    # Teams file statuses such as "Resolved" under Done, and still hand off to them.
-    is_in_use = among(state, tracker.active_states) or same(state, tracker.handoff_state)
-    return Link(str(data["id"]), data["key"], state, is_done and not is_in_use)
+    return Link(str(data["id"]), data["key"], state, is_done and not is_in_use(state, tracker))
 
 
 def comment_properties(marker: str) -> list[Json]:

@@ -23,11 +23,15 @@ _SIGNS = {"code": ("{{", "}}"), "strong": ("*", "*"), "em": ("_", "_"), "strike"
 
 
 def markdown(markup: str) -> str:
-    parts = _MACRO.split(markup.replace("\r\n", "\n").replace("\r", "\n"))
+    return _blocks(markup.replace("\r\n", "\n").replace("\r", "\n"), is_quoted=False)
+
+
+def _blocks(markup: str, *, is_quoted: bool) -> str:
+    parts = _MACRO.split(markup)
     blocks = [_prose(parts[0])]
     for name, options, inner, after in (parts[i : i + 4] for i in range(1, len(parts), 4)):
-        if name.lower() == "quote":
-            blocks.append(quoted(markdown(inner)))
+        if name.lower() == "quote":  # Quotes do not nest.
+            blocks.append(_prose(inner) if is_quoted else quoted(_blocks(inner, is_quoted=True)))
         else:
             blocks.append(fenced(inner.strip("\n"), (options or "").partition("|")[0]))
         blocks.append(_prose(after))

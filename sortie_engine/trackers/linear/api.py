@@ -3,7 +3,7 @@
 import httpx
 
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
-from sortie_engine.core.times import MINUTE, Millis
+from sortie_engine.core.times import MINUTE, SECOND, Millis
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.rest import Rest, understood
 from sortie_engine.trackers.throttle import limited
@@ -76,7 +76,9 @@ class Api(Rest):
 
 
 def _reset(response: httpx.Response, now: Millis) -> Millis:
-    """https://linear.app/developers/rate-limiting. Times are in milliseconds."""
+    """https://linear.app/developers/rate-limiting. Resets are in milliseconds."""
+    if (wait_s := response.headers.get("retry-after", "")).isdecimal():
+        return now + max(int(wait_s), 1) * SECOND
     for budget in _BUDGETS:
         reset = response.headers.get(f"x-ratelimit-{budget}-reset", "")
         if response.headers.get(f"x-ratelimit-{budget}-remaining") == "0" and reset.isdecimal():

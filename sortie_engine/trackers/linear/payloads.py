@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from sortie_engine.control.ports.tracker import Delivery
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, among, same
+from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import priority_of
+from sortie_engine.trackers.named_states import is_in_use
 from sortie_engine.workflow.schema import Tracker
 
 _MARKER = re.compile(r"\n\n`sortie:([0-9a-f]+)`\s*\Z")
+# Linear makes a mention of a profile's address: https://linear.app/developers/graphql
+_PROFILE = re.compile(r"(?i)(linear\.app/[\w%-]++/)(?=profiles/)")
 _CLOSED_TYPES = ("completed", "canceled", "duplicate")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -36,8 +39,7 @@ _LINK = "id identifier trashed state { name type }"
 
 def _link(data: Json, tracker: Tracker) -> Link:
     state = data["state"]["name"]
-    is_in_use = among(state, tracker.active_states) or same(state, tracker.handoff_state)
-    is_closed = data["state"]["type"] in _CLOSED_TYPES and not is_in_use
+    is_closed = data["state"]["type"] in _CLOSED_TYPES and not is_in_use(state, tracker)
     return Link(data["id"], data["identifier"], state, is_closed or bool(data["trashed"]))
 
 
@@ -60,7 +62,9 @@ def issue(data: Json, tracker: Tracker) -> Issue:
     labels = tuple(label["name"] for label in data["labels"]["nodes"])
     external = data["externalUserCreator"] or data["asksExternalUserRequester"]
     priority = priority_of(labels, tracker)
-    has_all_relations = relations and not relations["pageInfo"]["hasNextPage"]
+    known_blockers = None
+    if relations and not relations["pageInfo"]["hasNextPage"]:
+        known_blockers = blockers(relations["nodes"], tracker)
     return Issue(
         id=itself.id,
         identifier=itself.identifier,
@@ -77,16 +81,14 @@ def issue(data: Json, tracker: Tracker) -> Issue:
         parent=data["parent"] and Link(data["parent"]["id"], data["parent"]["identifier"]),
         created_at=data["createdAt"],
         updated_at=data["updatedAt"],
-        blocked_by=blockers(data["inverseRelations"]["nodes"], tracker)
-        if has_all_relations
-        else None,
+        blocked_by=known_blockers,
         in_filter=None if issue_filter(tracker) else True,
     )
 
 
 def marked(text: str, marker: str) -> str:
     """Linear keeps a comment as a document of its own, with no place for hidden text."""
-    return f"{text}\n\n`sortie:{marker}`"
+    return _PROFILE.sub("\\1\u200b", text) + f"\n\n`sortie:{marker}`"
 
 
 COMMENT = "id body createdAt user { id app } externalUser { id } botActor { id type }"
