@@ -35,7 +35,7 @@ async def post_json(url: str, body: Any) -> None:
         raise SendError(
             f"the destination answered {status}.",
             is_refusal=status < 500 and status not in (408, 429),
-            retry_in_ms=_wait(wait) if status in (429, 503) else 0,
+            retry_in_ms=_wait(wait) if status == 429 else 0,
         )
 
 

@@ -76,7 +76,7 @@ async def test_a_long_text_is_cut_between_characters(kind, key, limit):
         (Reply(404), True, 0),
         (Reply(500), False, 0),
         (Reply(429, headers={"Retry-After": "2.5"}), False, 2500),
-        (Reply(503, headers={"Retry-After": "9" * 5000}), False, 3_600_000),
+        (Reply(429, headers={"Retry-After": "9" * 5000}), False, 3_600_000),
     ],
 )
 async def test_a_failure_says_what_to_do_next_but_not_the_address(kind, reply, is_refusal, wait):
