@@ -28,7 +28,7 @@ from sortie_engine.core.events import (
     TakeEffect,
 )
 from sortie_engine.core.record import Held, StatusComment
-from sortie_engine.core.times import MINUTE, SECOND, Millis, backoff
+from sortie_engine.core.times import DAY, MINUTE, SECOND, Millis, backoff
 from sortie_engine.core.watch import Watch
 from sortie_engine.protocol import PullRequest
 from sortie_engine.workflow.model import COMMENT
@@ -36,6 +36,7 @@ from sortie_engine.workflow.model import COMMENT
 CLAIM: Millis = 10 * SECOND
 _FAILURES_MAX = {"passing": 300, "needs_operator": 8, "hopeless": 1}  # A day; 2 minutes; none.
 _DISPENSABLE_FAILURES_MAX = 3
+_WAITS_MAX = 300  # A day alone could have been spent asleep, and so many tries in minutes.
 
 
 def handle(decision: Decision, event: EffectEvent) -> None:
@@ -109,7 +110,8 @@ def _failed(decision: Decision, effect: Effect, failure: Failed) -> None:
     is_opening_move = isinstance(action, Move) and action.purpose == "start"
     if is_opening_move or isinstance(action, StartRunner | ProbeRunner | React):
         limit = min(limit, _DISPENSABLE_FAILURES_MAX)
-    gives_up = failures >= limit
+    is_put_off_for_ever = effect.tries >= _WAITS_MAX and decision.now >= effect.made_at + DAY
+    gives_up = failures >= limit or is_put_off_for_ever
     if not isinstance(action, React):  # Nobody needs to hear of a missing emoji.
         if failures == 1 or gives_up:
             _log_failure(decision, effect, failure.cause, gives_up)

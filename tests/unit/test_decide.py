@@ -325,3 +325,16 @@ def test_an_old_workspace_is_removed_without_asking_the_tracker(life):
     one.record = replace(one.record, workspace="/work")
     assert one.wait(29 * 86_400).apply(on.Tick()).record.phase.kind == "idle"
     assert one.wait(86_400).apply(on.Tick()).record.phase.kind == "chore"
+
+
+def test_a_write_that_is_always_told_to_wait_ends_with_a_person_being_asked(life):
+    one = life().read()
+    perform = one.perform
+    one.perform = lambda action: (
+        on.Failed("slow down", "passing", one.now + 120_000)
+        if isinstance(action, Move)
+        else perform(action)
+    )
+    one.run()
+    phases = [one.wait(120).read().phase for _ in range(720)]
+    assert (set(phases[:-1]), phases[-1]) == ({"write_pending"}, "write_failed")
