@@ -27,7 +27,10 @@ async def logs(ask: Ask, as_json: bool, issue: str, follow: bool, run_id: str) -
     while True:
         page = await ask("run_events", dispatch_id=run_id, after=after)
         for event in page["events"]:
-            click.echo(json.dumps(event, ensure_ascii=False)) if as_json else _show(event)
+            if as_json:
+                click.echo(json.dumps(event, ensure_ascii=False))
+            else:
+                _show(event)
             after = event["seq"]
         if not page["more"] and not (follow and page["live"]):
             break
@@ -51,10 +54,9 @@ def _show(event: Json) -> None:
             say(f"{at}  > {detail.get('tool')}: {text}", "cyan")
         case "tool_result":
             lines = text.rstrip().splitlines()
-            rest = [f"… {len(lines) - _RESULT_LINES_MAX} more lines"] * (
-                len(lines) > _RESULT_LINES_MAX
-            )
-            for line in lines[:_RESULT_LINES_MAX] + rest:
+            if rest := lines[_RESULT_LINES_MAX:]:
+                lines[_RESULT_LINES_MAX:] = [f"… {len(rest)} more lines"]
+            for line in lines:
                 say(line, "red" if detail.get("result") == "error" else "bright_black", indent=12)
         case kind:
             said = " ".join(f"{key}={value}" for key, value in detail.items() if value != "")

@@ -17,6 +17,7 @@ from sortie_engine import assembly
 from sortie_engine.cli import shared
 from sortie_engine.control.operations import OPERATIONS, Rejected
 from sortie_engine.control.ports.store import StoreError
+from sortie_engine.control.queries import Query
 
 Json = dict[str, Any]
 Ask = Callable[..., Awaitable[Json]]
@@ -50,9 +51,14 @@ def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:
 
     for option in (
         shared.env_file_option,
-        click.option("--format", "form", type=click.Choice(["text", "json"]), default="text"),
+        shared.format_option,
         click.option("--name", default="", help="With --url: which of the service's workflows."),
-        click.option("--url", help=f"A running service. Its token is read from ${TOKEN_VARIABLE}."),
+        click.option(
+            "--url",
+            type=shared.web_address,
+            metavar="URL",
+            help=f"A running service. Its token is read from ${TOKEN_VARIABLE}.",
+        ),
         click.option(
             "--workflow", type=shared.FILE, help="Works through its store. Default: ./WORKFLOW.md."
         ),
@@ -61,17 +67,19 @@ def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:
     return click.command(body.__name__)(run)
 
 
+def _query(name: str, workflow: str, given: Json) -> Query:
+    try:
+        return OPERATIONS[name].query.model_validate(given | {"workflow": workflow})
+    except ValidationError as fault:
+        raise Rejected.of(fault) from None
+
+
 @asynccontextmanager
 async def _through_store(path: Path, env_file: Path | None, workflow: str) -> AsyncIterator[Ask]:
     async with assembly.visit(shared.load_workflow(path, env_file)) as project:
 
         async def ask(name: str, **given: object) -> Json:
-            operation = OPERATIONS[name]
-            try:
-                query = operation.query.model_validate(given | {"workflow": workflow})
-            except ValidationError as fault:
-                raise Rejected.of(fault) from None
-            return await operation.call([project], query)
+            return await OPERATIONS[name].call([project], _query(name, workflow, given))
 
         yield ask
 
@@ -86,10 +94,8 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
     async with http.client({"Authorization": f"Bearer {token}"} if token else None) as client:
 
         async def ask(name: str, **given: object) -> Json:
-            operation, values = (
-                OPERATIONS[name],
-                {k: str(v) for k, v in {**given, "workflow": workflow}.items()},
-            )
+            operation, query = OPERATIONS[name], _query(name, workflow, given)
+            values = {k: str(v) for k, v in query.model_dump(exclude_unset=True).items()}
             path = operation.path.format_map({k: quote(v, safe="") for k, v in values.items()})
             params = {k: v for k, v in values.items() if v and f"{{{k}}}" not in operation.path}
             try:
@@ -98,10 +104,14 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
                 )
                 answer: Json = response.json()
                 error = None if response.is_success else answer["error"]
-            except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as fault:
-                raise click.ClickException(
-                    f"No Sortie answers at {url}: {http.describe(fault)}"
-                ) from None
+            except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as fault:
+                text = f"No Sortie answers at {url}: {http.describe(fault)}. Is it running?"
+                raise click.ClickException(text) from None
+            except (ValueError, LookupError, TypeError):
+                text = (
+                    f"No Sortie answers at {url}: something else gave HTTP {response.status_code}."
+                )
+                raise click.ClickException(text) from None
             if error:
                 advice = f" Set {TOKEN_VARIABLE}." * (response.status_code == 401)
                 raise Rejected(response.status_code, error["code"], error["message"] + advice)

@@ -8,9 +8,10 @@ from sortie_engine.cli.terminal import say
 
 async def _order(ask: Ask, as_json: bool, name: str, issue: str) -> None:
     answer = await ask(name, identifier=issue)
-    print_json(answer) if as_json else say(
-        f"{answer['issue_identifier']}: {answer['outcome_text']}"
-    )
+    if as_json:
+        print_json(answer)
+    else:
+        say(f"{answer['issue_identifier']}: {answer['outcome_text']}")
 
 
 @operator_command

@@ -1,16 +1,17 @@
 """`sortie render`"""
 
 import json
-import sys
 from pathlib import Path
 
 import click
 
 from sortie_engine.cli import shared
 from sortie_engine.diagnostics import SourceError
-from sortie_engine.workflow.document import read_text
+from sortie_engine.workflow.document import read_bytes, read_text
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.templates import Compiler
+
+_DATA_MAX_BYTES = 64 * 1024 * 1024
 
 
 @click.command("render")
@@ -38,34 +39,35 @@ def command(
             raise click.UsageError("Give either --template and --data, or --issue.")
     except SourceError as fault:
         raise click.ClickException(str(fault)) from None
-    sys.stdout.buffer.write(text.encode(errors="replace"))
+    click.echo(text.encode(errors="replace"), nl=False)
 
 
 def _variables(path: Path) -> dict[str, object]:
     try:
-        variables = json.loads(path.read_bytes())
-    except OSError as fault:
-        raise SourceError(f"cannot read the file: {fault.strerror}.", str(path)) from None
-    except (ValueError, RecursionError) as fault:
+        variables = json.loads(read_bytes(path, _DATA_MAX_BYTES))
+    except RecursionError:
+        raise SourceError("it is nested too deeply.", str(path)) from None
+    except ValueError as fault:
         raise SourceError(f"it is not JSON: {fault}", str(path)) from None
     if not isinstance(variables, dict):
         raise SourceError("it must hold a JSON object.", str(path))
     return variables
 
 
-def _prompt(workflow: Workflow, issue_id: str) -> str:
+def _prompt(workflow: Workflow, name: str) -> str:
     import asyncio  # These are slow to import, and a template alone needs none of them.
 
     from sortie_engine import assembly
     from sortie_engine.control.passes import preview
     from sortie_engine.control.ports.store import StoreError
     from sortie_engine.control.ports.tracker import TrackerError
+    from sortie_engine.control.views.explain import issue_id_of
 
     async def ask() -> str:
         async with assembly.visit(
             workflow, scratch=not assembly.database_path(workflow).exists()
         ) as project:
-            return await preview(project, issue_id.removeprefix("#"))
+            return await preview(project, await issue_id_of(project, name.removeprefix("#")))
 
     try:
         return asyncio.run(ask())

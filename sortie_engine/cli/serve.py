@@ -1,6 +1,8 @@
 """`sortie serve`"""
 
 import json
+import os
+import re
 from pathlib import Path
 
 import click
@@ -45,8 +47,15 @@ def command(
     if (once_result and not once) or (once and dry_run):
         raise click.UsageError("--once-result needs --once, and --dry-run excludes it.")
     paths = paths or (shared.DEFAULT_WORKFLOW,)
-    if not paths[0].exists() and (advice := suggest_command(str(paths[0]))):
-        raise click.UsageError(f'There is no command or file "{paths[0]}".{advice}')
+    if re.fullmatch(r"[\w-]+", word := str(paths[0])) and not os.access(word, os.F_OK):
+        raise click.ClickException(
+            f'There is no command or file "{word}".{suggest_command(word)}'
+            " `sortie` alone runs the service, and `sortie --help` lists the commands."
+        )
+    if once_result and (once_result.is_dir() or not os.access(once_result.parent, os.W_OK)):
+        raise click.ClickException(
+            f"Cannot write {once_result}. Name a file in a folder that is there."
+        )
     flags: dict[tuple[str, ...], object] = {
         ("server", "host"): host,
         ("server", "port"): port,

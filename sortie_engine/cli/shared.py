@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -13,7 +14,18 @@ from sortie_engine.workflow.model import Workflow
 
 FILE = click.Path(path_type=Path)
 DEFAULT_WORKFLOW = Path("WORKFLOW.md")
+format_option = click.option(
+    "--format", "form", type=click.Choice(["text", "json"]), default="text"
+)
 env_file_option = click.option("--env-file", type=FILE, help="A file of SORTIE_* variables.")
+
+
+def web_address(text: str) -> str:
+    """The type of a `--url`."""
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("Give a whole address, such as https://sortie.example.com.")
+    return text
 
 
 def source(

@@ -12,7 +12,7 @@ from sortie_engine.workflow.upstream import differences
 
 @click.command("validate")
 @click.argument("path", type=shared.FILE, default=shared.DEFAULT_WORKFLOW)
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@shared.format_option
 @click.option(
     "--upstream", is_flag=True, help="Also say where upstream Sortie would act otherwise."
 )

@@ -18,7 +18,12 @@ def command() -> None:
 
 @command.command()
 @click.argument("paths", type=shared.FILE, nargs=-1)
-@click.option("--url", help="Where the tracker reaches Sortie. Default: server.public_url.")
+@click.option(
+    "--url",
+    type=shared.web_address,
+    metavar="URL",
+    help="Where the tracker reaches Sortie. Default: server.public_url.",
+)
 @shared.env_file_option
 def install(paths: tuple[Path, ...], url: str | None, env_file: Path | None) -> int:
     """Create or update the hook and the state labels, or say how to."""
@@ -26,7 +31,7 @@ def install(paths: tuple[Path, ...], url: str | None, env_file: Path | None) -> 
         shared.load_workflow(path, env_file) for path in paths or (shared.DEFAULT_WORKFLOW,)
     ]
     base_url = url or workflows[0].config.server.public_url
-    if not base_url.startswith(("http://", "https://")):
+    if not base_url:
         raise click.UsageError(
             "Give --url, such as https://sortie.example.com, or set server.public_url."
         )

@@ -1,5 +1,6 @@
 """Splits a workflow file into settings and prompt, remembering the line of every key."""
 
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,11 @@ _SCALARS = {
     r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
     "merge": r"<<",
 }
+_TOO_LARGE = (
+    f"the settings hold over {limits.YAML_MAX_VALUES:,} values or {limits.YAML_MAX_CHARS:,}"
+    " characters once aliases are expanded."
+)
+_TOO_DEEP = f"the settings are nested too deeply: over {limits.NESTING_MAX} levels."
 _ADVICE = {
     "'\\t'": "Indent with spaces, not tabs.",
     "mapping values are not allowed": 'Check the indentation, or quote a value that contains ": ".',
@@ -35,6 +41,13 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         None: [(_TAG + tag, re.compile(f"(?:{form})\\Z")) for tag, form in _SCALARS.items()]
     }
+    _composed = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        self._composed += 1
+        if self._composed > 2 * limits.YAML_MAX_VALUES:  # Each may have a key.
+            raise OverflowError
+        return super().compose_node(parent, index)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,14 +64,23 @@ class Document:
         return self.lines.get(path, 0)
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     """Raises SourceError."""
     try:
-        if path.stat().st_size > limits.FILE_MAX_BYTES:
-            raise SourceError(f"the file is over {limits.FILE_MAX_BYTES:,} bytes.", str(path))
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
     except OSError as fault:
         raise SourceError(f"cannot read the file: {fault.strerror}.", str(path)) from None
+    if len(content) > max_bytes:
+        raise SourceError(f"the file is over {max_bytes:,} bytes.", str(path))
+    return content
+
+
+def read_text(path: Path) -> str:
+    """With "\\n" for every kind of line end. Raises SourceError."""
+    content = io.BytesIO(read_bytes(path, limits.FILE_MAX_BYTES))
+    try:
+        return io.TextIOWrapper(content, encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise SourceError("the file is not UTF-8 text. Save it as UTF-8.", str(path)) from None
 
@@ -81,7 +103,7 @@ def parse(text: str, file: str) -> Document:
 
 class _Reader:
     def __init__(self, file: str) -> None:
-        self.file, self.values = file, 0
+        self.file, self.values, self.characters = file, 0, 0
         self.lines: dict[KeyPath, int] = {}
 
     def read(self, source: str) -> Any:
@@ -100,15 +122,20 @@ class _Reader:
             line = source.count("\n", 0, fault.position) + 1
             raise SourceError("remove the control character here.", self.file, line) from None
         except RecursionError:
-            raise SourceError("the settings are nested too deeply.", self.file) from None
+            raise SourceError(_TOO_DEEP, self.file) from None
+        except OverflowError:
+            raise SourceError(_TOO_LARGE, self.file) from None
 
     def fault(self, text: str, node: yaml.Node) -> SourceError:
         return SourceError(text, self.file, node.start_mark.line + 1)
 
     def value(self, node: yaml.Node, path: KeyPath) -> Any:
         self.values += 1
-        if self.values > limits.YAML_MAX_VALUES or len(path) > limits.NESTING_MAX:
-            raise self.fault("the settings are too large once aliases are expanded.", node)
+        self.characters += len(node.value)
+        if self.values > limits.YAML_MAX_VALUES or self.characters > limits.YAML_MAX_CHARS:
+            raise self.fault(_TOO_LARGE, node)
+        if len(path) > limits.NESTING_MAX:
+            raise self.fault(_TOO_DEEP, node)
         self.lines.setdefault(path, node.start_mark.line + 1)
         if not node.tag.startswith(_TAG):
             raise self.fault('quote a value that starts with "!".', node)
@@ -129,6 +156,8 @@ class _Reader:
         for key, item in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self.fault('a key must be text. Quote a value that starts with "{".', key)
+            if key.value.startswith("\xa0"):
+                raise self.fault("this line is indented with no-break spaces. Retype them.", key)
             if key.value in own:
                 raise self.fault(f'the key "{key.value}" appears twice. Keep one.', key)
             if key.tag == _TAG + "merge":

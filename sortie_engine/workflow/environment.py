@@ -13,7 +13,7 @@ from sortie_engine.workflow.document import read_text
 from sortie_engine.workflow.rule_settings import Rule
 from sortie_engine.workflow.schema import Notification
 
-_REFERENCE = re.compile(r"\$(?:\{([^}]*)\}|([A-Za-z_]\w*|[0-9*#$@!?-]))", re.ASCII)
+_REFERENCE = re.compile(r"\$(?:\{([^{}]*)\}|([A-Za-z_]\w*|[0-9*#$@!?-]))", re.ASCII)
 _PATHS = {("workspace", "root"), ("db_path",), ("price_table", "replace_file")}
 _NEVER_EXPANDED = {
     *("polling", "workspace", "hooks", "agent", "reactions", "self_review", "comment_feed")

@@ -16,7 +16,6 @@ from sortie_engine.workflow import limits
 from sortie_engine.workflow.variables import Shape, unknown_name
 
 _POWER_MAX_BITS = 100_000
-_RENDER_MAX_S = 2  # One step can be a slow filter.
 
 
 class _Generator(CodeGenerator):
@@ -54,11 +53,15 @@ class JinjaTemplate:
         self._environment = _Sandbox(
             undefined=StrictUndefined, keep_trailing_newline=True, loader=DictLoader(partials)
         )
+        if source.count("{{") + source.count("{%") > limits.JINJA_MAX_TAGS:
+            raise SourceError(f"the template has over {limits.JINJA_MAX_TAGS:,} tags.", file, line)
         try:
             self._tree = self._environment.parse(source)
             self._template = self._environment.from_string(source)
         except TemplateSyntaxError as fault:
             raise SourceError(f"{fault.message}", file, fault.lineno + self._offset) from None
+        except ValueError:
+            raise SourceError("a number has too many digits.", file, line) from None
         except (RecursionError, SyntaxError):
             raise SourceError(limits.TOO_DEEP, file, line) from None
         self.called = {name for name in meta.find_referenced_templates(self._tree) if name}
@@ -66,7 +69,7 @@ class JinjaTemplate:
             raise SourceError(f'"{missing[0]}" is not listed in dispatch.partials.', file, line)
 
     def render(self, data: Mapping[str, Any]) -> str:
-        steps, line, deadline = 0, 1, time.thread_time() + _RENDER_MAX_S
+        steps, line, deadline = 0, 1, time.thread_time() + limits.RENDER_MAX_CPU_S
 
         # Jinja compiles to Python and has no hook for loops, so count the lines that it executes.
         def trace(frame: FrameType, event: str, _: object) -> Any:

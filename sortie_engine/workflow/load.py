@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, error
+from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, dotted, error
 from sortie_engine.workflow import document, forge
 from sortie_engine.workflow.checks import agents, dispatch, keys, prices, tracker
 from sortie_engine.workflow.credentials import Credentials
@@ -39,6 +39,8 @@ class Loaded:
 def load(source: Source) -> Loaded:
     path = source.path.absolute()
     files, faults, environ = [path], list[Diagnostic](), dict(source.environ)
+    if advice := _not_a_file(path):
+        return Loaded(None, [SourceError(advice, str(path)).diagnostic("workflow_load")], files)
     try:
         written = document.parse(document.read_text(path), str(path))
         if env_file := _env_file(source, written):
@@ -80,7 +82,8 @@ def load(source: Source) -> Loaded:
     faults += [*resolver.warnings, *keys.check(settings), *map(keys.softened, refused)]
     faults += [fault for fault in later if not _follows_from(fault, refused)]
 
-    located = [_located(fault, path, written, resolver, credentials) for fault in faults]
+    explained = (_with_origin(fault, resolver, environ, env_file) for fault in faults)
+    located = (_located(fault, source, written, credentials) for fault in explained)
     diagnostics = sorted(dict.fromkeys(located), key=lambda fault: (fault.file, fault.line))
     workflow = Workflow(
         _name(config),
@@ -94,6 +97,14 @@ def load(source: Source) -> Loaded:
     )
     is_valid = all(fault.severity == "warning" for fault in diagnostics)
     return Loaded(workflow if is_valid else None, diagnostics, files + prompts.watched)
+
+
+def _not_a_file(path: Path) -> str:
+    if not os.access(path, os.F_OK):
+        return "cannot read the file: it is not there. Check the path, or run `sortie init`."
+    if path.is_dir():
+        return f"cannot read the file: it is a folder. Name the file, as in {path / 'WORKFLOW.md'}."
+    return ""
 
 
 def _env_file(source: Source, written: document.Document) -> Path | None:
@@ -127,19 +138,27 @@ def _follows_from(fault: Diagnostic, refused: list[Diagnostic]) -> bool:
     return any(cause.severity == "error" and overlap(fault.at, cause.at) for cause in refused)
 
 
-def _located(
-    fault: Diagnostic,
-    path: Path,
-    written: document.Document,
-    resolver: Resolver,
-    credentials: Credentials,
+def _with_origin(
+    fault: Diagnostic, resolver: Resolver, environ: Mapping[str, str], env_file: Path | None
 ) -> Diagnostic:
-    text = fault.text
-    if fault.severity == "error" and (names := resolver.sources.get(fault.at)):
-        unset = "" if credentials.environ.get(names[0]) else ", which is not set"
-        text += f" Its value comes from ${names[0]}{unset}."
+    """Names the variable behind a refused value. If that is unset, it is the whole fault."""
+    if fault.severity != "error" or not (names := resolver.sources.get(fault.at)):
+        return fault
+    if unset := next((name for name in names if not environ.get(name)), None):
+        is_read = env_file and unset.startswith("SORTIE_")
+        advice = f"Set it in {env_file}, or export it." if is_read else "Export it."
+        return replace(
+            fault, text=f"{dotted(fault.at)} comes from ${unset}, which is not set. {advice}"
+        )
+    return replace(fault, text=f"{fault.text} Its value comes from ${names[0]}.")
+
+
+def _located(
+    fault: Diagnostic, source: Source, written: document.Document, credentials: Credentials
+) -> Diagnostic:
+    fault = replace(fault, text=credentials.mask(fault.text))
+    if fault.at in source.flags:
+        return replace(fault, file="the command line")
     if fault.file:
-        return replace(fault, text=credentials.mask(text))
-    return replace(
-        fault, text=credentials.mask(text), file=str(path), line=written.line_of(fault.at)
-    )
+        return fault
+    return replace(fault, file=str(source.path.absolute()), line=written.line_of(fault.at))

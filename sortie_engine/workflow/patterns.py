@@ -4,8 +4,10 @@ import re
 import unicodedata
 from functools import lru_cache
 
+from sortie_engine.workflow import limits
+
 _MEMBER = r"(\\.|[^\\\]-])(?:-(\\.|[^\\\]-]))?"
-_GLOB_PART = re.compile(rf"\*+|\?|\[\^?(?:{_MEMBER})+\]|\\.|[^\\\[]", re.DOTALL)
+_GLOB_PART = re.compile(rf"\*|\?|\[\^?(?:{_MEMBER})+\]|\\.|[^\\\[]", re.DOTALL)
 _UNSPACED_SCRIPTS = (
     "CJK",
     "IDEOGRAPHIC",
@@ -21,15 +23,26 @@ _UNSPACED_SCRIPTS = (
 @lru_cache(maxsize=1024)
 def glob(pattern: str) -> re.Pattern[str]:
     """Go's `path.Match`: `*` and `?` stop at a slash. Raises ValueError if malformed."""
+    if len(pattern) > limits.GLOB_MAX_CHARS:
+        raise ValueError(f"has a glob of over {limits.GLOB_MAX_CHARS:,} characters")
     parts = [match[0] for match in _GLOB_PART.finditer(pattern)]
     if "".join(parts) != pattern:
         raise ValueError(f'has the malformed glob "{pattern}". Close the "[", or write "\\["')
-    return re.compile("".join(map(_translate, parts)), re.DOTALL | re.IGNORECASE)
+    pieces = [""]
+    for part in parts:
+        if part == "*":
+            pieces.append("")
+        else:
+            pieces[-1] += _translate(part)
+    # As in Go, a piece between stars keeps its first fit, so that many stars stay quick.
+    inner = "".join(f"(?>[^/]*?{piece})" for piece in pieces[1:-1])
+    last = f"[^/]*{pieces[-1]}" if pieces[1:] else ""
+    return re.compile(pieces[0] + inner + last, re.DOTALL | re.IGNORECASE)
 
 
 def _translate(part: str) -> str:
-    if part[0] in "*?":
-        return "[^/]*" if part[0] == "*" else "[^/]"
+    if part == "?":
+        return "[^/]"
     if part[0] != "[":
         return re.escape(part[-1])
     negated = part.startswith("[^")

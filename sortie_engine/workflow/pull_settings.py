@@ -11,6 +11,17 @@ FORGES = ("github", "gitlab", "gitea")
 Kind = Literal[
     "ci_failure", "review_comments", "bot_review", "merge_conflicts", "label_review", "label_fix"
 ]
+# What upstream's API and triage scripts call the reactions.
+UPSTREAM_KINDS = {
+    "ci_failure": "ci",
+    "review_comments": "review",
+    "bot_review": "bot-review",
+    "merge_conflicts": "merge-conflict",
+    "auto_merge": "merge",
+    "merge_completion": "merge-completion",
+    "label_review": "label-review",
+    "label_fix": "label-fix",
+}
 
 
 class PullRequest(Section):
@@ -136,6 +147,16 @@ class Reactions(Section):
 
     def enabled(self) -> Iterator[tuple[str, Watcher]]:
         return ((name, settings) for name, settings in self if settings.provider)
+
+    def watching(self) -> Iterator[tuple[str, str, Watcher]]:
+        """Each kind that is on, with the key and the settings of its block."""
+        labels = {
+            "label_review": self.label_commands.review_label,
+            "label_fix": self.label_commands.fix_label,
+        }
+        for key, settings in self.enabled():
+            kinds = filter(labels.get, labels) if key == "label_commands" else [key]
+            yield from ((kind, key, settings) for kind in kinds)
 
     def fix(self, kind: Kind) -> Fix | None:
         settings: Fix | None = getattr(self, kind, None)

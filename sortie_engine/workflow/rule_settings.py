@@ -1,9 +1,11 @@
 """The `dispatch` block."""
 
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from sortie_engine.workflow import limits
 from sortie_engine.workflow.fields import (
     Flag,
     Integer,
@@ -92,10 +94,31 @@ class DefaultRule(Section):
 
 
 class Dispatch(Section):
-    rules: tuple[Rule, ...] = ()
+    rules: Annotated[tuple[Rule, ...], Field(max_length=limits.RULES_MAX)] = ()
     """Choose the agent and prompt. A stage label wins; otherwise the first match does."""
     default: DefaultRule = Field(default_factory=DefaultRule)
     partials: tuple[Text, ...] = ()
     """Paths or globs of files whose blocks every template can call."""
     max_consecutive_hops: Positive | None = None
     """Automatic stage moves in a row. Default: 10, or the longest chain if more."""
+
+    @cached_property
+    def by_name(self) -> dict[str, Rule]:
+        return {rule.name: rule for rule in reversed(self.rules) if rule.name}
+
+    def chain(self, first: Rule) -> list[str]:
+        """The names of a rule and of those that follow it through `next`."""
+        chain, rule = {first.name: first}, self.by_name.get(first.next)
+        while rule and rule.name not in chain:
+            chain[rule.name] = rule
+            rule = self.by_name.get(rule.next)
+        return list(chain)
+
+    @cached_property
+    def chains(self) -> list[list[str]]:
+        """From each rule that has a `next`, the longest first."""
+        return sorted((self.chain(rule) for rule in self.rules if rule.next), key=len, reverse=True)
+
+    @property
+    def longest_chain(self) -> int:
+        return len(self.chains[0]) if self.chains else 1

@@ -332,27 +332,15 @@ class Config(Section):
         return block if isinstance(block, dict) else {}
 
     def rule(self, name: str) -> Rule | None:
-        return next((rule for rule in self.dispatch.rules if name and rule.name == name), None)
-
-    def chain(self, first: Rule) -> list[str]:
-        """The names of a rule and of those that follow it through `next`."""
-        names, rule = [first.name], self.rule(first.next)
-        while rule and rule.name not in names:
-            names.append(rule.name)
-            rule = self.rule(rule.next)
-        return names
-
-    @property
-    def longest_chain(self) -> int:
-        return max((len(self.chain(rule)) for rule in self.dispatch.rules), default=1)
+        return self.dispatch.by_name.get(name)
 
     @property
     def hop_limit(self) -> int:
-        return self.dispatch.max_consecutive_hops or max(10, self.longest_chain - 1)
+        return self.dispatch.max_consecutive_hops or max(10, self.dispatch.longest_chain - 1)
 
     @property
     def unattended_limit(self) -> int:
-        return self.agent.max_unattended_runs or max(10, 2 * self.longest_chain)
+        return self.agent.max_unattended_runs or max(10, 2 * self.dispatch.longest_chain)
 
     def agent_settings(self, kind: str, rule: Rule | None) -> dict[str, Any]:
         """The rule's block laid over the top-level one. A null removes a key."""

@@ -1,6 +1,7 @@
 """Prompt templates in either syntax, behind one interface."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, Protocol
 
 from sortie_engine.diagnostics import Diagnostic, SourceError
@@ -8,6 +9,8 @@ from sortie_engine.workflow.gotemplate import evaluator, lint
 from sortie_engine.workflow.gotemplate.parser import parse
 from sortie_engine.workflow.gotemplate.syntax import Block
 from sortie_engine.workflow.variables import Shape
+
+_UNDEFINED_SHOWN = 20  # Each is compared with the name of every block.
 
 
 class Template(Protocol):
@@ -32,7 +35,8 @@ class GoTemplate:
 
     def lint(self, variables: Mapping[str, Shape]) -> Iterable[Diagnostic]:
         warnings = lint.Linter(self._main, self._blocks, variables).warnings
-        return [*lint.undefined_blocks(self._main, self._blocks), *warnings]
+        undefined = lint.undefined_blocks(self._main, self._blocks)
+        return [*islice(undefined, _UNDEFINED_SHOWN), *warnings]
 
 
 class Compiler:

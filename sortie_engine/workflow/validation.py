@@ -42,7 +42,7 @@ def validate(model: type[M], data: Any, at: KeyPath = ()) -> tuple[M | None, lis
     """Faulty values are left out of the result, so that later checks can run on the rest."""
     data = copy.deepcopy(data)
     faults = list(_unknown_keys(model, data, at))
-    reported: list[KeyPath] = []
+    reported: set[KeyPath] = set()  # With the blocks around them.
     while True:
         try:
             return model.model_validate(data), faults
@@ -50,10 +50,10 @@ def validate(model: type[M], data: Any, at: KeyPath = ()) -> tuple[M | None, lis
             details = failure.errors()
         for detail in details:
             path = detail["loc"]
-            if not any(path == earlier[: len(path)] for earlier in reported):
+            if path not in reported:
                 text = f"{dotted((*at, *path))} {_wording(model, detail)}"
                 faults.append(bad_value(text, *at, *path))
-                reported.append(path)
+                reported.update(path[:depth] for depth in range(len(path) + 1))
         dropped = [_drop(data, detail["loc"]) for detail in details]
         if not any(dropped):
             return None, faults
@@ -88,6 +88,8 @@ def _wording(model: type[BaseModel], detail: ErrorDetails) -> str:
         return f"{_PATTERNS.get(name, 'must be an http(s) URL')}."
     if kind == "too_short":
         return "must not be empty."
+    if kind == "too_long":
+        return f"must have at most {context['max_length']:,} entries."
     if kind.endswith(("_type", "_parsing", "_from_float")):
         wanted = _WANTED.get(kind.partition("_")[0], "another type")
         if wanted == "text":  # The value may be a secret.

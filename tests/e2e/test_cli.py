@@ -39,7 +39,12 @@ def test_the_version(sortie):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ([], "WORKFLOW.md: cannot read the file"),
+        ([], "run `sortie init`"),
+        (["."], "it is a folder"),
+        (["help"], "`sortie --help` lists the commands"),
+        (["--once", "--once-result", "nowhere/result.json"], "Cannot write nowhere/result.json"),
+        (["status", "--url", "localhost:7678"], "Give a whole address"),
+        (["logs", "\udcff", "--url", "http://127.0.0.1:1"], "identifier: "),
         (["valdate"], 'Did you mean "validate"'),
         (["--nonsense"], "No such option"),
         (["render"], "Give either"),
@@ -68,6 +73,11 @@ def test_validate_is_silent_on_a_sound_file_and_gives_json_on_request(sortie, gi
         "config.agent.max_turns",
     )
     assert "tracker" in json.loads(sortie.run("schema").stdout)["properties"]
+
+
+def test_render_takes_an_issue_by_the_identifier_that_explain_takes(sortie):
+    on_file(sortie, {"title": "Fix the menu"})
+    assert "T-1: Fix the menu" in sortie.run("render", "--issue", "T-1").stdout
 
 
 def test_render_prints_exactly_the_text(sortie, github):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sortie_engine.diagnostics import SourceError
+from sortie_engine.workflow import limits
 from sortie_engine.workflow.gotemplate.evaluator import render
 from sortie_engine.workflow.gotemplate.parser import parse
 
@@ -79,3 +80,9 @@ def test_any_text_either_renders_or_is_refused_with_a_message(pieces):
         assert isinstance(
             render(*parse("{{ " + " ".join(pieces) + " }}", "t"), {"a": "x", "l": [1]}), str
         )
+
+
+def test_a_loop_over_a_slow_function_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "RENDER_MAX_CPU_S", 0.05)
+    with pytest.raises(SourceError, match="runaway"):
+        render(*parse("{{range .}}{{$x := toJSON $}}{{end}}", "t"), list(range(50_000)))

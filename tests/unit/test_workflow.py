@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from jsonschema import Draft202012Validator
 
@@ -5,6 +7,7 @@ from sortie_engine.diagnostics import SourceError
 from sortie_engine.workflow.document import parse
 from sortie_engine.workflow.json_schema import json_schema
 from sortie_engine.workflow.load import Source, load
+from sortie_engine.workflow.patterns import glob
 from sortie_engine.workflow.reload import Reloader
 from sortie_engine.workflow.upstream import differences
 from tests.support.workflows import try_load, workflow
@@ -55,6 +58,10 @@ def test_a_bom_and_crlf_change_nothing(tmp_path):
 
 
 _BOMB = "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 30))
+_BLOCK_CHAIN = '{{template "0"}}' + "".join(
+    f'{{{{define "{n}"}}}}{{{{template "{n + 1}"}}}}{{{{end}}}}' for n in range(1100)
+)
+_JINJA = MINIMAL + "template_syntax: jinja\n---\n"
 
 
 @pytest.mark.parametrize(
@@ -62,8 +69,18 @@ _BOMB = "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in rang
     [
         (MINIMAL + "file: {}\n", '(line 6): the key "file" appears twice'),
         (MINIMAL + "agent:\n\tkind: mock\n", "(line 7): invalid YAML"),
-        (MINIMAL + "a0: &a0 x\n" + _BOMB, "too large once aliases are expanded"),
-        (MINIMAL + "a: &a [*a]\n", "too large once aliases are expanded"),
+        (MINIMAL + "a0: &a0 x\n" + _BOMB, "once aliases are expanded"),
+        (MINIMAL + f"a: &a {'x' * 9000}\nb: [{'*a,' * 300}]\n", "once aliases are expanded"),
+        (MINIMAL + "a: &a [*a]\n", "nested too deeply"),
+        (MINIMAL + "agent:\n\xa0\xa0kind: mock\n", "(line 7): this line is indented with no-break"),
+        (MINIMAL + "---\n{{\xa0.attempt }}", "no-break space"),
+        (MINIMAL + "---\n" + _BLOCK_CHAIN, "call each other too deeply"),
+        (
+            MINIMAL + "---\n" + "".join(f"{{{{$v{n} := 1}}}}" for n in range(1001)),
+            "1,000 variables",
+        ),
+        (_JINJA + "{{ attempt }}" * 10_001, "over 10,000 tags"),
+        (_JINJA + "{{ " + "9" * 5000 + " }}", "too many digits"),
         (MINIMAL + "a: " + "[" * 2000, "nested too deeply"),
         (MINIMAL + "a: !!python/object/apply:os.system [x]\nagent: 3\n", "agent must be a map"),
         ("---\n- a\n---\n", '"key: value"'),
@@ -99,6 +116,33 @@ def test_all_faults_come_in_one_pass_with_the_likely_fix(tmp_path):
     ]
 
 
+def test_a_fault_names_the_variable_or_the_flag_that_it_comes_from(tmp_path):
+    (tmp_path / ".env").write_text("SORTIE_KEY=\n")
+    (fault, *_) = try_load(
+        tmp_path, env_file=".env", tracker={"api_key": "$SORTIE_KEY"}
+    ).diagnostics
+    assert fault.text == (
+        "tracker.api_key comes from $SORTIE_KEY, which is not set."
+        f" Set it in {tmp_path}/.env, or export it."
+    )
+    (fault,) = from_text(tmp_path, MINIMAL, flags={("server", "port"): 70_000}).diagnostics
+    assert fault.message.startswith("the command line: server.port must be")
+
+
+def test_a_file_without_an_end_is_refused():
+    (fault,) = load(Source(Path("/dev/zero"), {})).diagnostics
+    assert "is over 1,048,576 bytes" in fault.text
+
+
+def test_a_glob_of_many_stars_does_not_try_every_split():
+    pattern = glob("*a" * 40 + "*b")
+    assert [bool(pattern.fullmatch("a" * 200 + end)) for end in ("", "b", "/b")] == [
+        False,
+        True,
+        False,
+    ]
+
+
 _B = {"name": "b", "stage": "stage-b"}
 
 
@@ -106,6 +150,8 @@ _B = {"name": "b", "stage": "stage-b"}
     ("settings", "expected"),
     [
         ({"tracker": {"kind": None}}, "error: tracker.kind"),
+        (rules(*({"stage": f"s{n}"} for n in range(1001))), "at most 1,000 entries"),
+        (rules({"match": {"labels": "[a" * 600}}), "glob of over 1,000 characters"),
         ({"tracker": {"kind": "gitub"}}, "error: tracker_adapter"),
         ({"tracker": {"api_key": "$UNSET"}}, "comes from $UNSET, which is not set"),
         ({"tracker": {"project": "https://example.com/a/b"}}, "error: tracker.project.format"),

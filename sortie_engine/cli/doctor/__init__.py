@@ -17,8 +17,13 @@ _MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "fail": ("FAIL", 
 
 @click.command("doctor")
 @click.argument("path", type=shared.FILE, default=shared.DEFAULT_WORKFLOW)
-@click.option("--url", help=f"A deployed service. Its token is read from ${TOKEN_VARIABLE}.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@click.option(
+    "--url",
+    type=shared.web_address,
+    metavar="URL",
+    help=f"A deployed service. Its token is read from ${TOKEN_VARIABLE}.",
+)
+@shared.format_option
 @shared.env_file_option
 def command(path: Path, url: str | None, form: str, env_file: Path | None) -> int:
     """Try everything that a run needs, and give the fix for what fails."""

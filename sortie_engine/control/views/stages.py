@@ -14,8 +14,7 @@ REACTION_KINDS = get_args(Kind)
 
 def chain_with(config: Config, rule: str) -> list[str] | None:
     """The longest, where several lead through the rule."""
-    chains = (config.chain(first) for first in config.dispatch.rules if first.next)
-    return max((chain for chain in chains if rule and rule in chain), key=len, default=None)
+    return next((chain for chain in config.dispatch.chains if rule in chain), None)
 
 
 def target(config: Config, run: RunSummary) -> str:

@@ -13,27 +13,20 @@ from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.templates import Template
 from sortie_engine.workflow.validation import validate
 
-_COMMENT = re.compile(r"\{\{(?:- )?/\*.*?\*/(?: -)?\}\}", re.DOTALL)  # No agent sees one.
+_COMMENT = re.compile(r"\{\{(?:- )?/\*.*?(?:\*/|\Z)", re.DOTALL)  # No agent sees one.
 _LIMITS = (
     *("max_tokens", "max_cost_usd"),
     *("max_daily_cost_usd", "max_weekly_cost_usd", "max_monthly_cost_usd"),
 )
 
 
-def _routes(config: Config) -> Iterator[tuple[str, Rule | None, KeyPath]]:
-    default = config.dispatch.default.agent
-    yield (
-        config.default_agent,
-        None,
-        ("dispatch", "default", "agent") if default else ("agent", "kind"),
-    )
-    for index, rule in enumerate(config.dispatch.rules):
-        yield rule.agent or config.default_agent, rule, ("dispatch", "rules", index)
-
-
 def check(config: Config) -> Iterator[Diagnostic]:
     known = kinds.names("agents")
-    for name, rule, at in _routes(config):
+    places: list[KeyPath] = [
+        ("dispatch", "default", "agent") if config.dispatch.default.agent else ("agent", "kind"),
+        *(("dispatch", "rules", index) for index in range(len(config.dispatch.rules))),
+    ]
+    for (name, rule), at in zip(config.routes, places, strict=True):
         if name in known:
             yield from _launchable(config, name, rule, at)
             yield from _settings(config, name, rule, at)

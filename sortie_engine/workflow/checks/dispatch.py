@@ -25,7 +25,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
             text = "unreachable_rules: an earlier rule takes every issue. Move that one last."
             yield bad_value(text, *at)
         catch_all |= not rule.stage and (rule.match is None or rule.match.is_empty)
-    longest = config.longest_chain
+    longest = config.dispatch.longest_chain
     if config.hop_limit < longest - 1:
         text = f"the longest chain needs {longest - 1} hops. Raise max_consecutive_hops."
         yield bad_value(text, "dispatch", "max_consecutive_hops")
@@ -66,9 +66,9 @@ def _stage(
 def _next(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:
     if not rule.next:
         return
-    target, chain = config.rule(rule.next), config.chain(rule)
+    target, chain = config.rule(rule.next), config.dispatch.chain(rule)
     if target is None:
-        names = [other.name for other in config.dispatch.rules if other.name]
+        names = config.dispatch.by_name
         yield bad_value(f'no rule is named "{rule.next}".{one_of(rule.next, names)}', *at, "next")
     elif not target.stage:
         yield bad_value(f'the rule "{rule.next}" needs a stage label to follow.', *at, "next")

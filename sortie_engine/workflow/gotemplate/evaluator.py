@@ -1,5 +1,6 @@
 """Renders parsed Go templates."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
@@ -47,6 +48,7 @@ class _Evaluator:
         self.variables: list[tuple[str, Any]] = []
         self.file, self.line = "", 0
         self.steps = self.length = 0
+        self.deadline = time.thread_time() + limits.RENDER_MAX_CPU_S
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
@@ -126,6 +128,8 @@ class _Evaluator:
         self.line = node.line
         piped: tuple[Any, ...] = ()
         for head, *arguments in node.commands:
+            if time.thread_time() > self.deadline:
+                raise ValueError(limits.TOO_SLOW)
             if isinstance(head, Function):
                 values = (self.operand(argument, dot) for argument in arguments)
                 piped = (self.call(head.name, chain(values, piped)),)

@@ -84,6 +84,7 @@ def _unexpected(character: str) -> str:
         "[": " To take an element, write: index .list 0",
         "-": ' To read a key with a hyphen, write: index . "some-key"',
         "/": ' A comment is written "{{/* ... */}}", with no blank after the braces.',
+        "\xa0": " It is a no-break space. Retype it.",
         "}": ' An action ends with "}}".',
     }
     return f"unexpected {character!r} in an action.{advice.get(character, '')}"

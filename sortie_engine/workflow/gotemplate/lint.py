@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from sortie_engine.diagnostics import Diagnostic, did_you_mean
+from sortie_engine.diagnostics import Diagnostic, SourceError, did_you_mean
+from sortie_engine.workflow import limits
 from sortie_engine.workflow.gotemplate.syntax import (
     Block,
     Body,
@@ -40,7 +41,10 @@ class Linter:
         self.warnings: list[Diagnostic] = []
         self.called: set[str] = set()
         self._blocks = blocks
-        self._body(main.body, variables, {"$": variables}, main.file)
+        try:
+            self._body(main.body, variables, {"$": variables}, main.file)
+        except RecursionError:
+            raise SourceError(limits.TOO_DEEP, main.file, main.line) from None
 
     def _body(self, nodes: Body, dot: Shape, scope: dict[str, Shape], file: str) -> None:
         for node in nodes:

@@ -177,7 +177,9 @@ class _Parser:
             names.append(self.expect("variable", "a variable").text)
         if mark.kind not in (":=", "="):
             raise self.fault(f'expected ":=" after {names[-1]}, found {mark.text}.', mark)
-        self.variables += names
+        self.variables += (name for name in names if name not in self.variables)
+        if len(self.variables) > limits.GO_MAX_VARIABLES:
+            raise self.fault(f"there are over {limits.GO_MAX_VARIABLES:,} variables.", mark)
         return tuple(names), mark.kind == "="
 
     def command(self) -> tuple[Operand, ...]:
