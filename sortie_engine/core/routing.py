@@ -30,7 +30,7 @@ def choose_rule(issue: Issue, config: Config, hop: Hop | None) -> Rule | None:
     names = {rule.name for rule in staged}
     if hop and hop.target in names:
         return config.rule(hop.target)
-    furthest = (rule for rule in staged if names.isdisjoint(config.chain(rule)[1:]))
+    furthest = (rule for rule in staged if names.isdisjoint(config.dispatch.chain(rule)[1:]))
     matching = (r for r in config.dispatch.rules if not r.stage and matches(r.match, issue))
     return next(furthest, None) or next(matching, None)
 
