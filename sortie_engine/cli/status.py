@@ -47,6 +47,8 @@ async def status(ask: Ask, as_json: bool) -> None:
 def _intake(webhooks: Json) -> str:
     if not webhooks["next_sweep_at"]:
         return "no service has run yet"
+    if webhooks["sweep_overdue"]:
+        return f"no service seems to be running; a sweep was due at {webhooks['next_sweep_at']}"
     if webhooks["healthy"]:
         return f"webhooks are arriving, last at {webhooks['last_delivery_at']}"
     why = "webhooks are not arriving" if webhooks["has_secret"] else "no webhook secret is set"

@@ -23,8 +23,17 @@ def time_meant(text: str, now: Millis) -> Millis | None:
     return parse_time(text) if text else None
 
 
+ListName = Literal[
+    "running",
+    "retrying",
+    "budget_exhausted",
+    "parked",
+    "between_stages",
+    "held",
+    "pending_reactions",
+]
 Word = Annotated[str, Field(max_length=300)]
-Time = Annotated[str, AfterValidator(_is_time)]
+Time = Annotated[Word, AfterValidator(_is_time)]
 
 
 class Query(BaseModel):
@@ -48,16 +57,7 @@ class Named(Query):
 
 
 class Listing(Paged):
-    list: Literal[
-        "running",
-        "retrying",
-        "budget_exhausted",
-        "parked",
-        "between_stages",
-        "held",
-        "pending_reactions",
-        "attention",
-    ]
+    list: Literal[ListName, "attention"]
 
 
 class ByIssue(Paged):

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from sortie_engine import assembly
+from sortie_engine.control.ledger import Transcript, stamp
 from sortie_engine.control.operations import OPERATIONS
 from sortie_engine.control.ports.store import Put
 from sortie_engine.control.sweep import SweepState
@@ -14,9 +15,22 @@ from sortie_engine.core.admission import Outage
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.holds import Hold
 from sortie_engine.core.issue import Actor, Issue
-from sortie_engine.core.record import Held, Hop, Lease, Route, Run, Running, Session, Spend
-from sortie_engine.core.watch import Tally, Watch
-from sortie_engine.protocol import encode
+from sortie_engine.core.record import (
+    Entry,
+    Held,
+    Hop,
+    Lease,
+    Queued,
+    Route,
+    Run,
+    Running,
+    Session,
+    Spend,
+    Totals,
+)
+from sortie_engine.core.times import rfc3339
+from sortie_engine.core.watch import Feedback, Tally, Watch
+from sortie_engine.protocol import RunEvent, encode
 from tests.support.past import add_past
 from tests.support.workflows import workflow
 
@@ -150,6 +164,55 @@ async def test_a_pull_request_shows_what_each_reaction_has_done_and_may_still_do
         }
     )
     assert [one["condition"] for one in detail["next_outcomes"]] == ["The pull request conflicts"]
+
+
+async def test_reactions_go_by_upstreams_names(project):
+    watch = Watch("acme/shop", 8, "", "https://forge/8", tallies={"ci_failure": Tally(2, (), 1000)})
+    feedback = (Feedback("merge_conflicts", ("sha",), None),)
+    await store(project, "1", watch=watch, feedback=feedback, phase=running(""))
+    now = await ask(project, "overview")
+    assert [(row["kind"], row["config_key"]) for row in now["pending_reactions"]] == [
+        ("ci", "ci_failure"),
+        ("merge-conflict", "merge_conflicts"),
+    ]
+    (row,), (item,) = now["running"], now["attention"]
+    assert (row["reaction_kind"], row["pull_request"]["number"]) == ("merge-conflict", 8)
+    assert item["action"] == {"kind": "open_pull_request", "url": "https://forge/8"}
+    assert item["evidence"]["reaction_kind"] == "ci"
+    for kind in ("ci", "ci_failure"):
+        assert (await ask(project, "check_pull_request", identifier="1", kind=kind))["queued"]
+
+
+async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_shown(project):
+    phase = running("", doing="turn", last_event_at=60_000)
+    await store(project, "1", phase=phase, totals=Totals(sessions=3))
+    said = encode(Transcript((RunEvent(1, 60_000, "message", "Nearly there"),))).decode()
+    await project.ledger.store.write([Put(project.ledger.key("events/r1", stamp(1)), said)])
+    (row,) = (await ask(project, "overview"))["running"]
+    assert row == (await ask(project, "issue", identifier="1"))["running"]
+    assert (row["last_message"], row["stall_at"]) == ("Nearly there", "1970-01-01T00:06:00Z")
+    assert (row["used_sessions"], row["budget_sessions"]) == (2, None)
+    assert "Nearly there" not in str(await state.of_one(project))
+
+
+async def test_an_issue_held_by_a_usage_limit_says_until_when(project):
+    until = project.clock() + 60_000
+    outage = encode(Outage(Hold("usage_limit", "Limited."), 1000, until, 1)).decode()
+    await project.ledger.store.write([Put(project.ledger.key("outages", "mock"), outage)])
+    await store(project, "1", phase=Queued(Entry("1", "a", "mock", ()), 1000))
+    (row,) = (await ask(project, "overview"))["held"]
+    assert (row["hold"]["reason"], row["hold"]["resets_at"]) == ("usage_limit", rfc3339(until))
+
+
+async def test_the_settings_shown_hold_no_script_and_no_agents_block(tmp_path):
+    rules = [RULES[0] | {"claude-code": {"model": "PRIVATE"}}, RULES[1]]
+    reactions = {"ci_failure": {"provider": "github", "triage": {"script": "PRIVATE"}}}
+    flow = workflow(tmp_path, dispatch={"rules": rules}, reactions=reactions)
+    async with assembly.visit(flow, scratch=True) as project:
+        config = (await ask(project, "overview"))["config"]
+    assert config["dispatch"]["chains"] == [["readiness", "implement"]]
+    assert config["reactions"]["ci_failure"]["max_retries"] == 2
+    assert not any(secret in str(config) for secret in ("PRIVATE", "tracker-key-1"))
 
 
 async def test_health_and_rate_limits_name_what_is_wrong(project):

@@ -12,6 +12,8 @@ from sortie_engine.core.issue import digest
 from sortie_engine.core.notices import ESCALATIONS
 from sortie_engine.core.record import Held, Parked, Record
 from sortie_engine.core.times import Millis
+from sortie_engine.core.watch import Watch
+from sortie_engine.workflow.pull_settings import UPSTREAM_KINDS
 
 
 def _item(
@@ -25,6 +27,15 @@ def _item(
         "reason_text": reason,
         "why_text": why,
         "clears_text": clears,
+        **_more({}),
+    }
+
+
+def _more(evidence: Json, action: str = "", url: str = "") -> Json:
+    """The facts behind an item, and the one thing that a client should offer."""
+    return {
+        "evidence": evidence,
+        "action": {"kind": action, "url": url} if url else {"kind": "acknowledge"},
     }
 
 
@@ -35,34 +46,37 @@ def for_issue(record: Record) -> list[Json]:
 def _issue_items(record: Record) -> Iterator[Json]:
     match record.phase:
         case Parked(park=park, label_seen=seen):
-            advice = release_advice(park.label) + " The label is not yet seen on the issue." * (
-                not seen
-            )
-            yield _item(
-                "parked", record.key, park.since, PARK_REASONS[park.reason], park.statement, advice
-            )
+            advice = release_advice(park.label)
+            advice += "" if seen else " The label is not yet seen on the issue."
+            reason, url = PARK_REASONS[park.reason], record.ticket.url if record.ticket else ""
+            item = _item("parked", record.key, park.since, reason, park.statement, advice)
+            yield item | _more({"reason": park.reason, "label": park.label}, "open_issue", url)
         case Held(hold=held, since=since) if held.code in NEEDING_A_PERSON:
             kind = "budget_held" if held.code in BUDGET_SETTINGS else held.code
-            yield _item(kind, record.key, since, NEEDING_A_PERSON[held.code], held.text)
-    for kind, tally in record.watch.tallies.items() if record.watch else ():
-        if tally.escalated_at:
-            why, clears = (
-                f"{ESCALATIONS[kind].capitalize()}.",
-                "It clears with its cause, or on a retry.",
-            )
-            yield _item(
-                "reaction_escalated",
-                (record.key, kind),
-                tally.escalated_at,
-                "The pull request needs a person",
-                why,
-                clears,
-            )
+            item = _item(kind, record.key, since, NEEDING_A_PERSON[held.code], held.text)
+            yield item | _more({"reason": held.code})
+    if record.watch:
+        yield from _escalations(record, record.watch)
     for lane, cause in record.faults.items():
         clears = (
             f"It clears when the next {lane} action for this issue succeeds, or the issue ends."
         )
         yield _item("effect_failed", (record.key, lane), 0, "An action failed", cause, clears)
+
+
+def _escalations(record: Record, watch: Watch) -> Iterator[Json]:
+    reason, clears = "The pull request needs a person", "It clears with its cause, or on a retry."
+    for kind, tally in watch.tallies.items():
+        if since := tally.escalated_at:
+            why = f"{ESCALATIONS[kind].capitalize()}."
+            evidence = {
+                "reaction_kind": UPSTREAM_KINDS[kind],
+                "config_key": kind,
+                "pull_request": shapes.pull_request(watch),
+                "used_attempts": tally.runs,
+            }
+            item = _item("reaction_escalated", (record.key, kind), since, reason, why, clears)
+            yield item | _more(evidence, "open_pull_request", watch.url)
 
 
 def for_service(project: Project, capacity: Capacity, swept: SweepState) -> list[Json]:

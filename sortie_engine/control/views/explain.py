@@ -5,8 +5,8 @@ from dataclasses import replace
 from sortie_engine.control import reconcile
 from sortie_engine.control.ingress import last_delivery_at
 from sortie_engine.control.project import Project
-from sortie_engine.control.sweep import sweep_state
-from sortie_engine.control.views import history, rows, shapes
+from sortie_engine.control.sweep import SweepState, sweep_state
+from sortie_engine.control.views import health, history, rows, shapes
 from sortie_engine.control.views.shapes import Json, time
 from sortie_engine.core import admission, routing
 from sortie_engine.core.decide import decide
@@ -41,7 +41,7 @@ async def explain(project: Project, issue_id: str) -> Json:
             )
         ],
         "deliveries": (await history.deliveries([project], issue_id, "", 5))["deliveries"],
-        "notes": await _notes(project, swept.checked_at, swept.next_at),
+        "notes": await _notes(project, swept),
     }
 
 
@@ -102,12 +102,12 @@ def _why_idle(issue: Issue, tracker: Tracker, record: Record) -> str:
     return f"{now}{watching} To start a run, give it one of: {', '.join(tracker.active_states)}."
 
 
-async def _notes(project: Project, swept_at: int, sweep_due_at: int) -> list[str]:
+async def _notes(project: Project, swept: SweepState) -> list[str]:
     has_secret = project.workflow.config.tracker.webhook_secret
+    is_overdue = health.is_overdue(swept, project.clock())
     notes = {
-        "No service has served this workflow yet. Start one with `sortie`.": not swept_at,
-        "The sweep is overdue, so no service seems to be running.": swept_at
-        and sweep_due_at < project.clock() - 90_000,
+        "No service has served this workflow yet. Start one with `sortie`.": not swept.checked_at,
+        "The sweep is overdue, so no service seems to be running.": is_overdue,
         "tracker.webhook_secret is not set, so only the sweep finds work.": not has_secret,
         "No delivery has been accepted lately. `sortie doctor` checks the hook.": has_secret
         and not await last_delivery_at(project),

@@ -18,6 +18,7 @@ from sortie_engine.protocol import decode
 
 _LOOKED_AT_MAX = 2000  # For one page. A rare filter gives short pages, with a cursor.
 _BATCHES_A_PAGE = 100
+_EVENTS_A_PAGE = 1000
 _RECENT_EVENTS = 50
 _MESSAGE_MAX_CHARS = 1000
 _TICKET_KEYS = ("title", "url", "issue_type", "labels", "state")
@@ -145,6 +146,8 @@ async def issue(project: Project, record: Record) -> Json:
     attempt = record.run.attempt if record.run else record.retry.attempt if record.retry else 0
     listed = next((name for name in rows.lists_with(record) if name != "attention"), "history")
     row, reactions = rows.row(project, record), list(rows.reactions(project, record))
+    if listed == "running":
+        row["last_message"] = await last_message(project, row["dispatch_id"])
     past = await runs([project], record.issue_id, Wanted(), "", 50)
     return {
         **shapes.issue(record),
@@ -181,6 +184,11 @@ async def issue(project: Project, record: Record) -> Json:
             },
         },
     }
+
+
+async def last_message(project: Project, run_id: str) -> str:
+    last = await project.ledger.newest(Transcript, f"events/{run_id}", 1)
+    return last[0].events[-1].text[:_MESSAGE_MAX_CHARS] if last else ""
 
 
 async def _recent_events(project: Project, record: Record) -> list[Json]:
@@ -221,7 +229,7 @@ async def transcript(project: Project, run_id: str, after: int) -> tuple[list[Js
             for e in decode(Transcript, batch.body).events
             if e.seq > after
         )
-        if len(events) >= 1000:
+        if len(events) >= _EVENTS_A_PAGE:
             return events, count < len(batches) or count == _BATCHES_A_PAGE
     return events, len(batches) == _BATCHES_A_PAGE
 

@@ -17,11 +17,13 @@ from sortie_engine.core.record import (
     Running,
     RunSummary,
     Settling,
+    Totals,
 )
 from sortie_engine.core.status_comment import DOING
 from sortie_engine.core.times import Millis
 from sortie_engine.core.watch import Tally
-from sortie_engine.workflow.pull_settings import Fix
+from sortie_engine.workflow.pull_settings import UPSTREAM_KINDS, AutoMerge, Fix, Reaction, Watcher
+from sortie_engine.workflow.schema import Agent, Config
 
 _HELD_LISTS = {
     "retry_backoff": "retrying",
@@ -70,6 +72,7 @@ def row(project: Project, record: Record, queue_hold: Hold = IN_LINE) -> Json:
             details = {"status_text": "Handed off" if is_handed_off(project, record) else "At rest"}
     return (
         shapes.issue(record)
+        | shapes.last_route(record)
         | details
         | {
             "status_text_full": details["status_text"],
@@ -82,14 +85,9 @@ def row(project: Project, record: Record, queue_hold: Hold = IN_LINE) -> Json:
 def finished(project: Project, run: RunSummary) -> Json:
     config = project.workflow.config
     return shapes.run(project.name, run) | {
-        "reaction_kind": _reaction_kind(run.trigger),
         "stage_chain": stages.chain_with(config, run.route.rule),
         "stage_target": stages.target(config, run) or None,
     }
-
-
-def _reaction_kind(trigger: str) -> str | None:
-    return trigger if trigger in stages.REACTION_KINDS else None
 
 
 def is_handed_off(project: Project, record: Record) -> bool:
@@ -98,8 +96,31 @@ def is_handed_off(project: Project, record: Record) -> bool:
     return bool(is_there) and isinstance(record.phase, Idle)
 
 
+def _feedback(record: Record) -> Json:
+    """What on the pull request the run is for, if anything."""
+    about = shapes.reaction(record.feedback[0].kind if record.feedback else "")
+    if record.feedback and record.watch:
+        about["pull_request"] = shapes.pull_request(record.watch)
+    return about
+
+
+def _budgets(agent: Agent, totals: Totals) -> Json:
+    return {
+        "used_sessions": totals.sessions,
+        "budget_sessions": agent.max_sessions or None,
+        "used_tokens": totals.tokens,
+        "budget_tokens": agent.max_tokens or None,
+        "used_usd": totals.micro_usd / 1e6,
+        "used_usd_complete": not (totals.unpriced_sessions or totals.unmeasured_sessions),
+        "budget_usd": agent.max_cost_usd or None,
+        "unmeasured_sessions": totals.unmeasured_sessions,
+    }
+
+
 def _running(project: Project, record: Record, run: Run) -> Json:
     agent = project.workflow.config.agent
+    can_stall = agent.stall_timeout_ms > 0 and run.doing in ("turn", "review", "fix")
+    stall_at = max(run.last_event_at, run.last_prompt_at) + agent.stall_timeout_ms
     return shapes.route(run.route) | {
         "status_text": DOING.get(run.doing)
         or f"Turn {run.turn}" + f", using {run.tool}" * bool(run.tool),
@@ -108,11 +129,12 @@ def _running(project: Project, record: Record, run: Run) -> Json:
         "configured_model": run.model,
         "attempt": run.attempt or None,
         "trigger": run.trigger,
-        "reaction_kind": _reaction_kind(run.trigger),
+        **_feedback(record),
         "dispatched_at": time(run.started_at),
         "turn_count": run.turn,
         "last_event": run.last_event,
         "last_event_at": time(run.last_event_at),
+        "stall_at": time(stall_at) if can_stall else None,
         "started_at": time(run.started_at),
         "workspace_path": record.workspace,
         "ssh_host": record.lease.host if record.lease else record.host,
@@ -120,54 +142,65 @@ def _running(project: Project, record: Record, run: Run) -> Json:
         **shapes.usage(run.spend),
         "self_review_active": run.doing in ("verify", "review", "fix"),
         "self_review_iteration": run.review.iteration if run.review else 0,
-        "used_sessions": record.totals.sessions,
-        "budget_sessions": agent.max_sessions,
-        "used_tokens": record.totals.tokens,
-        "budget_tokens": agent.max_tokens,
+        **_budgets(agent, record.totals),
+        "used_sessions": max(record.totals.sessions - 1, 0),  # Those before this one.
     }
 
 
 def _held(project: Project, record: Record, held: Hold, since: Millis) -> Json:
     hold = {"reason": held.code, "reason_text": held.text, "held_since": time(since)}
     details: Json = {"status_text": held.text, "hold": hold | {"blockers": record.blockers}}
-    totals, agent = record.totals, project.workflow.config.agent
     if held.code == "retry_backoff" and (retry := record.retry):
         details |= {"attempt": retry.attempt, "due_at": time(retry.due_at), "error": retry.error}
-        details |= shapes.route(retry.route) | {"trigger": retry.trigger}
+        details |= shapes.route(retry.route) | {"trigger": retry.trigger} | _feedback(record)
     elif held.code == "stage_hop_unconfirmed" and (hop := record.hop):
         details |= {"source_rule": hop.source, "target_rule": hop.target}
         details |= {"target_label": hop.label, "hopped_at": time(hop.at)}
+        details |= _route_of(project.workflow.config, hop.target)
     elif held.code in BUDGET_SETTINGS:
-        details |= {
-            "reason": held.code,
-            "used_sessions": totals.sessions,
-            "budget_sessions": agent.max_sessions,
-            "used_tokens": totals.tokens,
-            "budget_tokens": agent.max_tokens,
-            "used_usd": totals.micro_usd / 1e6,
-            "used_usd_complete": not (totals.unpriced_sessions or totals.unmeasured_sessions),
-            "budget_usd": agent.max_cost_usd,
-            "unmeasured_sessions": totals.unmeasured_sessions,
-            "exhausted_at": time(since),
-        }
+        details |= _budgets(project.workflow.config.agent, record.totals)
+        details |= {"reason": held.code, "exhausted_at": time(since)}
     return details
+
+
+def _route_of(config: Config, name: str) -> Json:
+    rule = config.rule(name)
+    agent = (rule and rule.agent) or config.default_agent
+    model = config.agent_settings(agent, rule).get("model", "")
+    return {"rule_name": name, "agent_kind": agent, "configured_model": model}
 
 
 def reactions(project: Project, record: Record) -> Iterator[Json]:
     if not (watch := record.watch):
         return
-    for name, settings in project.workflow.config.reactions.enabled():
-        tally = watch.tally(name)
-        yield shapes.issue(record) | {
-            "status_text": "Needs a person" if tally.escalated_at else "Watching its pull request",
-            "kind": name,
-            "config_key": name,
-            "pull_request": shapes.pull_request(watch),
-            "next_poll_at": time(watch.read_at),
-            "used_attempts": tally.runs,
-            "max_attempts": settings.runs_max if isinstance(settings, Fix) else None,
-            "escalated_at": time(tally.escalated_at),
-        }
+    config = project.workflow.config
+    for kind, key, settings in config.reactions.watching():
+        tally = watch.tally(kind)
+        text = "Needs a person" if tally.escalated_at else "Watching its pull request"
+        window = settings.watch_window_ms if isinstance(settings, Reaction) else 0
+        yield (
+            shapes.issue(record)
+            | shapes.last_route(record)
+            | {
+                "status_text": text,
+                "status_text_full": text,
+                "stage_position": stages.position(config, record),
+                "kind": UPSTREAM_KINDS[kind],
+                "config_key": key,
+                "pull_request": shapes.pull_request(watch),
+                "next_poll_at": time(watch.read_at),
+                "used_attempts": tally.runs,
+                "max_attempts": _attempts_max(settings),
+                "escalated_at": time(tally.escalated_at),
+                "watch_ends_at": time(watch.head_moved_at + window) if window else None,
+            }
+        )
+
+
+def _attempts_max(settings: Watcher) -> int | None:
+    if isinstance(settings, AutoMerge):
+        return settings.max_retries or None
+    return settings.runs_max if isinstance(settings, Fix) else None
 
 
 def pull_request_loop(project: Project, record: Record) -> Json:

@@ -6,6 +6,7 @@ from sortie_engine.control.metrics import review_verdict
 from sortie_engine.core.record import Record, Route, RunSummary, Spend
 from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.core.watch import Watch
+from sortie_engine.workflow.pull_settings import UPSTREAM_KINDS
 
 Json = dict[str, Any]
 
@@ -61,6 +62,18 @@ def route(chosen: Route | None) -> Json:
     return {"rule_name": chosen.rule, "agent_kind": chosen.agent} if chosen else {}
 
 
+def last_route(record: Record) -> Json:
+    last = record.last_run
+    return route(last.route) | {"configured_model": last.model} if last else {}
+
+
+def reaction(kind: str) -> Json:
+    """Nulls for a trigger that is no reaction."""
+    key = "label_commands" if kind.startswith("label_") else kind
+    name = UPSTREAM_KINDS.get(kind)
+    return {"reaction_kind": name, "reaction_config_key": name and key}
+
+
 def run(workflow: str, summary: RunSummary) -> Json:
     review, used = summary.review, usage(summary.spend)
     return {
@@ -74,6 +87,7 @@ def run(workflow: str, summary: RunSummary) -> Json:
         "configured_model": summary.model,
         "attempt": summary.attempt or None,
         "trigger": summary.trigger,
+        **reaction(summary.trigger),
         "status": summary.status,
         "error": summary.error or None,
         "declared_outcome": summary.signal or None,

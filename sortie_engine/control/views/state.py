@@ -4,30 +4,22 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import get_args
 
 from sortie_engine import __version__
-from sortie_engine.control.ingress import last_delivery_at
 from sortie_engine.control.ledger import TOKEN_COUNTS
 from sortie_engine.control.project import Project
-from sortie_engine.control.sweep import SweepState, sweep_state, webhooks_work
-from sortie_engine.control.views import attention, rows
+from sortie_engine.control.queries import ListName
+from sortie_engine.control.sweep import sweep_state
+from sortie_engine.control.views import attention, health, history, rows
 from sortie_engine.control.views.shapes import Json, time
 from sortie_engine.core import admission
 from sortie_engine.core.admission import Capacity
-from sortie_engine.core.effects import PULL_LANE
 from sortie_engine.core.holds import Hold
 from sortie_engine.core.record import Record, Run
-from sortie_engine.core.times import Millis, moment
+from sortie_engine.core.times import moment
 
-LISTS = (
-    "running",
-    "retrying",
-    "budget_exhausted",
-    "parked",
-    "between_stages",
-    "held",
-    "pending_reactions",
-)
+LISTS = get_args(ListName)
 ROWS_MAX = 50  # Of each list and workflow. `issues` pages through the rest.
 _SUMS = ("active_estimated_cost_usd", "cost_unpriced_running", "spent_today_usd")
 _STARTING = Hold("starting", "About to start.")
@@ -107,60 +99,15 @@ async def of_one(project: Project) -> Json:
         "agent_totals": await _agent_totals(project, runs),
         "rate_limits": _rate_limits(capacity),
     }
+    for row in one["held"]:
+        row["hold"]["resets_at"] = _resets_at(capacity, queue.get(row["issue_id"]))
     active = {"active": _active(project, one, known)}
-    return one | active | await _intake(project, swept, shown["attention"])
+    return one | active | await health.of(project, swept, shown["attention"])
 
 
 async def intake(project: Project) -> Json:
-    """Whether work can come in."""
     needy = await records(project, (await members(project))["attention"][:ROWS_MAX])
-    return await _intake(project, await sweep_state(project), needy.values())
-
-
-async def _intake(project: Project, swept: SweepState, needy: Iterable[Record]) -> Json:
-    return {
-        "workflow": project.name,
-        "config": _config(project),
-        "webhooks": {
-            "has_secret": project.workflow.takes_webhooks,
-            "healthy": await webhooks_work(project, swept),
-            "last_delivery_at": time(await last_delivery_at(project)),
-            "found_only_by_sweep": swept.found,
-            "next_sweep_at": time(swept.next_at),
-        },
-        "health": _health(project, swept, needy),
-    }
-
-
-def _config(project: Project) -> Json:
-    config = project.workflow.config
-    shown = {"kind", "project", "active_states", "terminal_states", "handoff_state"}
-    return {
-        "tracker": config.tracker.model_dump(mode="json", include=shown),
-        "agent": config.agent.model_dump(mode="json", exclude={"command", "pass_env"}),
-        "rules": [rule.name for rule in config.dispatch.rules],
-    }
-
-
-def _check(error: str, checked_at: Millis) -> Json:
-    return {
-        "status": "fail" if error else "pass",
-        "checked_at": time(checked_at),
-        "error": error or None,
-    }
-
-
-def _health(project: Project, swept: SweepState, needy: Iterable[Record]) -> Json:
-    fault, now = project.workflow.fault, project.clock()
-    pull_faults = (record.faults[PULL_LANE] for record in needy if PULL_LANE in record.faults)
-    return {
-        "database": _check("", now),  # This answer has just been read from it.
-        "preflight": _check(fault or " ".join(swept.problems), now),
-        "workflow": _check(fault, now),
-        "poll": _check(swept.error, swept.checked_at)
-        | {"last_success_at": time(swept.succeeded_at), "consecutive_failures": swept.failures},
-        "scm": _check(next(pull_faults, ""), now),
-    }
+    return await health.of(project, await sweep_state(project), needy.values())
 
 
 async def _agent_totals(project: Project, runs: Sequence[Run]) -> Json:
@@ -174,6 +121,13 @@ async def _agent_totals(project: Project, runs: Sequence[Run]) -> Json:
         "unmeasured_sessions": ended["unmeasured_sessions"],
         "running_unreported": sum(not run.spend.is_measured for run in runs),
     }
+
+
+def _resets_at(capacity: Capacity, held: Hold | None) -> str | None:
+    outages = (*capacity.agent_outages.values(), *capacity.host_outages.values())
+    ends = [outage.until for outage in outages if outage.hold == held]
+    ends += (window.resets_at for window in capacity.windows if held and window.code == held.code)
+    return time(max(ends, default=0))
 
 
 def _rate_limits(capacity: Capacity) -> Json:
@@ -198,6 +152,11 @@ def _active(project: Project, one: Json, known: dict[str, Record]) -> list[Json]
 async def of_all(projects: Sequence[Project]) -> Json:
     """The first workflow's state, with the lists and counts of all."""
     states = [await of_one(project) for project in projects]
+    for project, one in zip(projects, states, strict=True):
+        # Not in `of_one`, which agents are shown: one must not read another's transcript.
+        said = (history.last_message(project, row["dispatch_id"]) for row in one["running"])
+        for row, text in zip(one["running"], await asyncio.gather(*said), strict=True):
+            row["last_message"] = text
     own = ("workflow", "config", "webhooks", "health", "spend_ceiling")
     return states[0] | {
         "generated_at": time(projects[0].clock()),
