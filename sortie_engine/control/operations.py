@@ -266,7 +266,8 @@ async def retry(projects: Projects, query: Named) -> Json:
 async def check_pull_request(projects: Projects, query: Reaction) -> Json:
     """Looks at the issue's pull request now."""
     project, record = await _one(projects, query.identifier, "reaction")
-    if not record.watch or query.kind not in dict(project.workflow.config.reactions.enabled()):
+    names = {row[key] for row in rows.reactions(project, record) for key in ("kind", "config_key")}
+    if not record.watch or query.kind not in names:
         raise Rejected(404, "reaction_not_found", "No such reaction watches that issue.")
     await project.apply(record.issue_id, RereadPull())
     about = {"kind": query.kind, "pull_request": shapes.pull_request(record.watch)}
