@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-from contextlib import suppress
 
 import click
 
 from sortie_engine.cli.operator import Ask, Json, operator_command
 from sortie_engine.cli.terminal import say
+from sortie_engine.control.views.shapes import tool_input
 
 _RESULT_LINES_MAX = 8
 
@@ -49,9 +49,7 @@ def _show(event: Json) -> None:
         case "message":
             say(f"{at}  " + text.rstrip().replace("\n", "\n" + " " * 10))
         case "tool_call":
-            with suppress(ValueError, AttributeError):
-                text = "  ".join(map(str, json.loads(text).values()))
-            say(f"{at}  > {detail.get('tool')}: {text}", "cyan")
+            say(f"{at}  > {detail.get('tool')}: {tool_input(text)}", "cyan")
         case "tool_result":
             lines = text.rstrip().splitlines()
             if rest := lines[_RESULT_LINES_MAX:]:

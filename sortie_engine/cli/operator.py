@@ -22,6 +22,7 @@ from sortie_engine.control.queries import Query
 Json = dict[str, Any]
 Ask = Callable[..., Awaitable[Json]]
 TOKEN_VARIABLE = "SORTIE_SERVER_TOKEN"
+_UNAUTHORIZED = f"Set {TOKEN_VARIABLE} to server.token, or to the text of <db_path>.token."
 
 
 def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:
@@ -90,6 +91,7 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
 
     from sortie_engine import http
 
+    base = url.partition("#")[0].rstrip("/").removesuffix("/ui")  # The dashboard's link will do.
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     async with http.client({"Authorization": f"Bearer {token}"} if token else None) as client:
 
@@ -100,7 +102,7 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
             params = {k: v for k, v in values.items() if v and f"{{{k}}}" not in operation.path}
             try:
                 response = await client.request(
-                    operation.method, f"{url.rstrip('/')}/api/v1{path}", params=params
+                    operation.method, f"{base}/api/v1{path}", params=params
                 )
                 answer: Json = response.json()
                 error = None if response.is_success else answer["error"]
@@ -113,8 +115,8 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
                 )
                 raise click.ClickException(text) from None
             if error:
-                advice = f" Set {TOKEN_VARIABLE}." * (response.status_code == 401)
-                raise Rejected(response.status_code, error["code"], error["message"] + advice)
+                text = _UNAUTHORIZED if response.status_code == 401 else error["message"]
+                raise Rejected(response.status_code, error["code"], text)
             return answer
 
         yield ask

@@ -1,6 +1,7 @@
 """Bounds on what a workflow may contain and on what its templates may do."""
 
 FILE_MAX_BYTES = 1024 * 1024
+PRICE_LIST_MAX_BYTES = 32 * 1024 * 1024
 YAML_MAX_VALUES = 50_000  # Counted with aliases expanded, as are the characters.
 YAML_MAX_CHARS = 2 * FILE_MAX_BYTES
 NESTING_MAX = 50

@@ -14,12 +14,15 @@ _COLUMNS = {
 
 def parse_price_list(data: bytes) -> dict[str, Rates]:
     """Raises ValueError."""
-    entries, prices = json.loads(data), {}
+    try:
+        entries, prices = json.loads(data, parse_int=float), {}
+    except RecursionError:
+        raise ValueError("it is nested too deeply.") from None
     for model, entry in entries.items() if isinstance(entries, dict) else ():
         rates = {
             ours: entry[theirs] * 1e6
             for ours, theirs in _COLUMNS.items()
-            if isinstance(entry, dict) and isinstance(entry.get(theirs), int | float)
+            if isinstance(entry, dict) and isinstance(entry.get(theirs), float)
         }
         if "input_per_mtok" in rates and "output_per_mtok" in rates:
             prices[model] = Rates(**rates)

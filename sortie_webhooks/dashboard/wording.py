@@ -1,13 +1,13 @@
 """The templates' filters: figures and names as a person would say them."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from markupsafe import Markup, escape
+
+from sortie_engine.control.views.shapes import tool_input
 
 STATUSES = {
     "running": ("Running", "busy"),
@@ -92,12 +92,6 @@ def sentence(text: str) -> Markup:
     """One of Sortie's own, whose times the script shows in the reader's zone."""
     element = r'<time datetime="\g<0>" data-as="clock">\1 UTC</time>'
     return Markup(_TIME.sub(element, str(prose(text))))
-
-
-def tool_input(text: str) -> str:
-    with suppress(ValueError, AttributeError, RecursionError):
-        return "  ".join(map(str, json.loads(text).values()))
-    return text
 
 
 FILTERS: dict[str, Callable[..., object]] = {

@@ -195,6 +195,20 @@ async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_sh
     assert "Nearly there" not in str(await state.of_one(project))
 
 
+async def test_the_cost_of_an_issue_is_a_lower_bound_while_its_run_has_no_price(project):
+    for is_priced in (True, False):
+        await store(project, "1", phase=running("", spend=Spend(7, is_priced=is_priced)))
+        detail = await ask(project, "issue", identifier="1")
+        assert detail["history"]["totals"]["cost_complete"] is is_priced
+
+
+async def test_a_sweep_long_overdue_shows_that_no_service_runs(project):
+    for late_ms, is_overdue in ((1000, False), (600_000, True)):
+        swept = encode(SweepState(next_at=project.clock() - late_ms)).decode()
+        await project.ledger.store.write([Put(project.ledger.key("meta", "sweep"), swept)])
+        assert (await ask(project, "overview"))["webhooks"]["sweep_overdue"] is is_overdue
+
+
 async def test_an_issue_held_by_a_usage_limit_says_until_when(project):
     until = project.clock() + 60_000
     outage = encode(Outage(Hold("usage_limit", "Limited."), 1000, until, 1)).decode()

@@ -129,6 +129,17 @@ def test_a_fault_names_the_variable_or_the_flag_that_it_comes_from(tmp_path):
     assert fault.message.startswith("the command line: server.port must be")
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["[" * 5000, '{"m": {"input_cost_per_token": 1' + "0" * 400 + ', "output_cost_per_token": 1}}'],
+    ids=["nested", "huge"],
+)
+def test_an_absurd_price_list_is_an_error(tmp_path, text):
+    (tmp_path / "prices.json").write_text(text)
+    (fault,) = try_load(tmp_path, price_table={"replace_file": "prices.json"}).diagnostics
+    assert fault.check == "price_table.replace_file"
+
+
 def test_a_file_without_an_end_is_refused():
     (fault,) = load(Source(Path("/dev/zero"), {})).diagnostics
     assert "is over 1,048,576 bytes" in fault.text

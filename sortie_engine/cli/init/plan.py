@@ -137,15 +137,14 @@ def files(answers: Answers, webhook_secret: str) -> dict[str, str]:
 def next_steps(answers: Answers) -> list[str]:
     if answers.tracker == "file":
         return ["sortie doctor", "sortie --once    (runs the ticket in issues.json)"]
-    start = (
-        "agent"
-        if answers.tracker in FORGES
-        else f'agent" and the state "{_STATES[answers.tracker][0]}'
-    )
+    token = "your email:token" if answers.tracker == "jira" else "the token"
+    if answers.code and answers.preset == "pull-request":
+        token += f", and one for {answers.code.host},"
+    state = f' and the state "{_STATES[answers.tracker][0]}"' if answers.tracker in _STATES else ""
     return [
-        f"Put the token in {ENV_FILE}. Git ignores that file.",
+        f"Put {token} in {ENV_FILE}. Git ignores that file.",
         "sortie doctor",
         "sortie webhook install --url URL    (if the tracker can reach you; else Sortie polls)",
         "sortie",
-        f'Give an issue the label "{start}".',
+        f'Give an issue the label "agent"{state}.',
     ]

@@ -181,6 +181,7 @@ async def issue(project: Project, record: Record) -> Json:
                 "unmeasured_runs": totals.unmeasured_sessions,
                 "uncached_tokens": totals.tokens,
                 "estimated_cost_usd": totals.micro_usd / 1e6,
+                "cost_complete": shapes.is_cost_complete(record),
             },
         },
     }

@@ -17,7 +17,6 @@ from sortie_engine.core.record import (
     Running,
     RunSummary,
     Settling,
-    Totals,
 )
 from sortie_engine.core.status_comment import DOING
 from sortie_engine.core.times import Millis
@@ -104,14 +103,15 @@ def _feedback(record: Record) -> Json:
     return about
 
 
-def _budgets(agent: Agent, totals: Totals) -> Json:
+def _budgets(agent: Agent, record: Record) -> Json:
+    totals = record.totals
     return {
         "used_sessions": totals.sessions,
         "budget_sessions": agent.max_sessions or None,
         "used_tokens": totals.tokens,
         "budget_tokens": agent.max_tokens or None,
         "used_usd": totals.micro_usd / 1e6,
-        "used_usd_complete": not (totals.unpriced_sessions or totals.unmeasured_sessions),
+        "used_usd_complete": shapes.is_cost_complete(record),
         "budget_usd": agent.max_cost_usd or None,
         "unmeasured_sessions": totals.unmeasured_sessions,
     }
@@ -142,7 +142,7 @@ def _running(project: Project, record: Record, run: Run) -> Json:
         **shapes.usage(run.spend),
         "self_review_active": run.doing in ("verify", "review", "fix"),
         "self_review_iteration": run.review.iteration if run.review else 0,
-        **_budgets(agent, record.totals),
+        **_budgets(agent, record),
         "used_sessions": max(record.totals.sessions - 1, 0),  # Those before this one.
     }
 
@@ -158,7 +158,7 @@ def _held(project: Project, record: Record, held: Hold, since: Millis) -> Json:
         details |= {"target_label": hop.label, "hopped_at": time(hop.at)}
         details |= _route_of(project.workflow.config, hop.target)
     elif held.code in BUDGET_SETTINGS:
-        details |= _budgets(project.workflow.config.agent, record.totals)
+        details |= _budgets(project.workflow.config.agent, record)
         details |= {"reason": held.code, "exhausted_at": time(since)}
     return details
 

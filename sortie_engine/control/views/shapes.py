@@ -1,5 +1,7 @@
 """The JSON shapes that several views share."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from sortie_engine.control.metrics import review_verdict
@@ -38,6 +40,20 @@ def cost(spend: Spend) -> Json:
 def usage(spend: Spend) -> Json:
     uncached = spend.budget_tokens if spend.is_measured else None
     return {"tokens": tokens(spend), "uncached_tokens": uncached} | cost(spend)
+
+
+def is_cost_complete(record: Record) -> bool:
+    """If not, what the issue has cost is a lower bound."""
+    totals, run = record.totals, record.run
+    is_live_priced = not run or run.spend.is_priced
+    return is_live_priced and not (totals.unpriced_sessions or totals.unmeasured_sessions)
+
+
+def tool_input(text: str) -> str:
+    """The arguments of a tool call, for a person to read."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        return "  ".join(map(str, json.loads(text).values()))
+    return text
 
 
 def issue(record: Record) -> Json:

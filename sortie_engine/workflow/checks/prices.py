@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sortie_engine import kinds
-from sortie_engine.diagnostics import Diagnostic, error, warning
+from sortie_engine.diagnostics import Diagnostic, SourceError, error, warning
+from sortie_engine.workflow import limits
+from sortie_engine.workflow.document import read_bytes
 from sortie_engine.workflow.price_list import parse_price_list
 from sortie_engine.workflow.schema import Config
 
@@ -29,7 +31,9 @@ def check(config: Config, folder: Path) -> Iterator[Diagnostic]:
         yield error("price_table.replace_conflict", text, "price_table", "replace_url")
     elif table.replace_file:
         try:
-            parse_price_list((folder / table.replace_file).read_bytes())
-        except (OSError, ValueError) as fault:
+            parse_price_list(read_bytes(folder / table.replace_file, limits.PRICE_LIST_MAX_BYTES))
+        except SourceError as fault:
+            yield error("price_table.replace_file", str(fault), "price_table", "replace_file")
+        except ValueError as fault:
             text = f"cannot use {table.replace_file}: {fault}"
             yield error("price_table.replace_file", text, "price_table", "replace_file")
