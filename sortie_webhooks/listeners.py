@@ -17,6 +17,7 @@ from sortie_engine.logs import log
 from sortie_engine.workflow.service_settings import Server
 
 _SOCKET_FOLDER_MAX_CHARS = 50  # A socket's whole path must fit in about 100 bytes.
+_HEADERS_MAX_BYTES = 64 * 1024
 
 
 class StartupError(Exception):
@@ -81,6 +82,8 @@ async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         lifespan="off",
+        http="h11",  # httptools would take headers of any size, from anyone.
+        h11_max_incomplete_event_size=_HEADERS_MAX_BYTES,
         log_config=None,
         access_log=False,
         proxy_headers=False,

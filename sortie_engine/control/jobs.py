@@ -15,19 +15,14 @@ from sortie_engine.core.issue import digest
 from sortie_engine.core.proposals import branch_name
 from sortie_engine.core.record import Record, Run
 from sortie_engine.core.watch import Feedback
+from sortie_engine.diagnostics import SourceError
 from sortie_engine.protocol import RUN_VARIABLE, TOOL_SERVER, AgentJob, Job, RepoJob, Script
+from sortie_engine.workflow.document import read_text
 from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.pull_settings import UPSTREAM_KINDS
 from sortie_engine.workflow.rule_settings import Rule
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.validation import validate
-
-# As upstream's triage scripts know them.
-_TRIAGE_KINDS = {
-    "ci_failure": "ci",
-    "review_comments": "review",
-    "bot_review": "bot-review",
-    "merge_conflicts": "merge-conflict",
-}
 
 
 async def job_for(project: Project, record: Record, grant: Grant) -> Job:
@@ -96,7 +91,7 @@ async def _triage_input(project: Project, record: Record, item: Feedback) -> dic
     runs = record.watch.tally(item.kind).runs if record.watch else 1
     return {
         "schema_version": 1,
-        "reaction_kind": _TRIAGE_KINDS.get(item.kind, item.kind),
+        "reaction_kind": UPSTREAM_KINDS[item.kind],
         "issue": {
             "id": record.issue_id,
             "identifier": record.identifier,
@@ -146,11 +141,18 @@ def _mcp_servers(folder: Path, name: str | None) -> dict[str, Any]:
     if not name:
         return {}
     try:
-        servers = json.loads((folder / name).read_bytes())["mcpServers"]
+        servers = json.loads(read_text(folder / name))["mcpServers"]
         enabled = {
             k: v for k, v in servers.items() if not v.get("disabled") and v.get("enabled", True)
         }
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as fault:
+    except (
+        SourceError,
+        ValueError,
+        RecursionError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as fault:
         raise ValueError(f'mcp_config "{name}" must be JSON with "mcpServers": {fault}') from None
     if TOOL_SERVER in enabled:
         raise ValueError(f'mcp_config "{name}" defines "{TOOL_SERVER}", which is ours. Rename it')

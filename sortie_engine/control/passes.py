@@ -31,7 +31,7 @@ async def preview(project: Project, issue_id: str) -> str:
 async def dry_run(project: Project) -> None:
     """Runs the real decisions on a scratch store, whose effects nobody carries out."""
     issues = sorted(await project.tracker.active_issues(), key=admission.rank)
-    chosen = 0
+    chosen, project.logs_decisions = 0, False  # They would tell of starts that do not happen.
     for issue in issues:
         record = await act_on(project, Record(project.name, issue.id), Found(issue))
         reason, rule = "", record.run.route.rule if record.run else ""

@@ -6,8 +6,11 @@ from typing import Any
 
 from sortie_engine.core.record import Spend
 from sortie_engine.core.times import DAY, HOUR, Millis
+from sortie_engine.diagnostics import SourceError
 from sortie_engine.logs import log
 from sortie_engine.protocol import Usage
+from sortie_engine.workflow.document import read_bytes
+from sortie_engine.workflow.limits import PRICE_LIST_MAX_BYTES
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.price_list import parse_price_list
 from sortie_engine.workflow.schema import Config
@@ -32,15 +35,13 @@ class Prices:
 
         try:
             if table.replace_file:
-                data = (workflow.path.parent / table.replace_file).read_bytes()
-                self._listed = parse_price_list(data)
+                path = workflow.path.parent / table.replace_file
+                self._listed = parse_price_list(read_bytes(path, PRICE_LIST_MAX_BYTES))
             elif url := table.replace_url or (table.fetch and table.fetch_url):
-                async with http.client(follow_redirects=True) as client:
-                    response = await client.get(url)
-                self._listed = parse_price_list(response.raise_for_status().content)
+                self._listed = parse_price_list(await _download(url))
             else:
                 self._listed = {}
-        except (OSError, ValueError, httpx.HTTPError) as fault:
+        except (SourceError, ValueError, httpx.HTTPError) as fault:
             self._fresh_until = now + HOUR
             log("warn", "price list not loaded", error=http.describe(fault))
 
@@ -95,6 +96,18 @@ class Prices:
             base = _embedded(model)
         own = config.token_rates.get(model, Rates())
         return base.model_copy(update=own.model_dump(exclude_none=True))
+
+
+async def _download(url: str) -> bytes:
+    from sortie_engine import http
+
+    content = bytearray()
+    async with http.client(follow_redirects=True) as client, client.stream("GET", url) as response:
+        async for chunk in response.raise_for_status().aiter_bytes():
+            content += chunk
+            if len(content) > PRICE_LIST_MAX_BYTES:
+                raise ValueError(f"it is over {PRICE_LIST_MAX_BYTES:,} bytes.")
+    return bytes(content)
 
 
 @lru_cache(maxsize=256)

@@ -61,6 +61,7 @@ class Project:
         self.prices = Prices()
         self.measure = platform.meter.record
         self.commits = 0
+        self.logs_decisions = True
         self._forges: dict[tuple[str, str], Forge | None] = {}
         self._repo_members: dict[str, AccessCache] = {}
         # The store alone keeps things right. These locks spare this process most conflicts.
@@ -178,7 +179,7 @@ class Project:
         run = new.run or old.run
         about = {"issue_id": new.issue_id, "issue_identifier": new.identifier}
         about |= {"session_id": run.session.id} if run and run.session.id else {}
-        for note in decision.notes:
+        for note in decision.notes if self.logs_decisions else ():
             log(note.level, note.message, **about | note.details)
 
     async def wait_for(

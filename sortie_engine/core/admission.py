@@ -9,6 +9,7 @@ from sortie_engine.core.holds import Hold, hold
 from sortie_engine.core.issue import Issue
 from sortie_engine.core.record import Entry
 from sortie_engine.core.times import Millis, moment, parse_time
+from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Agent
 from sortie_engine.workflow.service_settings import Deployment
@@ -106,7 +107,7 @@ def admit(
 ) -> Iterator[tuple[Entry, Hold | None]]:
     """Each waiting issue in order, with what holds it back. One that may start has its host."""
     by_state = workflow.config.agent.max_concurrent_agents_by_state
-    caps = {state.strip().lower(): cap for state, cap in by_state.items()}
+    caps = {folded(state.strip()): cap for state, cap in by_state.items()}
     states = Counter(state for entry in capacity.running for state in entry.states)
     loads = Counter(entry.host for entry in capacity.running + capacity.elsewhere)
     tried = {entry.host for entry in capacity.running + capacity.elsewhere if entry.is_probe}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sortie_engine.core.times import Millis, parse_time
+from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.schema import Tracker
 
 Standing = Literal["active", "terminal", "inactive", "none"]
@@ -84,7 +85,7 @@ class Change:
 
 
 def same(one: str, other: str | None) -> bool:
-    return other is not None and one.lower() == other.lower()
+    return other is not None and folded(one) == folded(other)
 
 
 def among(name: str, names: tuple[str, ...]) -> bool:

@@ -12,6 +12,7 @@ from sortie_engine.core.turns import parse_verdict
 from sortie_engine.core.watch import Feedback
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.protocol import STATUS_MAX_BYTES, TOOL_SERVER, StepReport
+from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.variables import REACTION_VARIABLES
 
@@ -60,7 +61,7 @@ def issue_fields(issue: Issue, comments: Sequence[Comment] | None = None) -> dic
         for b in issue.blocked_by or ()
     ]
     return {name: getattr(issue, name) for name in scalars} | {
-        "labels": [label.lower() for label in issue.labels],
+        "labels": [folded(label) for label in issue.labels],
         "parent": issue.parent and {"id": issue.parent.id, "identifier": issue.parent.identifier},
         "blocked_by": None if issue.blocked_by is None else blockers,
         "comments": None if comments is None else [comment_fields(c) for c in comments],

@@ -19,6 +19,7 @@ from sortie_engine.core.holds import hold
 from sortie_engine.core.issue import Issue, Standing, same, standing
 from sortie_engine.core.record import Chore, Held, Idle, Parked, Queued, Running, Settling
 from sortie_engine.core.times import MINUTE, SECOND, backoff
+from sortie_engine.workflow.fields import folded
 
 _TITLE_MAX_CHARS = 300
 _UNREAD_HOLDS = {"blockers": "blockers_unresolved", "comments": "park_comments_unread"}
@@ -130,7 +131,7 @@ def _watch(decision: Decision, issue: Issue, position: Standing) -> None:
     elif position == "active":
         moving = run.states if writes.are_pending(decision) or decision.record.expected else ()
         target = decision.config.tracker.in_progress_state
-        states = [issue.state.lower(), *(state for state in moving if same(state, target))]
+        states = [folded(issue.state), *(state for state in moving if same(state, target))]
         decision.set_run(states=tuple(dict.fromkeys(states)))
     elif not (run.moved_to and same(issue.state, run.moved_to)):  # Let it finish its own move.
         endings.stop(decision, "terminal" if position == "terminal" else "not_active")

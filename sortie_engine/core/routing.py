@@ -7,7 +7,7 @@ from typing import Any
 from sortie_engine.core.issue import Issue, among
 from sortie_engine.core.record import Hop, Route
 from sortie_engine.workflow.model import Workflow
-from sortie_engine.workflow.patterns import glob, has_phrase
+from sortie_engine.workflow.patterns import has_phrase, matches_glob
 from sortie_engine.workflow.rule_settings import Match, PriorityMatch, Rule
 from sortie_engine.workflow.schema import Config
 
@@ -80,7 +80,7 @@ def _misfits(match: Match | None, issue: Issue) -> list[str]:
 
 
 def _any_glob(patterns: tuple[str, ...], values: tuple[str, ...]) -> bool:
-    return any(glob(pattern).fullmatch(value) for pattern in patterns for value in values)
+    return any(matches_glob(value, pattern) for pattern in patterns for value in values)
 
 
 def _priority_fits(match: PriorityMatch, priority: int | None) -> bool:

@@ -23,6 +23,7 @@ from sortie_engine.core.record import (
     Session,
 )
 from sortie_engine.core.watch import drives_state
+from sortie_engine.workflow.fields import folded
 
 
 def take_up(decision: Decision, issue: Issue) -> None:
@@ -59,7 +60,7 @@ def enqueue(decision: Decision, issue: Issue) -> Entry:
     take_up(decision, issue)
     # A run counts against the state that Sortie is about to move it to, as well as its present one.
     states = filter(None, (issue.state, decision.config.tracker.in_progress_state))
-    lowered = tuple(dict.fromkeys(state.lower() for state in states))
+    lowered = tuple(dict.fromkeys(folded(state) for state in states))
     (chosen, _), record = _plan(decision, issue), decision.record
     model, phase = _model(decision, chosen), record.phase
     entry = Entry(

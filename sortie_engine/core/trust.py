@@ -10,6 +10,7 @@ from sortie_engine.core.markup import visible_text
 from sortie_engine.core.record import Approval, Record
 from sortie_engine.core.times import MINUTE, SECOND
 from sortie_engine.workflow.checks.tracker import state_names
+from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.pull_settings import FORGES
 from sortie_engine.workflow.schema import CommentFeed, Config
 
@@ -109,7 +110,7 @@ def by_others(record: Record, history: History, config: Config) -> list[Change]:
 def _completes(change: Change, move: Change, config: Config) -> bool:
     """Where states are labels, a move goes on to remove the other states, and may reopen."""
     is_step = change.kind == "reopened" or (
-        change.kind == "unlabeled" and change.value.lower() in state_names(config.tracker)
+        change.kind == "unlabeled" and folded(change.value) in state_names(config.tracker)
     )
     return is_step and change.actor == move.actor and change.at - move.at <= _MOVE_TAKES_MAX
 

@@ -7,6 +7,7 @@ from sortie_engine.core.effects import TICKET_LANE, Label, Move, Write
 from sortie_engine.core.issue import Issue, same
 from sortie_engine.core.record import Expectation
 from sortie_engine.core.times import SECOND
+from sortie_engine.workflow.fields import folded
 
 _LAG_MAX = 10 * SECOND
 _REMEMBERED = 30
@@ -25,7 +26,7 @@ def expect(decision: Decision, write: Write) -> None:
 
 
 def _subject(write: Write) -> str | None:
-    return None if isinstance(write, Move) else write.label.lower()
+    return None if isinstance(write, Move) else folded(write.label)
 
 
 def are_pending(decision: Decision) -> bool:

@@ -1,5 +1,6 @@
 """The value types of workflow settings, with the spellings that each accepts."""
 
+import unicodedata
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -16,6 +17,11 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return data
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+def folded(name: str) -> str:
+    """How states and labels compare: in any letter case, however their accents are encoded."""
+    return unicodedata.normalize("NFC", name.lower())
 
 
 def _not_boolean(value: Any) -> Any:

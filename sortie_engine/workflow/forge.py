@@ -7,6 +7,7 @@ from dataclasses import replace
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
 from sortie_engine.workflow.checks.tracker import for_its_kind
+from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.pull_settings import FORGES
 from sortie_engine.workflow.schema import Config, Tracker
 from sortie_engine.workflow.validation import validate
@@ -96,7 +97,7 @@ def _reactions(config: Config) -> Iterator[Diagnostic]:
         yield error("reactions.scm_provider_conflict", "name one provider in all.", "reactions")
     if enabled and not tracker.handoff_state:
         yield bad_value("reactions follow a handoff. Set tracker.handoff_state.", "reactions")
-    target = reactions.merge_completion.target_state.lower()
+    target = folded(reactions.merge_completion.target_state)
     if "merge_completion" in enabled and target not in map(str.lower, tracker.terminal_states):
         text = "target_state must be one of tracker.terminal_states."
         yield error("reactions.merge_completion", text, "reactions", "merge_completion")

@@ -40,6 +40,14 @@ def glob(pattern: str) -> re.Pattern[str]:
     return re.compile(pieces[0] + inner + last, re.DOTALL | re.IGNORECASE)
 
 
+def matches_glob(text: str, pattern: str) -> bool:
+    return bool(glob(_composed(pattern)).fullmatch(_composed(text)))
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
 def _translate(part: str) -> str:
     if part == "?":
         return "[^/]"
@@ -63,7 +71,7 @@ def has_phrase(title: str, phrase: str) -> bool:
 
 
 def _normal(text: str) -> str:
-    text = unicodedata.normalize("NFC", re.sub("[\ufe0e\ufe0f]", "", text))
+    text = _composed(re.sub("[\ufe0e\ufe0f]", "", text))
     # Letter by letter, so that "ß" does not become "ss".
     return "".join(
         c.casefold() if len(c.casefold()) == 1 else c.lower() for c in " ".join(text.split())

@@ -111,7 +111,9 @@ def test_a_dry_run_says_what_would_start_and_touches_nothing(sortie, github):
     sortie.configure(
         github, agent={"max_concurrent_agents": 1}, tracker={"in_progress_state": "doing"}
     )
-    records = map(json.loads, sortie.run("--dry-run", "--log-format", "json").stderr.splitlines())
+    said = sortie.run("--dry-run", "--log-format", "json").stderr
+    assert "dispatched" not in said
+    records = map(json.loads, said.splitlines())
     reasons = [record["skip_reason"] for record in records if record["msg"] == "dry-run: candidate"]
     assert reasons == ["awaiting_approval", "", "agent_slots_full"]
     assert {e.method for e in github.exchanges if e.path != "/graphql"} == {"GET"}

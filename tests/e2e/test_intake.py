@@ -122,6 +122,13 @@ def test_a_huge_body_is_refused_before_it_has_all_arrived(sortie, github, rest):
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
+def test_endless_headers_are_refused(sortie, github):
+    sortie.serve(github)
+    with socket.create_connection(("127.0.0.1", sortie.port), timeout=30) as connection:
+        connection.sendall(b"GET /livez HTTP/1.1\r\nHost: x\r\nCookie: " + b"x" * 2**16)
+        assert connection.recv(100).startswith(b"HTTP/1.1 4")
+
+
 def test_a_delivery_that_cannot_be_stored_is_not_acknowledged(sortie, github):
     sortie.configure(github)
     url, payload = (

@@ -338,3 +338,12 @@ def test_a_write_that_is_always_told_to_wait_ends_with_a_person_being_asked(life
     one.run()
     phases = [one.wait(120).read().phase for _ in range(720)]
     assert (set(phases[:-1]), phases[-1]) == ({"write_pending"}, "write_failed")
+
+
+def test_states_and_labels_match_however_their_accents_are_encoded(tmp_path):
+    rules = [{"name": "menu", "agent": "mock", "match": {"labels": "café*", "title": "crème"}}]
+    flow = workflow(
+        tmp_path, tracker={"active_states": ["prêt"]}, dispatch={"rules": rules}, mock={}
+    )
+    one = Life(flow, state="Pre\u0302t", labels=("Cafe\u0301s",), title="La cre\u0300me").read()
+    assert one.record.run.route.rule == "menu"

@@ -45,3 +45,9 @@ async def test_a_list_is_downloaded_only_when_asked_for(tmp_path, fetch, expecte
             await cost(workflow(tmp_path, price_table={"fetch": fetch, "fetch_url": host.url}))
             == expected
         )
+
+
+async def test_a_download_past_the_limit_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("sortie_engine.control.prices.PRICE_LIST_MAX_BYTES", 10)
+    with Inbox(Reply(body=LIST)) as host:
+        assert await cost(workflow(tmp_path, price_table={"replace_url": host.url})) is None

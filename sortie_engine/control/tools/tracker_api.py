@@ -16,6 +16,7 @@ from sortie_engine.core.issue import Comment, Issue, same, standing
 from sortie_engine.core.markup import inert
 from sortie_engine.core.prompts import comment_fields, issue_fields
 from sortie_engine.workflow.checks.tracker import state_names
+from sortie_engine.workflow.fields import folded
 
 _WITHHELD = "(withheld: an outsider wrote this, and no member has approved it)"
 
@@ -119,7 +120,7 @@ async def _set_label(caller: Caller, request: Request) -> dict[str, Any]:
     project, config = caller.project, caller.project.workflow.config
     label, present = project.mask(_required(request, "label")), request.operation == "add_label"
     steering = {config.parking_label, *(rule.stage or "" for rule in config.dispatch.rules)}
-    if label.lower() in {*state_names(config.tracker), *map(str.lower, steering)}:
+    if folded(label) in {*state_names(config.tracker), *map(folded, steering)}:
         text = f'"{label}" steers Sortie. Use transition_issue or .sortie/status instead.'
         raise ToolError("invalid_input", text)
     issue_id = await _issue_id(caller, request)

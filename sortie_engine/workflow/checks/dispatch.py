@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, error, one_of, warning
 from sortie_engine.workflow.checks.tracker import state_names
+from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.rule_settings import Rule
 from sortie_engine.workflow.schema import Config
 
@@ -53,12 +54,12 @@ def _stage(
 ) -> Iterator[Diagnostic]:
     if not rule.stage:
         return
-    label = rule.stage.lower()
+    label = folded(rule.stage)
     if rule.match is not None:
         yield bad_value("a rule has either stage or match. Remove one.", *at, "stage")
-    if any((other.stage or "").lower() == label for other in earlier):
+    if any(folded(other.stage or "") == label for other in earlier):
         yield bad_value(f'two rules have the stage "{rule.stage}". Change one.', *at, "stage")
-    if label in {*state_names(config.tracker), config.parking_label.lower()}:
+    if label in {*state_names(config.tracker), folded(config.parking_label)}:
         text = f'the stage label "{rule.stage}" is also a state or the parking label. Change it.'
         yield error("dispatch.stage.collision", text, *at, "stage")
 

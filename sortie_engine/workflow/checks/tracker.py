@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
+from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.schema import Config, Tracker
 
 
@@ -36,13 +37,13 @@ def for_its_kind(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnos
 
 def state_names(tracker: Tracker) -> set[str]:
     states = (*tracker.active_states, *tracker.terminal_states, tracker.handoff_state or "")
-    return {state.lower() for state in states if state}
+    return {folded(state) for state in states if state}
 
 
 def _states(tracker: Tracker) -> Iterator[Diagnostic]:
-    active = {state.lower() for state in tracker.active_states}
-    terminal = {state.lower() for state in tracker.terminal_states}
-    handoff = (tracker.handoff_state or "").lower()
+    active = {folded(state) for state in tracker.active_states}
+    terminal = {folded(state) for state in tracker.terminal_states}
+    handoff = folded(tracker.handoff_state or "")
     at = "tracker", "active_states"
     if not active and not terminal:
         yield bad_value("list the states that start a run, as in active_states: [ready].", *at)
@@ -54,12 +55,12 @@ def _states(tracker: Tracker) -> Iterator[Diagnostic]:
     if handoff in active | terminal:
         text = f'the handoff state "{handoff}" must be neither active nor terminal.'
         yield bad_value(text, "tracker", "handoff_state")
-    if (state := tracker.in_progress_state or "") and state.lower() not in active - terminal:
+    if (state := tracker.in_progress_state or "") and folded(state) not in active - terminal:
         text = f'the in-progress state "{state}" must be active. Add it to active_states.'
         yield bad_value(text, "tracker", "in_progress_state")
     if (state := tracker.no_change_state or "") and not handoff:
         yield bad_value("no_change_state needs a handoff_state.", "tracker", "no_change_state")
-    elif state and state.lower() not in {handoff, *terminal}:
+    elif state and folded(state) not in {handoff, *terminal}:
         text = f'the no-change state "{state}" must be the handoff state or a terminal state.'
         yield bad_value(text, "tracker", "no_change_state")
 
@@ -67,7 +68,7 @@ def _states(tracker: Tracker) -> Iterator[Diagnostic]:
 def _priority_labels(tracker: Tracker) -> Iterator[Diagnostic]:
     taken = state_names(tracker)
     for label in tracker.priority_labels:
-        if label.lower() in taken:
+        if folded(label) in taken:
             text = f'"{label}" is already a state or another priority label.'
             yield bad_value(text, "tracker", "priority_labels", label)
-        taken.add(label.lower())
+        taken.add(folded(label))
