@@ -16,7 +16,7 @@ from sortie_engine.runner.failure import RunFailed
 LINE_MAX_BYTES = 64 * 1024 * 1024
 _TAIL_BYTES = 8192
 _DRAIN_S = 0.2  # How long output is awaited after an exit, if a descendant holds the pipe open.
-_CONTENT_LENGTH = re.compile(rb"Content-Length: (\d{1,8})\r\n(?:[^\r]+\r\n)*\r\n")
+_CONTENT_LENGTH = re.compile(rb"Content-Length: (\d{1,12})\r\n(?:[^\r]+\r\n)*\r\n")
 
 # Removes the first message from a buffer, if all of it is there. The number says how many of the
 # buffer's bytes it has been shown before.
@@ -32,8 +32,9 @@ def by_line(buffer: bytearray, seen: int) -> bytes | None:
 
 
 def by_content_length(buffer: bytearray, seen: int) -> bytes | None:
+    """An overlong message is cut, and its rest is passed over like any other noise."""
     header = _CONTENT_LENGTH.search(buffer)
-    if not header or len(buffer) < (end := header.end() + int(header[1])):
+    if not header or len(buffer) < (end := min(header.end() + int(header[1]), LINE_MAX_BYTES)):
         return None
     body = bytes(buffer[header.end() : end])
     del buffer[:end]
