@@ -48,7 +48,7 @@ leave("argv", " ".join(sys.argv))
 say({"type": "user", "isReplay": True})
 
 if scene == "odd_output":
-    answer(1, "x" * 10 * 2**20)
+    answer(1, "x" * 10 * 2**20, tokens=140)
     stdout.write(b"not JSON\n[1]\n" + b'{"type":"assistant","message":{"content":7}}\n')
     split = json.dumps({"type": "system", "text": "é"}, ensure_ascii=False).encode() + b"\n"
     for part in (split[:-4], split[-4:]):
@@ -78,6 +78,6 @@ if scene == "spends":
             time.sleep(0.01)
 if scene == "leaks":
     leave("seen", json.dumps(dict(os.environ)) + Path(".sortie/mcp.json").read_text())
-    answer(1, f"my key is {os.environ['ANTHROPIC_API_KEY']}")
+    answer(1, f"my key is {os.environ['ANTHROPIC_API_KEY']}", tokens=140)
     Path(".sortie/status").write_text(f"blocked\nmy key is {os.environ['ANTHROPIC_API_KEY']}\n")
 result()

@@ -12,11 +12,13 @@ from sortie_engine.runner.agents.mcp_servers import Local, servers
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
-from sortie_engine.runner.agents.usage import count, since
+from sortie_engine.runner.agents.usage import since
+from sortie_engine.runner.agents.values import count, session_id
 from sortie_engine.runner.failure import RunFailed
 
 _LOGIN = "Log in with the program, or name its key's variable in agent.pass_env"
 _AUTHENTICATION_REQUIRED = -32000
+_MESSAGE_MAX_CHARS = 10_000  # More than the transcript keeps.
 _STOPS: dict[str, FailureKind] = {"refusal": "turn_refused", "max_tokens": "turn_token_limit"}
 
 
@@ -65,7 +67,7 @@ class Acp(ServerAgent):
                 return None
             raise _failure(refused) from None
         self._model = self._model or (opened.get("models") or {}).get("currentModelId", "")
-        return resume or str(opened["sessionId"])
+        return resume or session_id(opened["sessionId"])
 
     def _servers(self) -> Iterator[Json]:
         for name, server in servers(self._context).items():
@@ -123,14 +125,14 @@ class Acp(ServerAgent):
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
                 self._journal.heard()
-                self._message += text
+                self._message = (self._message + text)[:_MESSAGE_MAX_CHARS]
             case {"sessionUpdate": "agent_thought_chunk", "content": {"text": str(text)}}:
                 gemini.raise_if_limited(text)
             case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str(call)}:
                 self._journal.heard()
                 self._note_message()
                 if update["sessionUpdate"] == "tool_call":
-                    name = update.get("kind", "other")
+                    name = update.get("kind") or "other"
                     name = update["title"] if name == "other" else name
                     self._tools.begin(call, name, update.get("rawInput") or update["title"])
                 if (status := update.get("status")) in ("completed", "failed"):
@@ -155,10 +157,11 @@ def _pairs(values: Mapping[str, str]) -> list[Json]:
 def _usage(model: str, usage: Json) -> Usage:
     names = "inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"
     taken, output, read, written = (count(usage.get(name)) for name in names)
+    thought = count(usage.get("thoughtTokens"))
     # Only the total shows whether a program has left the cache out of its input.
-    if count(usage.get("totalTokens")) >= taken + output + read + written:
+    if count(usage.get("totalTokens")) - taken - output - read - written in (0, thought):
         taken += read + written
-    return Usage(model, taken, output + count(usage.get("thoughtTokens")), read, written)
+    return Usage(model, taken, output + thought, read, written)
 
 
 def _failure(refused: RpcError) -> RunFailed:

@@ -6,6 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from glob import escape
 from pathlib import Path
 from typing import Literal
 
@@ -126,7 +127,7 @@ class Claude(Agent):
         return self._context.home("CLAUDE_CONFIG_DIR", ".claude") / "projects"
 
     async def export_session(self, folder: Path) -> None:
-        for transcript in self._projects().glob(f"*/{self._context.journal.session_id}.jsonl"):
+        for transcript in self._projects().glob(f"*/{escape(self._journal.session_id)}.jsonl"):
             shutil.copy(transcript, folder)
 
     async def import_session(self, folder: Path) -> None:
@@ -151,17 +152,15 @@ class ClaudeKind(AgentKind):
             yield error("agent.kind.session_resume", text, "claude-code", "session_persistence")
 
     def obstacle(self, settings: ClaudeSettings) -> str:
-        is_refused = os.geteuid() == 0 and settings.permission_mode == "bypassPermissions"
-        return (
-            "Claude Code refuses bypassPermissions as root. Run Sortie as another user."
-            * is_refused
-        )
+        if os.geteuid() == 0 and settings.permission_mode == "bypassPermissions":
+            return "Claude Code refuses bypassPermissions as root. Run Sortie as another user."
+        return ""
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
         clouds = (
             names
             for switch, names in _CLOUD_LOGINS.items()
-            if environ.get(switch, "0") not in ("", "0")
+            if environ.get(switch, "").strip().lower() in ("1", "true", "yes", "on")
         )
         return ("ANTHROPIC_*", "CLAUDE_*", *(name for names in clouds for name in names))
 

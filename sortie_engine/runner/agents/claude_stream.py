@@ -6,19 +6,23 @@ from sortie_engine.protocol import TOOL_SERVER, Usage
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.port import Json
 from sortie_engine.runner.agents.tool_calls import ToolCalls
-from sortie_engine.runner.agents.usage import by_model, count, dollars
+from sortie_engine.runner.agents.usage import by_model, uncovered
+from sortie_engine.runner.agents.values import count, dollars, label, session_id
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 
 _LOGIN = "Set ANTHROPIC_API_KEY, or log in with `claude`"
 _STATUS_OF_ERROR = {"authentication_failed": 401, "billing_error": 429, "rate_limit": 429}
+_API_COUNTS = "input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens"
+_OWN_COUNTS = "inputTokens outputTokens cacheReadInputTokens cacheCreationInputTokens"
 
 
 class Stream:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._settled: list[Usage] = []
-        self._in_flight: dict[str, Usage] = {}  # By message, until a result has the true figures.
+        self._unsettled: list[Usage] = []  # Until a result has the true figures.
+        self._counted: set[str] = set()  # Each block of a message repeats its usage.
         self._tools = ToolCalls(journal)
         self._is_answering = self._was_prompted = False
         self._api_error, self._resets_at = "", 0
@@ -30,20 +34,20 @@ class Stream:
         """Whether the message ends the turn well. Raises RunFailed if it ends it badly."""
         match message:
             case {"type": "system", "subtype": "init", "mcp_servers": list(servers)}:
-                self._journal.session_id = str(message.get("session_id", self._journal.session_id))
+                if "session_id" in message:
+                    self._journal.session_id = session_id(message["session_id"])
                 ours = [s for s in servers if isinstance(s, dict) and s.get("name") == TOOL_SERVER]
                 if not ours or ours[0].get("status") not in ("connected", "pending"):
                     raise failures.no_tools()
             case {"type": "system", "subtype": "api_retry", "error_status": 401}:
                 raise failures.login_refused("401", _LOGIN)  # It would retry for minutes.
             case {"type": "system", "subtype": "api_retry", "error_status": 429}:
-                attempt, wait_ms = count(message.get("attempt")), message.get("retry_delay_ms")
+                attempt, wait_ms = (
+                    count(message.get(key)) for key in ("attempt", "retry_delay_ms")
+                )
                 failures.raise_if_limit_lasts("429", attempt, wait_ms, self._resets_at)
-            case {
-                "type": "rate_limit_event",
-                "rate_limit_info": {"status": "rejected", "resetsAt": int(at)},
-            }:
-                self._resets_at = at * 1000
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as limit}:
+                self._resets_at = 1000 * count(limit.get("resetsAt"))
             case {"type": "user", "isReplay": True}:
                 self._is_answering = self._was_prompted
             case {"type": "user", "message": {"content": list(blocks)}}:
@@ -60,9 +64,11 @@ class Stream:
     def _assistant(self, answer: Json) -> None:
         if self._is_answering:
             self._journal.heard()
-        if isinstance(usage := answer.get("usage"), dict):
-            self._in_flight[str(answer.get("id"))] = _request_usage(str(answer.get("model")), usage)
-            self._journal.set_usage(by_model([*self._settled, *self._in_flight.values()]))
+        request, usage = str(answer.get("id")), answer.get("usage")
+        if isinstance(usage, dict) and request not in self._counted:
+            self._counted.add(request)
+            self._unsettled.append(_usage(answer.get("model"), usage, _API_COUNTS))
+            self._report_usage()
         for block in content if isinstance(content := answer.get("content"), list) else ():
             match block:
                 case {"type": "text", "text": str(text)}:
@@ -79,9 +85,8 @@ class Stream:
         self._settle_usage(result)
         if result.get("startup_failure_reason") == "resume_target_not_found":
             raise failures.session_lost()
-        is_error = (
-            result.get("is_error") or result.get("subtype") != "success"
-        )  # It can claim both.
+        # It can claim both.
+        is_error = result.get("is_error") or result.get("subtype") != "success"
         if not self._is_answering and not (is_error and self._was_prompted):
             return False  # The end of a turn that a background command set off.
         self._is_answering = self._was_prompted = False
@@ -106,32 +111,21 @@ class Stream:
         # `modelUsage` and `total_cost_usd` cover the whole session, earlier runs included.
         match result:
             case {"model_usage_since_last_result": dict(models)}:
-                self._settled += [
-                    _turn_usage(m, u) for m, u in models.items() if isinstance(u, dict)
-                ]
+                billed = [_usage(model, usage, _OWN_COUNTS) for model, usage in models.items()]
             case {"usage": dict(usage)} if count(usage.get("output_tokens")):
-                model = next((entry.model for entry in self._in_flight.values()), "")
-                self._settled.append(_request_usage(model, usage))
+                model = next((entry.model for entry in self._unsettled), "")
+                billed = [_usage(model, usage, _API_COUNTS)]
             case _:
-                self._settled += self._in_flight.values()
-        self._in_flight.clear()
-        self._journal.set_usage(by_model(self._settled))
+                return
+        self._settled += billed
+        self._unsettled = uncovered(self._unsettled, billed)
+        self._report_usage()
+
+    def _report_usage(self) -> None:
+        self._journal.set_usage(by_model([*self._settled, *self._unsettled]))
 
 
-def _request_usage(model: str, usage: Json) -> Usage:
-    read, written = (
-        count(usage.get("cache_read_input_tokens")),
-        count(usage.get("cache_creation_input_tokens")),
-    )
-    fresh, output = count(usage.get("input_tokens")), count(usage.get("output_tokens"))
-    return Usage(model, fresh + read + written, output, read, written)
-
-
-def _turn_usage(model: str, usage: Json) -> Usage:
-    read, written = (
-        count(usage.get("cacheReadInputTokens")),
-        count(usage.get("cacheCreationInputTokens")),
-    )
-    fresh, output = count(usage.get("inputTokens")), count(usage.get("outputTokens"))
+def _usage(model: object, usage: Json, names: str) -> Usage:
+    fresh, output, read, written = (count(usage.get(name)) for name in names.split())
     cost = dollars(usage.get("costUSD"))
-    return Usage(model, fresh + read + written, output, read, written, cost)
+    return Usage(label(model), fresh + read + written, output, read, written, cost)

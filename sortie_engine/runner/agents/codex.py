@@ -4,6 +4,7 @@ import shutil
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
-from sortie_engine.runner.agents.usage import count, since
+from sortie_engine.runner.agents.usage import since
+from sortie_engine.runner.agents.values import count, session_id
 from sortie_engine.runner.failure import RunFailed
 
 _LOGIN = "Set CODEX_API_KEY, or log in with `codex login`"
@@ -40,6 +42,7 @@ _FAILURES: dict[str, FailureKind] = {
     "cyberPolicy": "turn_refused",
     "bioPolicy": "turn_refused",
     "misalignmentPolicyViolation": "turn_refused",
+    "inferenceHookDenied": "turn_refused",
 }
 _TOOL_FIELDS = {  # Where an item has its input and its output.
     "commandExecution": ("command", "aggregatedOutput"),
@@ -116,7 +119,7 @@ class Codex(ServerAgent):
                 return None
             raise RunFailed("agent_misconfigured", refused.said) from None
         self._model = opened["model"]
-        return str(opened["thread"]["id"])
+        return session_id(opened["thread"]["id"])
 
     def _server(self, name: str, server: Local | Remote) -> Json:
         entry: Json = {"required": name == TOOL_SERVER, "default_tools_approval_mode": "approve"}
@@ -220,10 +223,9 @@ class Codex(ServerAgent):
 
     async def export_session(self, folder: Path) -> None:
         sessions = self._sessions()
-        for rollout in sessions.glob(f"*/*/*/rollout-*-{self._journal.session_id}.jsonl"):
-            (day := folder / rollout.parent.relative_to(sessions)).mkdir(
-                parents=True, exist_ok=True
-            )
+        for rollout in sessions.glob(f"*/*/*/rollout-*-{escape(self._journal.session_id)}.jsonl"):
+            day = folder / rollout.parent.relative_to(sessions)
+            day.mkdir(parents=True, exist_ok=True)
             shutil.copy(rollout, day)
 
     async def import_session(self, folder: Path) -> None:

@@ -20,14 +20,20 @@ from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
-from sortie_engine.runner.agents.usage import count
+from sortie_engine.runner.agents.values import count
 from sortie_engine.runner.failure import RunFailed
 
 _LOGIN = "Set COPILOT_GITHUB_TOKEN, or log in with `copilot login`"
 _RULE = re.compile(r"([^\s,()]+)(?:\(([^)]*)\))?")  # `write`, or `shell(git push)`
 _BUILT_IN_SERVERS = ["github-mcp-server", "githubiq"]
 _CONTINUES, _POLL_S = 50, 0.02
-_STATUS_OF_ERROR = {"authentication": 401, "quota": 429, "rate_limit": 429, "context_limit": 413}
+_STATUS_OF_ERROR = {
+    "authentication": 401,
+    "authorization": 403,
+    "quota": 429,
+    "rate_limit": 429,
+    "context_limit": 413,
+}
 _SESSION_FILES = ("events.jsonl", "workspace.yaml")
 _KEY_OF_FLAG = {
     "--model": "model",

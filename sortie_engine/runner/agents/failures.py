@@ -42,9 +42,8 @@ def is_long(wait_ms: float) -> bool:
     return wait_ms > _WAIT_MAX_MS
 
 
-def raise_if_limit_lasts(said: str, attempt: int, wait_ms: object, resets_at: int = 0) -> None:
+def raise_if_limit_lasts(said: str, attempt: int, wait_ms: int, resets_at: int = 0) -> None:
     """A program may sit out a brief 429. One that waits longer takes a slot and looks stalled."""
-    wait_ms = wait_ms if isinstance(wait_ms, int | float) else 0
     if attempt > _RETRIES_MAX or is_long(wait_ms):
         raise RunFailed("usage_limit", said, resets_at or round(time.time() * 1000 + wait_ms))
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shutil
+from glob import escape
 from pathlib import Path
 
 from sortie_engine.runner.agents import failures
@@ -39,7 +40,7 @@ def _project(context: AgentContext) -> Path:
 
 
 def export_session(context: AgentContext, folder: Path) -> None:
-    session = context.journal.session_id[:8]
+    session = escape(context.journal.session_id[:8])
     for chat in _project(context).glob(f"chats/session-*-{session}.json*"):
         (folder / _CHATS).mkdir(exist_ok=True)
         shutil.copy(chat, folder / _CHATS)

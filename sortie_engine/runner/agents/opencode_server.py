@@ -20,9 +20,9 @@ from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
 from sortie_engine.runner.agents.opencode import OpenCodeSettings
 from sortie_engine.runner.agents.port import AgentContext, Json
 from sortie_engine.runner.agents.server import ServerAgent
-from sortie_engine.runner.agents.usage import count, dollars
+from sortie_engine.runner.agents.values import count, dollars, session_id
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.processes import by_line
+from sortie_engine.runner.processes import LINE_MAX_BYTES, by_line
 
 _LOGIN = "Set the provider's API key, or log in with `opencode auth login`"
 _LISTENING = re.compile(rb"listening on (http://127\.0\.0\.1:\d+)")
@@ -75,7 +75,7 @@ class OpenCode(ServerAgent):
             found = await self._request("GET", f"/session/{resume}")
             return resume if found.is_success else None
         # Without a title it would send the whole prompt to a model, to make one up.
-        return str((await self._post("/session", title=self._context.workspace.name))["id"])
+        return session_id((await self._post("/session", title=self._context.workspace.name))["id"])
 
     async def _request(
         self, method: str, path: str, body: Json | None = None, *, stream: bool = False
@@ -120,10 +120,10 @@ class OpenCode(ServerAgent):
                 buffer += data
                 while (line := by_line(buffer, seen)) is not None:
                     seen = 0
-                    if line.startswith(b"data:"):
+                    if line.startswith(b"data:") and (event := self._context.parse(line[5:])):
                         with self._turns.failing():
-                            event = json.loads(line[5:])
                             self._take(event["type"], event.get("properties") or {})
+                del buffer[LINE_MAX_BYTES:]
         if not self._child.has_exited:
             raise RunFailed("port_exit", "it stopped sending events")
 
@@ -133,11 +133,8 @@ class OpenCode(ServerAgent):
         is_ours = event.get("sessionID") == self._journal.session_id  # Not a sub-agent's.
         match kind, event:
             case "message.updated", {"info": {"role": "assistant"} as info}:
-                if (
-                    is_ours
-                    and info["id"] not in self._models
-                    and info["parentID"] not in self._answered
-                ):
+                is_new = info["id"] not in self._models
+                if is_ours and is_new and info["parentID"] not in self._answered:
                     self._answered.add(info["parentID"])
                     self._turns.taken()
                 self._models[info["id"]] = info["modelID"]

@@ -4,6 +4,7 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -55,17 +56,21 @@ class AgentContext:
         return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), *default))
 
     async def messages(self, child: Child) -> AsyncIterator[Json]:
-        """The JSON objects that the program prints. Anything else goes into the transcript."""
+        """The JSON objects that the program prints."""
         while (line := await child.read_line()) is not None:
             self.journal.stir()
-            try:
-                message = json.loads(line.decode(errors="replace"))
-            except (ValueError, RecursionError):
-                message = None
-            if isinstance(message, dict):
+            if message := self.parse(line):
                 yield message
-            elif line.strip():
-                self.journal.note("output", line[:10_000].decode(errors="replace"))
+
+    def parse(self, line: bytes) -> Json:
+        """Anything but a JSON object goes into the transcript, and gives an empty one."""
+        text = line.decode(errors="replace")
+        with suppress(ValueError, RecursionError):
+            if isinstance(message := json.loads(text), dict):
+                return message
+        if text.strip():
+            self.journal.note("output", text)
+        return {}
 
 
 class Agent(Protocol):

@@ -3,6 +3,7 @@
 import json
 import time
 
+from sortie_engine.runner.agents.values import label
 from sortie_engine.runner.journal import Journal
 
 
@@ -13,18 +14,16 @@ class ToolCalls:
         self._journal = journal
         self._open: dict[str, tuple[str, float]] = {}
 
-    def begin(self, call: str, name: str, arguments: object) -> None:
+    def begin(self, call: str, name: object, arguments: object) -> None:
         if call not in self._open:
-            self._open[call] = name, time.monotonic()
-            self._journal.note("tool_call", _text(arguments), tool=name)
+            self._open[call] = label(name), time.monotonic()
+            self._journal.note("tool_call", _text(arguments), tool=label(name))
 
     def end(self, call: str, output: object, *, failed: bool) -> None:
         if call in self._open:
             name, began = self._open.pop(call)
-            took, result = (
-                round((time.monotonic() - began) * 1000),
-                "error" if failed else "success",
-            )
+            took = round((time.monotonic() - began) * 1000)
+            result = "error" if failed else "success"
             self._journal.note(
                 "tool_result", _text(output), tool=name, duration_ms=took, result=result
             )

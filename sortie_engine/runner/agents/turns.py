@@ -7,6 +7,8 @@ from typing import Any
 
 from sortie_engine.runner.failure import RunFailed
 
+_FAILURE_MAX_CHARS = 10_000
+
 
 class Turns:
     """The turns of one session. The adapter's reader calls `taken`, `idle`, `end` and `fail`."""
@@ -60,9 +62,11 @@ class Turns:
             self._outcome.set_result(self._failure)
             self._outcome = None
 
-    def fail(self, failure: RunFailed) -> None:
+    def fail(self, failed: RunFailed) -> None:
         """The first cause is kept. Between turns, it is kept for the next one."""
-        self._failure = self._failure or failure
+        cause = failed.failure
+        text = cause.message[:_FAILURE_MAX_CHARS]
+        self._failure = self._failure or RunFailed(cause.kind, text, cause.retry_at)
         self.end()
 
     @contextmanager
@@ -71,7 +75,7 @@ class Turns:
             yield
         except RunFailed as failed:
             self.fail(failed)
-        except (LookupError, TypeError, ValueError, AttributeError) as fault:
+        except Exception as fault:  # If the reader died of it, nothing would end the turn.
             text = f"it said something unexpected ({fault!r}). Check its version"
             self.fail(RunFailed("turn_failed", text))
 

@@ -3,15 +3,7 @@
 from collections.abc import Iterable
 
 from sortie_engine.protocol import Usage
-
-
-def count(value: object) -> int:
-    """A count as an agent printed it, or 0."""
-    return value if isinstance(value, int) and 0 <= value < 2**53 else 0
-
-
-def dollars(value: object) -> float | None:
-    return value if isinstance(value, int | float) and 0 <= value < 1e9 else None
+from sortie_engine.runner.agents.values import count, label
 
 
 def since(before: Usage, total: Usage) -> Usage:
@@ -25,14 +17,23 @@ def since(before: Usage, total: Usage) -> Usage:
     )
 
 
+def uncovered(seen: Iterable[Usage], billed: Iterable[Usage]) -> list[Usage]:
+    """What was seen in use, but is missing from a bill, which may name the models differently."""
+    rest = list(seen)
+    for payment in billed:
+        for at, entry in enumerate(rest):
+            rest[at], payment = since(payment, entry), since(entry, payment)
+    return [entry for entry in rest if entry.input_tokens or entry.output_tokens]
+
+
 def by_model(entries: Iterable[Usage]) -> list[Usage]:
     """One entry for each model; two if the agent has priced only part of its use."""
     totals: dict[tuple[str, bool], Usage] = {}
     for entry in entries:
-        key = entry.model, entry.cost_usd is None
-        so_far = totals.get(key, Usage(entry.model))
+        key = (model := label(entry.model)), entry.cost_usd is None
+        so_far = totals.get(key, Usage(model))
         totals[key] = Usage(
-            entry.model,
+            model,
             so_far.input_tokens + entry.input_tokens,
             so_far.output_tokens + entry.output_tokens,
             so_far.cache_read_tokens + entry.cache_read_tokens,
