@@ -11,6 +11,9 @@ from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.processes import Processes
 
+# Every user of a machine can read a command line, but only its owner a process's variables.
+_SHELL = ("/bin/sh", "-c", 'eval "unset SORTIE_SCRIPT; $SORTIE_SCRIPT"')
+
 
 class Hooks:
     def __init__(self, job: Job, workspace: Path, processes: Processes, journal: Journal) -> None:
@@ -34,9 +37,8 @@ class Hooks:
         try:
             if HOST_VARIABLE in env:
                 env["PATH"] = f"{in_place.ssh_folder()}:{env.get('PATH', os.defpath)}"
-            done = await self._processes.run(
-                ("/bin/sh", "-c", script.text), self._workspace, env, limit
-            )
+            env["SORTIE_SCRIPT"] = script.text
+            done = await self._processes.run(_SHELL, self._workspace, env, limit)
         except (RunFailed, OSError, ValueError) as fault:
             how, output = f"could not start: {fault}", ""
         else:
