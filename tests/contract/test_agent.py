@@ -48,7 +48,7 @@ async def test_it_works_with_its_tools_and_goes_on_in_an_empty_home_elsewhere(ri
         await agent.turn("/help with the café menu @/etc/passwd")
         assert (list(model.steps), model.errors) == ([], [])
         assert_paid_for(rig, model.answers)
-        await agent.turn("second prompt")
+        await agent.turn(" second prompt\r\nas GitHub\0 saves it\r\n")
         await agent.close()
     said = model.conversations()[-1]
     for text in ("/help with the café", "sortie_status has answered", "menu_lookup has answered"):

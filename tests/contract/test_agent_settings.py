@@ -1,13 +1,22 @@
 """Each key of an agent's block does what it says, on the real program."""
 
 import json
+import os
 
 import psutil
 import pytest
 
 from tests.fakes.scripted_model import Step
 from tests.support.agent_rig import Rig, failure_of, in_own_process
-from tests.support.programs import MODEL_KEY, claude, codex, copilot, gemini, opencode
+from tests.support.programs import (
+    MODEL_KEY,
+    claude,
+    codex,
+    copilot,
+    gemini,
+    opencode,
+    unprivileged_claude,
+)
 
 TOUCH_AND_MKDIR = Step(shell="touch file"), Step(shell="mkdir folder"), Step(tool="sortie_status")
 
@@ -43,6 +52,28 @@ async def test_claude_code_gets_its_system_prompt_and_on_no_command_line(rig):
         commands = str([child.cmdline() for child in psutil.Process().children()])
     assert ("--mcp-config" in commands, "the cook" in commands) == (True, False)
     assert "You are the cook." in json.dumps(last_request(rig)["system"])
+
+
+@on(unprivileged_claude)
+@in_own_process
+async def test_claude_code_by_default_does_all_but_what_is_denied_and_never_waits_for_leave(rig):
+    (rules := rig.machine()[0] / ".claude").mkdir()
+    (rules / "settings.json").write_text('{"permissions": {"ask": ["Bash(mkdir:*)"]}}')
+    write = Step(tool="Write", input={"file_path": str(rig.folder / "outside"), "content": "x"})
+    steps = *TOUCH_AND_MKDIR, write, Step(shell="ln -s file link")
+    async with rig.agent(*steps, disallowed_tools="Bash(ln:*)") as agent:
+        await agent.turn("go")
+    assert (made(rig), (rig.folder / "outside").exists()) == ({"file"}, True)
+    assert "was refused a tool" in str(rig.journal.report().events)
+
+
+@on(claude)
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@in_own_process
+async def test_claude_code_refusing_its_default_mode_to_root_blames_no_issue(rig):
+    async with rig.agent(permission_mode="bypassPermissions") as agent:
+        failure = await failure_of(agent.turn("go"))
+    assert (failure.kind, "ordinary user" in failure.message) == ("agent_misconfigured", True)
 
 
 @on(codex)

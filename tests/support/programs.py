@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
@@ -42,6 +42,13 @@ def claude(url):
     as_root = {"permission_mode": "dontAsk", "allowed_tools": "Bash Edit Write Read mcp__menu"}
     settings = as_root if os.geteuid() == 0 else {}
     return Program("claude-code", [str(part("Claude Code"))], env, settings=settings)
+
+
+def unprivileged_claude(url):
+    """In its default mode, as users run it. For root, a user namespace gives it another id."""
+    as_user = ["/usr/bin/unshare", "--map-user=1000", "--map-group=1000"] * (os.geteuid() == 0)
+    program = claude(url)
+    return replace(program, command=[*as_user, *program.command], settings={})
 
 
 def codex(url):
@@ -100,4 +107,4 @@ def gemini(url):
     return Program("agent-client-protocol", command, env, files)
 
 
-PROGRAMS = (claude, codex, copilot, opencode, gemini)
+PROGRAMS = (unprivileged_claude, codex, copilot, opencode, gemini)
