@@ -2,6 +2,8 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import asyncssh
@@ -12,6 +14,19 @@ from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.workflow.hosts import address
 
 _JUMPS_MAX = 8
+_import_key = cache(asyncssh.import_private_key)  # Checking an RSA key takes up to 0.2 s.
+
+
+class _Client(HostKeys):
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        self._connection = conn
+
+    def debug_msg_received(self, msg: str, lang: str, always_display: bool) -> None:
+        """sshd sends some after the login, and then nothing until TCP has acknowledged them.
+
+        An answer carries that at once. Left to itself, the kernel would wait 40 ms or more.
+        """
+        self._connection.send_debug("")
 
 
 async def dial(target: Target, store: Store, stack: AsyncExitStack) -> asyncssh.SSHClientConnection:
@@ -28,13 +43,12 @@ async def _hop(
     try:
         user, name, port = address(host)
         where: dict[str, Any] = {"host": name, "port": port or (), "username": user or ()}
-        where |= _identity(target)
         options = await asyncio.to_thread(
-            asyncssh.SSHClientConnectionOptions, config=(), tunnel=jumps, **where
+            asyncssh.SSHClientConnectionOptions, config=(), tunnel=jumps, client_keys=None, **where
         )
-        keys = await HostKeys.load(options, target, store)
+        keys = await _Client.load(options, target, store)
     except (OSError, ValueError) as fault:
-        raise HostFault(f"cannot use the SSH settings for {host}: {fault}", "Mend them.") from None
+        raise _unusable(host, fault) from None
     via = None
     if isinstance(options.tunnel, str):
         earlier, _, last = options.tunnel.rpartition(",")
@@ -42,13 +56,17 @@ async def _hop(
     try:
         connection = await asyncssh.connect(
             **where,
+            **_identity(target, options),
             tunnel=via,
             known_hosts=keys.trusted,
             client_factory=lambda: keys,
             connect_timeout=options.connect_timeout or 2 * target.patience_s,
             keepalive_interval=target.patience_s,
             request_pty=False,
+            x11_forwarding=False,  # asyncssh takes ForwardX11Trusted for a wish to forward.
         )
+    except ValueError as fault:
+        raise _unusable(host, fault) from None
     except (OSError, asyncssh.Error) as fault:
         raise _explained(fault, host, options.username, keys) from None
     stack.push_async_callback(connection.wait_closed)
@@ -57,14 +75,20 @@ async def _hop(
     return connection
 
 
-def _identity(target: Target) -> dict[str, Any]:
-    if not target.key:
-        return {}
+def _identity(target: Target, options: asyncssh.SSHClientConnectionOptions) -> dict[str, Any]:
+    if not target.key:  # `ssh` passes over a file that is missing, which asyncssh does not.
+        named: Any = options.config.get("IdentityFile", [])
+        found = [file for file in named if Path(file).expanduser().exists()]
+        return {} if found == named else {"client_keys": found, "ignore_encrypted": True}
     try:
-        return {"client_keys": [asyncssh.import_private_key(target.key)], "agent_path": None}
+        return {"client_keys": [_import_key(target.key)], "agent_path": None}
     except ValueError:
         fix = "Give it the whole text of one that has no passphrase."
         raise HostFault("worker.ssh_key is not a usable private key", fix) from None
+
+
+def _unusable(host: str, fault: Exception) -> HostFault:
+    return HostFault(f"cannot use the SSH settings for {host}: {fault}", "Mend them.")
 
 
 def _explained(fault: Exception, host: str, user: str, keys: HostKeys) -> HostFault:

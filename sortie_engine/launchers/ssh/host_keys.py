@@ -3,6 +3,7 @@
 What the operator has written down comes first. Failing that, the store keeps the first key seen.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -22,9 +23,11 @@ _HOW_TO_TRUST = "put its line from `ssh-keyscan` in ~/.ssh/known_hosts or worker
 class HostKeys(asyncssh.SSHClient):
     """Serves one connection."""
 
-    def __init__(self, name: str, checking: str, written: str, accepted: str, store: Store) -> None:
+    def __init__(
+        self, name: str, checking: str, written: asyncssh.SSHKnownHosts, accepted: str, store: Store
+    ) -> None:
         self._name, self._checking, self._store = name, checking, store
-        self._written, self._accepted = asyncssh.import_known_hosts(written), accepted
+        self._written, self._accepted = written, accepted
         self._is_known = False
         self._offered: asyncssh.SSHKey | None = None
 
@@ -33,19 +36,16 @@ class HostKeys(asyncssh.SSHClient):
         cls, options: asyncssh.SSHClientConnectionOptions, target: Target, store: Store
     ) -> Self:
         name = f"[{options.host_key_alias or options.host}]:{options.port}"
-        texts = [target.known_hosts]
-        for setting, default in _FILES.items():
-            files: Any = options.config.get(setting, default)
-            for file in files:
-                with suppress(FileNotFoundError):
-                    texts.append(Path(file).expanduser().read_text())
+        written = asyncssh.import_known_hosts(target.known_hosts)
+        for line in _lines_in_files(options):
+            with suppress(ValueError):  # `ssh` passes over a damaged line too.
+                written.load(line)
         accepted = await store.get(_key(name)) if target.checking == "accept-new" else None
-        return cls(
-            name, target.checking, "\n".join(texts), accepted.body if accepted else "", store
-        )
+        return cls(name, target.checking, written, accepted.body if accepted else "", store)
 
     def trusted(self, host: str, addr: str, port: int | None) -> Any:
-        keys, authorities, revoked, *_ = self._written.match(host, addr, port)
+        """By name alone, as in `ssh`: the address may have been, or be, another machine's."""
+        keys, authorities, revoked, *_ = self._written.match(host, "", port)
         if self._checking == "no":
             return [], [], revoked
         if self._accepted and not (keys or authorities):
@@ -82,6 +82,14 @@ class HostKeys(asyncssh.SSHClient):
             f"the host key of {self._name} is not trusted{shown}",
             f"If it is right, {_HOW_TO_TRUST}.",
         )
+
+
+def _lines_in_files(options: asyncssh.SSHClientConnectionOptions) -> Iterator[str]:
+    for setting, default in _FILES.items():
+        files: Any = options.config.get(setting, default)
+        for file in files:
+            with suppress(FileNotFoundError):
+                yield from Path(file).expanduser().read_text(errors="replace").splitlines()
 
 
 def _key(name: str) -> Key:
