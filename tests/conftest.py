@@ -15,6 +15,7 @@ from tests.support.gitea import GiteaServer
 from tests.support.parts import ROOT
 from tests.support.service import Sortie
 from tests.support.sites import FORGES
+from tests.support.ssh_runs import ServedFleet
 from tests.support.workflows import workflow
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -51,6 +52,13 @@ def sortie(tmp_path):
 def github():
     with FakeGitHub() as site:
         yield site
+
+
+@pytest.fixture
+def fleet(sortie, github, tmp_path_factory):
+    with ServedFleet(sortie, github, tmp_path_factory.getbasetemp() / "host-cache") as hosts:
+        yield hosts
+        assert not hosts.crashes()
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from tests.bench.latency import SAMPLES
 from tests.bench.rig import noted, rig, summary
 from tests.support.hosts import Fleet
 from tests.support.waiting import until
+from tests.support.workflows import merged
 
 
 def dispatch(folder):
@@ -24,12 +25,12 @@ def dispatch(folder):
 def _serve(fleet, github, connects_each_time):
     sortie, host = fleet.sortie, fleet.add("bench")
     (sortie.folder / "agent").rename(host.home / "agent").chmod(0o755)
-    worker, server = {"ssh_hosts": [host.name]}, {}
-    if connects_each_time:
-        worker["ssh_key"] = fleet.key.export_private_key().decode()
-        server = {"host": "0.0.0.0", "public_url": f"http://{host.gateway}:{sortie.port}"}
-    agent = {"kind": "claude-code", "command": "/mnt/home/agent"}
-    sortie.serve(github, agent=agent, worker=worker, server=server, workspace={"root": "work"})
+    settings = {
+        "agent": {"kind": "claude-code", "command": "/mnt/home/agent"},
+        "worker": {"ssh_hosts": [host.name]},
+        "workspace": {"root": "work"},
+    }
+    sortie.serve(github, **merged(settings, fleet.key_and_url() if connects_each_time else {}))
 
 
 def _waits(sortie, github):

@@ -140,8 +140,8 @@ class Host:
     def processes(self):
         return psutil.Process(self._system.pid).children(recursive=True)
 
-    def commands(self):
-        return command_lines(self.processes())
+    def commands(self, containing=""):
+        return [command for command in command_lines(self.processes()) if containing in command]
 
     def tunnels(self):
         return list(self.folder.glob("tmp/sortie-*/*.sock"))
@@ -179,6 +179,7 @@ class Fleet(ExitStack):
         if os.geteuid() or _ip("route show default"):
             pytest.skip("SSH hosts need root, and a network namespace: use tests/isolated")
         self.sortie, self.folder, self.cache = sortie, sortie.folder / "hosts", _give(cache)
+        self.hosts = []
         self.key = asyncssh.generate_private_key("ssh-ed25519")
         self.ssh_folder = sortie.folder / "home/.ssh"
         self.ssh_folder.mkdir()
@@ -190,9 +191,20 @@ class Fleet(ExitStack):
         """Hosts share one install, to save time, unless they are new."""
         cache = _give(self.folder / name / "cache") if is_new else self.cache
         host = Host(self, name, cache, **settings)
+        self.hosts.append(host)
         self.callback(host.remove)
         self.alias(name, HostName=host.address)
         return host.boot()
+
+    def key_and_url(self):
+        """The settings with which Sortie connects for each launch. They replace the key's file."""
+        (self.ssh_folder / "builds").unlink()
+        self.sortie.env["BUILD_KEY"] = self.key.export_private_key().decode()
+        url = f"http://{self.hosts[0].gateway}:{self.sortie.port}"
+        return {
+            "worker": {"ssh_key": "$BUILD_KEY"},
+            "server": {"host": "0.0.0.0", "public_url": url},
+        }
 
     def alias(self, name, **settings):
         settings = {"User": USER, "Port": PORT, "IdentityFile": "~/.ssh/builds"} | settings
