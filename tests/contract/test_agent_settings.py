@@ -151,6 +151,16 @@ async def test_copilot_is_held_to_its_lists_and_to_its_number_of_continues(rig):
     assert "house rules" not in said
 
 
+@on(copilot)
+@in_own_process
+async def test_copilot_ends_its_turns_though_it_leaves_a_command_running(rig):
+    async with rig.agent(Step(shell="sleep 600", input={"mode": "async"})) as agent:
+        await agent.turn("go")
+        rig.model.steps.append(Step(shell="touch file"))
+        await agent.turn("more")
+    assert made(rig) == {"file"}
+
+
 @on(opencode)
 @in_own_process
 async def test_opencode_gets_its_model_agent_and_tools_and_is_granted_what_it_asks(rig):

@@ -132,7 +132,7 @@ class Copilot(ServerAgent):
         super().__init__(context)
         self._settings = settings
         self._peer = Peer(context, self._turns, self._receive, has_headers=True)
-        self._sent = ""
+        self._sent, self._is_complete = "", False
 
     async def _launch(self) -> None:
         await self._peer.launch(["--headless", "--stdio", "--no-auto-update"])
@@ -196,6 +196,7 @@ class Copilot(ServerAgent):
         data, is_ours = event.get("data") or {}, not event.get("agentId")  # Not a sub-agent's.
         match event["type"]:
             case "user.message" if is_ours and data["content"].strip() == self._sent.strip():
+                self._is_complete = False
                 self._turns.taken()
             case "assistant.message":
                 self._journal.heard()
@@ -212,6 +213,10 @@ class Copilot(ServerAgent):
             case "session.error" if is_ours:
                 status = _STATUS_OF_ERROR.get(data["errorType"]) or data.get("statusCode")
                 raise failures.of_status(status, data["message"], _LOGIN)
+            case "session.autopilot_stopped" if is_ours:
+                self._is_complete = data["reason"] in ("task_complete", "background_timeout")
+            case "assistant.idle" if is_ours and self._is_complete:
+                self._turns.idle()  # The session is not idle while, say, a web server runs.
             case "session.idle" if is_ours:
                 self._turns.idle()
 
