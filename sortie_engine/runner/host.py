@@ -29,8 +29,8 @@ def serve(deployment: str, patience_s: float) -> None:
     desk = _Desk(home)
     with (home / "crashes.log").open("ab") as crashes:
         os.dup2(crashes.fileno(), 2)
-    say("")  # Ends whatever the shell's start-up files have printed.
-    _send(Greeting(protocol.VERSION, __version__, str(tunnel)))
+    # The newline ends whatever the shell's start-up files have printed.
+    say("\n" + encode(Greeting(protocol.VERSION, __version__, str(tunnel))).decode())
     with suppress(ConnectionError):
         for line in desk.keeper.lines(patience_s):
             with suppress(FileNotFoundError):
@@ -55,7 +55,7 @@ def _tunnel_folder(deployment: str) -> Path:
     return folder
 
 
-def _send(message: Greeting | Reply) -> None:
+def _send(message: Reply) -> None:
     say(encode(message).decode())
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sortie_engine.runner.agents import claude
 from tests.support.workflows import try_load
 
 ACP = "agent-client-protocol"
@@ -84,6 +85,11 @@ def test_an_acp_agent_needs_a_command_and_kiro_is_pointed_to_it(tmp_path):
     assert fault.check == "agent.command"
     (fault,) = try_load(tmp_path, agent={"kind": "kiro"}).diagnostics
     assert (fault.severity, ACP in fault.text) == ("error", True)
+
+
+@pytest.mark.parametrize(("switch", "is_on"), [("1", True), ("True", True), ("false", False)])
+def test_claude_code_gets_aws_variables_only_for_bedrock(switch, is_on):
+    assert ("AWS_*" in claude.KIND.login_variables({"CLAUDE_CODE_USE_BEDROCK": switch})) == is_on
 
 
 def test_a_flag_that_copilot_would_ignore_is_pointed_to_its_key(tmp_path):

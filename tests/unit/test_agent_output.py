@@ -98,3 +98,13 @@ def test_an_overlong_message_is_passed_over(program, workspace):
     messages.insert(4, b'{"type": "noise", "text": "%s"}' % (b"x" * (LINE_MAX_BYTES + 100_000)))
     assert_sound(replay := Replay(program, messages, workspace))
     assert replay.answered == 1
+
+
+@pytest.mark.parametrize(
+    ("input_tokens", "total"), [(140, 160), (140, 220), (100, 160), (100, 220)], ids=str
+)
+def test_an_acp_agents_cache_counts_once_whatever_its_total_holds(workspace, input_tokens, total):
+    usage = {"outputTokens": 20, "cachedReadTokens": 40, "thoughtTokens": 60}
+    *messages, answer, _ = recorded("gemini")
+    answer["result"]["usage"] = usage | {"inputTokens": input_tokens, "totalTokens": total}
+    assert spend(Replay("gemini", [*messages, answer], workspace).reports[-1]) == (140, 80, 0)

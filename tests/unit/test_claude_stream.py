@@ -40,6 +40,18 @@ def test_a_turn_set_off_by_a_background_command_is_paid_for_but_ends_nothing():
     assert (endings, progress.usage[0].output_tokens) == (1, 60)
 
 
+def test_a_request_that_a_result_leaves_out_counts_until_a_later_one_has_it():
+    stream = Stream(journal := Journal(AwakeClock()))
+    for number in (1, 2):
+        request = {"id": number, "model": "m", "usage": {"input_tokens": 100}}
+        stream.take({"type": "assistant", "message": request})
+    bill = {"m[1m]": {"inputTokens": 100, "costUSD": 1}}
+    stream.take(result := {"type": "result", "model_usage_since_last_result": bill})
+    assert journal.report().usage == (Usage("m[1m]", 100, cost_usd=1), Usage("m", 100))
+    stream.take(result)
+    assert journal.report().usage == (Usage("m[1m]", 200, cost_usd=2),)
+
+
 @pytest.mark.parametrize(
     ("name", "kind"),
     [

@@ -21,6 +21,7 @@ from sortie_engine.runner.host_messages import Greeting, Reply, Request
 
 _GREETING_WITHIN_S = 60
 _NOT_FOUND = 127
+_REPLY_MAX_BYTES = 16 * 2**20  # asyncssh cuts a line that is longer than the window.
 _Keeper = asyncssh.SSHClientProcess[str]
 
 
@@ -127,7 +128,9 @@ async def _greeted(
     connection: asyncssh.SSHClientConnection, command: str
 ) -> tuple[_Keeper, Greeting | None]:
     async with asyncio.timeout(_GREETING_WITHIN_S):
-        keeper: _Keeper = await connection.create_process(command, errors="replace")
+        keeper: _Keeper = await connection.create_process(
+            command, errors="replace", window=_REPLY_MAX_BYTES
+        )
         async for text in keeper.stdout:
             with suppress(ValueError):  # The shell's start-up files may print, too.
                 return keeper, decode(Greeting, text)
