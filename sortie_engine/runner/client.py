@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import cache
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -14,6 +15,7 @@ _TIMEOUT = httpx.Timeout(60, connect=5)
 # A heartbeat that went into a dead link must be repeated well within the lease.
 _TIMEOUTS = {"progress": httpx.Timeout(10, connect=5)}
 _LOCAL = "unix:"
+certificates = cache(httpx.create_ssl_context)  # Slow to load, so a keeper may do it ahead.
 
 
 class Refused(Exception):
@@ -41,7 +43,9 @@ class ServiceClient:
                 transport=transport, base_url="http://sortie", trust_env=False
             )
         elif address not in self._clients:
-            self._clients[address] = httpx.AsyncClient(base_url=address, follow_redirects=True)
+            self._clients[address] = httpx.AsyncClient(
+                base_url=address, follow_redirects=True, verify=certificates()
+            )
         return self._clients[address]
 
     async def call(self, name: str, message: object = None, *, is_repeatable: bool = True) -> bytes:
