@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import httpx
 
 from sortie_engine import __version__, protocol
 from sortie_engine.protocol import decode, encode
+from sortie_engine.runner.client import certificates
 from sortie_engine.runner.host_messages import Greeting, Reply, Request
 from sortie_engine.runner.in_place import state_folder
 from sortie_engine.runner.keeper import Keeper, say
@@ -26,7 +28,9 @@ def serve(deployment: str, patience_s: float) -> None:
     os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path.home()}/.local/bin"
     home = state_folder() / deployment
     tunnel = _tunnel_folder(deployment) / f"{secrets.token_hex(4)}.sock"
-    desk = _Desk(home)
+    with ThreadPoolExecutor() as meanwhile:  # OpenSSL needs no GIL, and a launch may be waiting.
+        meanwhile.submit(certificates)
+        desk = _Desk(home)
     with (home / "crashes.log").open("ab") as crashes:
         os.dup2(crashes.fileno(), 2)
     # The newline ends whatever the shell's start-up files have printed.
@@ -97,7 +101,7 @@ class _Desk:
 
 def _why_unreachable(url: str) -> str:
     try:
-        httpx.get(f"{url.rstrip('/')}/livez", timeout=_REACH_WITHIN_S)
+        httpx.get(f"{url.rstrip('/')}/livez", timeout=_REACH_WITHIN_S, verify=certificates())
     except httpx.ReadTimeout:
         pass  # A service that is slow to answer is within reach all the same.
     except httpx.HTTPError as fault:
