@@ -7,8 +7,21 @@ from pathlib import Path
 
 import httpx
 
+from tests.bench.rig import summary, timed
 from tests.fakes.server import FakeServer, Reply
 from tests.support.gitea import GiteaServer
+
+# The API is slow to fill a repository, and dates every issue now.
+_COPY_THE_ISSUE = """
+UPDATE issue SET created_unix = 1767225600, updated_unix = 1767225600;
+CREATE TEMP TABLE copies AS
+  WITH RECURSIVE numbers(n) AS (SELECT 2 UNION SELECT n + 1 FROM numbers WHERE n < {count})
+  SELECT issue.* FROM numbers, issue;
+UPDATE copies SET id = rowid + 1, "index" = rowid + 1;
+INSERT INTO issue SELECT * FROM copies;
+INSERT INTO issue_label (issue_id, label_id) SELECT copies.id, label.id FROM copies, label;
+UPDATE issue_index SET max_index = {count};
+"""
 
 
 class _Proxy(FakeServer):
@@ -36,12 +49,21 @@ class _Proxy(FakeServer):
 
 
 @contextmanager
-def far_gitea(latency):
+def far_gitea(latency, open_issues, settings=""):
     with (
         tempfile.TemporaryDirectory() as folder,
-        GiteaServer(Path(folder)) as server,
+        GiteaServer(Path(folder), settings) as server,
         _Proxy(server.url, latency) as proxy,
     ):
         site = server.new_repository()
         site.settings["endpoint"], site.exchanges = proxy.url, proxy.exchanges
+        site.open_issue(body="x" * 600, labels=["review"])
+        server.sql(_COPY_THE_ISSUE.format(count=open_issues))
         yield site
+
+
+def floor(site):
+    endpoint, project, token = map(site.settings.get, ("endpoint", "project", "api_key"))
+    with httpx.Client(headers={"Authorization": f"token {token}"}, trust_env=False) as client:
+        url = f"{endpoint}/api/v1/repos/{project}/issues/1"
+        return summary(timed(lambda: client.get(url).raise_for_status(), 10))

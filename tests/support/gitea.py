@@ -3,9 +3,10 @@
 import base64
 import getpass
 import itertools
+import sqlite3
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import httpx
 
@@ -39,20 +40,21 @@ ENABLED = false
 [log]
 LEVEL = error
 """
+# By default Gitea polls its queue of deliveries, up to 2 s apart, then waits 100 ms for a batch.
+PROMPT_WEBHOOKS = "[queue.webhook_sender]\nTYPE = channel\nBATCH_LENGTH = 1\n"
 
 
 class GiteaServer:
-    def __init__(self, folder):
-        self._folder, self._port = folder, free_port()
+    def __init__(self, folder, settings=PROMPT_WEBHOOKS):
+        self._folder, self._port, self._settings = folder, free_port(), settings
         self.url = f"http://127.0.0.1:{self._port}"
         self._names = (f"shop{number}" for number in itertools.count(1))
         self._http = httpx.Client(base_url=f"{self.url}/api/v1", trust_env=False, timeout=30)
 
     def __enter__(self):
         config = self._folder / "app.ini"
-        config.write_text(
-            _CONFIG.format(user=getpass.getuser(), folder=self._folder, port=self._port)
-        )
+        text = _CONFIG.format(user=getpass.getuser(), folder=self._folder, port=self._port)
+        config.write_text(text + self._settings)
         gitea = [part("Gitea"), "--config", config]
         options = {"env": scrubbed_environment(self._folder), "stdout": subprocess.DEVNULL}
         subprocess.run([*gitea, "migrate"], check=True, **options)
@@ -86,6 +88,11 @@ class GiteaServer:
         response = self._http.request(method, path, json=body, headers=headers)
         assert response.is_success, response.text
         return response.json() if response.content else None
+
+    def sql(self, script):
+        """For what the API cannot stage."""
+        with closing(sqlite3.connect(self._folder / "data/gitea.db", timeout=30)) as database:
+            database.executescript(script)
 
     def new_repository(self):
         name = next(self._names)
