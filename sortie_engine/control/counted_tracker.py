@@ -8,6 +8,7 @@ from sortie_engine.control.ports.tracker import Tracker, TrackerError
 
 _OPERATIONS = {
     "issue": "fetch_issue",
+    "ready_issue": "fetch_issue",
     "active_issues": "fetch_candidates",
     "changed_issues": "fetch_candidates",
     "comments": "fetch_comments",

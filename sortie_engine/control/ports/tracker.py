@@ -32,6 +32,10 @@ class Tracker(Protocol):
     async def issue(self, issue_id: str) -> Issue | None:
         """A direct read, never from an index. None only if the project surely lacks the issue."""
 
+    async def ready_issue(self, issue_id: str) -> Issue | None:
+        """`issue`, for one that was seen to be active. Its blockers may be fetched beside it."""
+        return await self.issue(issue_id)
+
     async def active_issues(self) -> list[Issue]:
         """May lag, and may include issues outside `query_filter` if they say so."""
 
