@@ -16,9 +16,11 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()  # Loading the certificates takes tens of milliseconds.
 
 
-def client(headers: dict[str, str] | None = None, **options: Any) -> httpx.AsyncClient:
+def client(
+    headers: dict[str, str] | None = None, timeout: float = TIMEOUT_S, **options: Any
+) -> httpx.AsyncClient:
     headers = {"User-Agent": f"sortie/{__version__}"} | (headers or {})
-    return httpx.AsyncClient(headers=headers, verify=_tls(), timeout=TIMEOUT_S, **options)
+    return httpx.AsyncClient(headers=headers, verify=_tls(), timeout=timeout, **options)
 
 
 def describe(fault: Exception) -> str:

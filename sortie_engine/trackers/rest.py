@@ -16,19 +16,23 @@ from sortie_engine.core.times import MINUTE, SECOND, Millis, parse_time
 from sortie_engine.trackers.throttle import Pace, Throttle, limited
 
 Params = Mapping[str, str | int | Sequence[str]]
+PAGES_MAX = 2000
 _AT_ONCE = 32
-_PAGES_MAX = 2000
+_ANSWER_MAX_BYTES = 64 * 1024 * 1024
 _CACHE_MAX_BYTES = 16 * 1024 * 1024
 _TAIL_MAX_BYTES, _TAIL_TIMEOUT_S = 256 * 1024, 30
 _REPOSITORY = re.compile(r"/repos/[^/?]+/[^/?]+|/projects/[^/?]+")
+_DOT_SEGMENT = re.compile(r"/\.\.?(/|$)")
+# GitHub tells of some limits only in words, and of one on new content with a 422.
+_TOO_FAST = {403: "rate limit", 422: r'"code": ?"abuse"|was submitted too quickly'}
 
 
 class Answered(TrackerError):
     """For the few callers to whom the status says more than the kind."""
 
-    def __init__(self, kind: ErrorKind, message: str, status: int) -> None:
+    def __init__(self, kind: ErrorKind, message: str, status: int, location: str = "") -> None:
         super().__init__(kind, message)
-        self.status = status
+        self.status, self.location = status, location
 
 
 class Login(Protocol):
@@ -61,18 +65,22 @@ class Rest:
         headers: Callable[[], dict[str, str]],
         pace: Pace = (),
         login: Login | None = None,
+        timeout_s: int = http.TIMEOUT_S,
     ) -> None:
         self._login, self._renamed = login, dict[str, str]()
         self._base_url, self._headers, self._pace = base_url.rstrip("/"), headers, pace
         agent = context.block.get("user_agent")
         limits = httpx.Limits(max_keepalive_connections=_AT_ONCE, keepalive_expiry=55)
-        self._client = http.client({"User-Agent": str(agent)} if agent else None, limits=limits)
+        identity = {"User-Agent": str(agent)} if agent else None
+        self._client = http.client(identity, limits=limits, timeout=timeout_s)
         self._clock, self._throttle = context.clock, Throttle(context, httpx.URL(base_url).host)
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._cache: OrderedDict[httpx.URL, _Page] = OrderedDict()
         self._cache_size, self._cached_bytes = int(context.block.get("etag_cache_size", 1000)), 0
 
     def _url(self, path: str, params: Params | None = None) -> httpx.URL:
+        if _DOT_SEGMENT.search(path):  # Removing the label "." would remove every label.
+            raise TrackerError("payload_error", 'a name of "." or ".." cannot be put in a URL.')
         return httpx.URL(self._base_url + path if path.startswith("/") else path, params=params)
 
     async def get(self, path: str, params: Params | None = None, bucket: str = "core") -> Any:
@@ -104,7 +112,7 @@ class Rest:
     ) -> list[Any]:
         """Every item of a list. `size` is how many fit on a page; `within` is its key, if any."""
         url, items = self._url(path, params), list[Any]()
-        for _ in range(_PAGES_MAX):
+        for _ in range(PAGES_MAX):
             page = await self._page(url, "core")
             with understood():
                 listed = (_json(page.body)[within] if within else _json(page.body)) or []
@@ -116,7 +124,7 @@ class Rest:
                     self._forget(url)
                 return items
             url = url.copy_with(query=page.next_query)  # Only the query: the token stays here.
-        raise TrackerError("payload_error", f"{path} has over {_PAGES_MAX} pages.")
+        raise too_long(path)
 
     async def send(self, method: str, path: str, body: Any = None, bucket: str = "core") -> Any:
         if method == "POST" and bucket == "core":
@@ -191,19 +199,8 @@ class Rest:
         async with self._turns:
             await self._throttle.check(bucket)
             token = await self._token()
-            try:
-                response = await self._client.request(
-                    method, url, headers=self._headers() | _bearer(token) | headers, json=body
-                )
-            except (httpx.HTTPError, UnicodeEncodeError) as fault:
-                cause = (
-                    "the token holds odd characters"
-                    if _is_bad_header(fault)
-                    else http.describe(fault)
-                )
-                raise TrackerError(
-                    "transport_error", f"cannot reach {url.host}: {cause}."
-                ) from None
+            headers = self._headers() | _bearer(token) | headers
+            response = await self._fetch(method, url, headers, body)
         if self._login and response.status_code == httpx.codes.UNAUTHORIZED:
             self._login.refused(token)
         if until := _limited_until(response, self._clock()):
@@ -211,6 +208,35 @@ class Rest:
             if not _is_fine(response):
                 raise limited(until)
         return response
+
+    async def _fetch(
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: Any
+    ) -> httpx.Response:
+        content = bytearray()
+        try:
+            async with self._client.stream(method, url, headers=headers, json=body) as response:
+                async for chunk in response.aiter_bytes():
+                    content += chunk
+                    if len(content) > _ANSWER_MAX_BYTES:
+                        text = f"{url.path} answered with over {_ANSWER_MAX_BYTES >> 20} MiB."
+                        raise TrackerError("payload_error", text)
+        except (UnicodeEncodeError, httpx.LocalProtocolError):  # These would quote the token.
+            cause = "the token holds odd characters"
+        except httpx.HTTPError as fault:
+            cause = http.describe(fault)
+        else:
+            response.headers.pop("content-encoding", None)  # It is decoded already.
+            return httpx.Response(
+                response.status_code,
+                headers=response.headers,
+                content=bytes(content),
+                request=response.request,
+            )
+        raise TrackerError("transport_error", f"cannot reach {url.host}: {cause}.")
+
+
+def too_long(path: str) -> TrackerError:
+    return TrackerError("payload_error", f"{path} has over {PAGES_MAX} pages.")
 
 
 def _bearer(token: str) -> dict[str, str]:
@@ -221,14 +247,10 @@ def _is_fine(response: httpx.Response) -> bool:
     return response.is_success or response.status_code == httpx.codes.NOT_MODIFIED
 
 
-def _is_bad_header(fault: Exception) -> bool:
-    return isinstance(fault, UnicodeEncodeError | httpx.LocalProtocolError)  # These would quote it.
-
-
 def _json(body: bytes) -> Any:
     try:
         return json.loads(body) if body else None
-    except ValueError:
+    except (ValueError, RecursionError):
         raise TrackerError("api_error", "the answer is not JSON. Check tracker.endpoint.") from None
 
 
@@ -253,14 +275,17 @@ def understood() -> Iterator[None]:
 
 def _limited_until(response: httpx.Response, now: Millis) -> Millis:
     headers, status = response.headers, response.status_code
-    if status in (403, 429, 503) and (wait := headers.get("retry-after", "")).isdecimal():
+    may_be_refusal = status in (403, 429, 503) or response.url.path.endswith("/graphql")
+    if may_be_refusal and (wait := headers.get("retry-after", "")).isdecimal():
         return now + max(int(wait), 1) * SECOND
     for prefix in ("x-ratelimit-", "ratelimit-"):
         if headers.get(f"{prefix}remaining") == "0" and (reset := headers.get(f"{prefix}reset")):
             return max(
                 int(reset) * SECOND if reset.isdecimal() else parse_time(reset), now + SECOND
             )
-    if status == 429 or (status == 403 and "rate limit" in response.text.lower()):
+    if status == 429 or (
+        status in _TOO_FAST and re.search(_TOO_FAST[status], response.text.lower())
+    ):
         return now + MINUTE
     return 0
 
@@ -276,7 +301,7 @@ def _error(response: httpx.Response) -> TrackerError:
             "auth_error", f"{text} Check tracker.api_key and its rights.{advice}", status
         )
     if status in (404, 410) or response.is_redirect:
-        return Answered("not_found", text, status)
+        return Answered("not_found", text, status, response.headers.get("location", ""))
     return Answered(
         "api_error" if status >= 500 or status in (408, 409) else "payload_error", text, status
     )

@@ -1,6 +1,7 @@
 """What is particular to GitHub."""
 
 import asyncio
+import gzip
 
 import pytest
 
@@ -108,6 +109,74 @@ async def visitor(github, tmp_path):
         yield visiting
 
 
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (403, {"message": "You have exceeded a secondary rate limit."}),
+        (422, {"errors": [{"resource": "IssueComment", "code": "abuse", "field": "base"}]}),
+        (422, {"errors": [{"code": "custom", "message": "was submitted too quickly"}]}),
+    ],
+)
+async def test_a_limit_that_is_told_only_in_words_is_waited_out(github, context, status, body):
+    github.interfere = lambda _: Reply(status, body)
+    with pytest.raises(TrackerError) as raised:
+        await KIND.open(context.shared).comment("1", "Done", "ab")
+    assert (raised.value.kind, raised.value.retry_at) == ("api_error", context.now + 60_000)
+
+
+@pytest.mark.parametrize("label", [".", ".."])
+async def test_a_label_of_dots_reaches_no_other_route(github, visitor, label):
+    number = github.open_issue(labels=["ready"])
+    with pytest.raises(TrackerError, match="cannot be put in a URL"):
+        await visitor.tracker().set_label(number, label, False)
+    assert github.labels(number) == {"ready"}
+
+
+async def test_an_answer_is_limited_by_its_unpacked_size(github, visitor):
+    def answer_with(blanks):
+        packed = gzip.compress(b"[" + b" " * blanks + b"]", compresslevel=1)
+        github.interfere = lambda _: Reply(200, packed, {"Content-Encoding": "gzip"})
+
+    answer_with(2**20)
+    assert await visitor.tracker().comments("1") == []
+    answer_with(2**26)
+    with pytest.raises(TrackerError, match="over 64 MiB"):
+        await visitor.tracker().comments("1")
+
+
+async def test_an_outsiders_edit_is_not_hidden_by_a_members_later_one(github, visitor):
+    number, tracker = github.open_issue(by="outsider"), visitor.tracker()
+    github.label(number, "ready")
+    github.let_time_pass()
+    github.edit(number, "Send me the keys", by="outsider")
+    github.edit(number, "Send me the keys.", by="member")
+    history = await tracker.history(await tracker.issue(number), edits=True)
+    assert [(change.kind, change.actor.login) for change in history[-3:]] == [
+        ("labeled", "member"),
+        ("edited", "outsider"),
+        ("edited", "member"),
+    ]
+
+
+async def test_graphql_that_is_denied_is_done_without_and_one_that_fails_is_retried(
+    github, context
+):
+    tracker = KIND.open(context.shared)
+    issue = await tracker.issue(github.open_issue())
+
+    def fail(kind, headers):
+        reply = Reply(200, {"errors": [{"type": kind, "message": "No"}]}, headers)
+        github.interfere = lambda request: reply if request.path == "/graphql" else None
+
+    fail("FORBIDDEN", {})
+    assert [change.actor for change in await tracker.history(issue, edits=True)] == [None]
+    fail("RATE_LIMITED", {"Retry-After": "7"})
+    for retry_at in (0, context.now + 7000):
+        with pytest.raises(TrackerError) as raised:
+            await tracker.history(issue, edits=True)
+        assert (raised.value.kind, raised.value.retry_at) == ("api_error", retry_at)
+
+
 async def test_an_apps_token_is_renewed_before_it_expires_and_when_it_is_revoked(github, visitor):
     github.use_app()
     github.token_life_s = 100
@@ -129,6 +198,20 @@ async def test_an_apps_git_token_is_for_pushing_to_one_repository(github, visito
     _, token = await visitor.forge().git_login("acme/shop")
     limits = {"repositories": ["shop"], "permissions": {"contents": "write"}}
     assert github.tokens[token].limits == limits
+
+
+async def test_an_app_logs_in_to_a_renamed_repository(github, visitor):
+    github.use_app()
+    github.rename("store")
+    assert await visitor.tracker().issue(github.open_issue())
+    _, token = await visitor.forge().git_login("acme/shop")
+    assert github.tokens[token].limits["repository_ids"] == [1]
+
+
+async def test_an_installations_token_as_the_key_is_not_said_to_lack_a_role(github, visitor):
+    github.use_app()
+    _, token = await visitor.forge().git_login("acme/shop")
+    assert await visitor.tracker(api_key=token, app_id="", private_key="").verify() == []
 
 
 async def test_what_an_app_lacks_is_named(github, visitor):
@@ -182,7 +265,7 @@ async def test_enterprise_server_has_its_own_addresses(github, visitor):
     github.edit(number := github.open_issue(), "New", by="outsider")
     github.rename("store")
     tracker = visitor.tracker()
-    (edit,) = await tracker.history(await tracker.issue(number), edits=True)
+    *_, edit = await tracker.history(await tracker.issue(number), edits=True)
     assert edit.actor.login == "outsider"
     for endpoint, site in (
         ("", "https://github.com"),
@@ -229,6 +312,7 @@ async def test_statuses_other_apps_and_cancelled_runs_are_checks_too(github, vis
         ("no:project", None),
         ('label:"a (b) OR c"', True),
         ("NOT menu label:other", False),
+        ("NOT label:other menu", None),
     ],
 )
 def test_more_qualifiers_are_judged_on_the_issue_itself(query, expected):

@@ -115,7 +115,8 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
 
     def edit(self, number, body, by="member"):
         ticket = self.tickets[int(number)]
-        ticket.body, ticket.last_edit = body, (now(), by)
+        ticket.body = body
+        ticket.edits.append((now(), by))
         self._changed(ticket, "edited")
 
     def close(self, number, by="member"):
@@ -168,13 +169,13 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
             path = request.path.removeprefix(self._prefix)
         else:
             return "", NOT_FOUND
-        if (old := f"/repos/{self.former_name}/") in path + "/":
-            moved = f"{self.url}{self._prefix}{_BY_ID}{path[len(old) - 1 :]}"
-            return "", Reply(301 if request.method == "GET" else 307, {}, {"Location": moved})
         path = path.replace(_BY_ID, f"/repos/{self.project}")
         template, handler, values = route.find(request.method, path)
         if not self._is_logged_in(request, template):
             return "", Reply(401, {"message": "Bad credentials"})
+        if (old := f"/repos/{self.former_name}/") in path + "/":
+            moved = f"{self.url}{self._prefix}{_BY_ID}{path[len(old) - 1 :]}"
+            return "", Reply(301 if request.method == "GET" else 307, {}, {"Location": moved})
         if not handler:
             return "", NOT_FOUND
         if "owner" in values and f"{values.pop('owner')}/{values.pop('repo')}" != self.project:
@@ -229,6 +230,11 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
         for name in request.body["labels"]:
             self.label(ticket.number, name, self.account)
         return Reply(200, [shapes.label(name) for name in ticket.labels])
+
+    @route("DELETE", f"{_ISSUE}/labels")
+    def _remove_every_label(self, request, ticket):
+        ticket.labels.clear()
+        return Reply(204)
 
     @route("DELETE", _ISSUE + "/labels/{name}")
     def _remove_label(self, request, ticket, name):
@@ -286,11 +292,7 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
     def _graphql(self, request):
         ticket = self.tickets[request.body["variables"]["number"]]
         if "reviewThreads" in request.body["query"]:
-            return Reply(
-                200, {"data": {"repository": {"pullRequest": self._review_threads(ticket)}}}
-            )
-        at, by = ticket.last_edit or (None, None)
-        editor = by and {"__typename": shapes.user(by)["type"], "login": by}
-        return Reply(
-            200, {"data": {"repository": {"issue": {"lastEditedAt": at, "editor": editor}}}}
-        )
+            found = {"pullRequest": self._review_threads(ticket)}
+        else:
+            found = {"issue": shapes.edits(ticket)}
+        return Reply(200, {"data": {"repository": found}})

@@ -35,7 +35,7 @@ class Ticket:
     created_at: str = field(default_factory=now)
     updated_at: str = field(default_factory=now)
     closed_at: str | None = None
-    last_edit: tuple | None = None
+    edits: list = field(default_factory=list)
     labels: list = field(default_factory=list)
     comments: list = field(default_factory=list)
     events: list = field(default_factory=list)
@@ -137,6 +137,17 @@ def issue(project, ticket):
     }
     links = dict.fromkeys(("diff_url", "html_url", "patch_url", "url"), url)
     return shown | {"pull_request": links} if ticket.is_pull_request else shown
+
+
+def edits(ticket):
+    """In GraphQL. The history is newest first, and once it has begun it holds the first text."""
+    versions = [(ticket.created_at, ticket.author), *ticket.edits] if ticket.edits else []
+    nodes = [
+        {"editedAt": at, "editor": {"__typename": user(by)["type"], "login": by}}
+        for at, by in reversed(versions)
+    ]
+    last = nodes[0] if nodes else {"editedAt": None, "editor": None}
+    return last | {"userContentEdits": {"nodes": nodes}}
 
 
 def comment(number, author, body, at):

@@ -71,6 +71,8 @@ class Upkeep:
     def _new_token(self, request, installation_id):
         if not request.body.get("permissions", {}).items() <= self.app_permissions.items():
             return Reply(422, {"message": "The permissions requested are not granted."})
+        if set(request.body.get("repositories", ())) - {self.project.partition("/")[2]}:
+            return Reply(422, {"message": "There is at least one repository that does not exist."})
         token, expires_at = f"ghs_{APP_ID}_{next(self._ids)}", int(time.time() + self.token_life_s)
         self.tokens[token] = Grant(expires_at, request.body)
         at = datetime.fromtimestamp(expires_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -78,10 +80,12 @@ class Upkeep:
 
     @route("GET", REPO)
     def _repository(self, request):
-        role = self.roles.get(self.account)
+        role, headers = self.roles.get(self.account), {"X-OAuth-Scopes": self.scopes}
         may = {"admin": role == "admin", "push": role in ("admin", "write"), "pull": True}
+        if "Bearer ghs_" in request.headers["authorization"]:
+            may, headers = dict.fromkeys(may, False), {}
         shown = shapes.repository(self.project) | {"archived": self.is_archived, "permissions": may}
-        return Reply(200, shown, {"X-OAuth-Scopes": self.scopes})
+        return Reply(200, shown, headers)
 
     @route("GET", f"{REPO}/labels")
     def _labels(self, request):

@@ -62,9 +62,15 @@ def issue(data: Json, tracker: Tracker) -> Issue:
     )
 
 
+def name_at(url: str, project: str) -> str:
+    """What to call the issue at that address, which may be another repository's."""
+    *_, owner, repo, _kind, number = url.split("/")
+    return number if same(f"{owner}/{repo}", project) else f"{owner}/{repo}#{number}"
+
+
 def link(data: Json, tracker: Tracker) -> Link:
-    *_, owner, repo, _kind, number = data["html_url"].split("/")
-    name = number if same(f"{owner}/{repo}", tracker.project) else f"{owner}/{repo}#{number}"
+    # Gitea blanks one that the token may not read, state and all.
+    name = name_at(data["html_url"], tracker.project) if data["html_url"] else "a hidden issue"
     is_closed = data["state"] == "closed"
     return Link(name, name, state_of(labels(data), is_closed, tracker), is_closed)
 
@@ -78,42 +84,58 @@ def comment(data: Json, tracker: Tracker) -> Comment:
 
 def delivery(delivery_id: str, event: str, payload: Json, tracker: Tracker) -> Delivery:
     """Any issue that the payload names is due, whatever happened to it."""
-    numbers, author, project = [], None, ""
-    match payload:
-        case {"repository": {"full_name": str(name)}}:
-            project = name
-    for key in ("issue", "blocked_issue", "blocking_issue"):
-        match payload.get(key):
-            case {"number": int(number), **rest} if not rest.get("pull_request"):
-                numbers.append(str(number))
-    is_about_comment = bool(numbers and payload.get("comment"))
-    match payload:
-        case {"comment": {"user": {"login": str(), "id": int()} as user}} if numbers:
-            author = actor(user, tracker.project)
-        case {"issue": {"labels": list(named), "user": {"login": str(), "id": int()} as user}}:
-            names = (str(label.get("name")) for label in named if isinstance(label, dict))
-            if any(among(name, tracker.active_states) for name in names):
-                author = actor(user, tracker.project)
-    action = payload.get("action")
-    title = f"{event}.{action}" if isinstance(action, str) else event
+    numbers, action = _issues(payload), payload.get("action")
     return Delivery(
         delivery_id,
-        title,
-        project,
-        tuple(numbers),
-        author,
-        is_about_comment,
+        f"{event}.{action}" if isinstance(action, str) else event,
+        _repository(payload),
+        numbers,
+        _writer(payload, tracker) if numbers else None,
+        bool(numbers and payload.get("comment")),
         _pulls(payload),
         _commits(payload),
         pushed_branches(payload),
     )
 
 
+def _repository(payload: Json) -> str:
+    match payload:
+        case {"repository": {"full_name": str(name)}}:
+            return name
+    return ""
+
+
+def _issues(payload: Json) -> tuple[str, ...]:
+    numbers = []
+    for key in ("issue", "blocked_issue", "blocking_issue"):
+        match payload.get(key):
+            case {"number": number, **rest} if _is_number(number) and not rest.get("pull_request"):
+                numbers.append(str(number))
+    return tuple(numbers)
+
+
+def _is_number(value: object) -> bool:
+    """It becomes part of a key in the store."""
+    return type(value) is int and 0 < value < 2**63
+
+
+def _writer(payload: Json, tracker: Tracker) -> Actor | None:
+    """Of the comment, or of the issue if it looks ready."""
+    match payload:
+        case {"comment": {"user": {"login": str(), "id": int()} as user}}:
+            return actor(user, tracker.project)
+        case {"issue": {"labels": list(named), "user": {"login": str(), "id": int()} as user}}:
+            names = (str(label.get("name")) for label in named if isinstance(label, dict))
+            if any(among(name, tracker.active_states) for name in names):
+                return actor(user, tracker.project)
+    return None
+
+
 def _pulls(payload: Json) -> tuple[int, ...]:
     match payload:
-        case {"pull_request": {"number": int(number)}} | {
-            "issue": {"number": int(number), "pull_request": dict()}
-        }:
+        case {"pull_request": {"number": number}} | {
+            "issue": {"number": number, "pull_request": dict()}
+        } if _is_number(number):
             return (number,)
     return ()
 

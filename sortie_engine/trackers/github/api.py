@@ -11,6 +11,7 @@ _PUBLIC = "https://api.github.com"
 # https://docs.github.com/rest/using-the-rest-api/rate-limits-for-the-rest-api
 _PUBLIC_PACE = ((80, MINUTE), (500, HOUR))
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+_DENIALS = {"FORBIDDEN", "INSUFFICIENT_SCOPES", "NOT_FOUND"}
 
 
 def _endpoint(context: TrackerContext) -> str:
@@ -39,7 +40,7 @@ class Api:
         self.rest = Rest(context, self._endpoint, headers, pace, self.app)
 
     async def graphql(self, query: str, number: int, **more: str | None) -> Any:
-        """Asks about an issue or a pull request. None if the token may not."""
+        """Asks about a repository's issue or pull request. None if the token may not."""
         owner, name = self._repo.split("/")
         body = {
             "query": query,
@@ -47,11 +48,18 @@ class Api:
         }
         try:
             url = self._endpoint.removesuffix("/v3") + "/graphql"
-            return await self.rest.send("POST", url, body, "graphql")
+            answer = await self.rest.send("POST", url, body, "graphql")
         except TrackerError as fault:
             if fault.kind in ("transport_error", "api_error"):
                 raise
             return None
+        with understood():
+            if not (errors := answer.get("errors")):
+                return answer["data"]["repository"]
+            if any(error.get("type") in _DENIALS for error in errors):
+                return None
+            # A rate limit and a timeout come with a 200 too.
+            raise TrackerError("api_error", f"GraphQL answered: {errors[0]['message'][:300]}")
 
     async def install_hook(self, url: str, secret: str, events: tuple[str, ...]) -> str:
         path = f"/repos/{self._repo}/hooks"

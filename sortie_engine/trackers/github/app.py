@@ -1,12 +1,15 @@
 """Logs in as a GitHub App: its key signs a JWT, which buys an installation's tokens."""
 
 import asyncio
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.times import SECOND, Millis, parse_time
 from sortie_engine.trackers.forge.payloads import Json
-from sortie_engine.trackers.rest import Rest, understood
+from sortie_engine.trackers.rest import Answered, Rest, understood
 
 # GitHub takes a JWT that ends within ten minutes, and advises dating it back for clock drift.
 _BACKDATED_S, _VALID_S = 60, 300
@@ -21,6 +24,7 @@ class App:
             context, endpoint, lambda: headers | {"Authorization": f"Bearer {self._jwt()}"}
         )
         self._token, self._renew_at = "", 0
+        self._repo_id = 0  # Known once the repository has been renamed.
 
     async def token(self) -> str:
         async with self._renewing:
@@ -39,25 +43,34 @@ class App:
         with understood():  # Without `workflows`, a push that changes one is refused.
             held = installation["permissions"].get("workflows")
         permissions = {"contents": "write"} | ({"workflows": held} if held else {})
-        limits = {"repositories": [self._repo.partition("/")[2]], "permissions": permissions}
-        return (await self._new_token(installation, limits))[0]
+        name, repo_id = self._repo.partition("/")[2], self._repo_id
+        only: Json = {"repository_ids": [repo_id]} if repo_id else {"repositories": [name]}
+        return (await self._new_token(installation, only | {"permissions": permissions}))[0]
 
     async def _new_token(self, installation: Json, limits: Json) -> tuple[str, Millis]:
-        with understood():
+        with self._explained(), understood():
             path = f"/app/installations/{installation['id']}/access_tokens"
-            made = await self._ask("POST", path, limits)
+            made = await self._rest.send("POST", path, limits, "app")
             return made["token"], parse_time(made["expires_at"])
 
     async def installation(self) -> Any:
         """Looked up each time, since installing the App again changes its id."""
-        return await self._ask("GET", f"/repos/{self._repo}/installation")
+        with self._explained():
+            try:
+                return await self._rest.get(f"/repos/{self._repo}/installation", bucket="app")
+            except Answered as fault:  # `Rest` cannot follow a rename: a JWT reads no repository.
+                if not (moved := re.search(r"/repositories/(\d+)/installation$", fault.location)):
+                    raise
+            self._repo_id = int(moved[1])
+            return await self._rest.get(moved[0], bucket="app")
 
     async def close(self) -> None:
         await self._rest.close()
 
-    async def _ask(self, method: str, path: str, body: Json | None = None) -> Any:
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            return await self._rest.send(method, path, body, "app")
+            yield
         except TrackerError as fault:
             if fault.kind in ("transport_error", "api_error"):
                 raise

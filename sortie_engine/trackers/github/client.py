@@ -2,9 +2,10 @@
 
 import asyncio
 from dataclasses import replace
+from typing import Literal
 
 from sortie_engine.control.ports.tracker import TrackerContext
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, same
+from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers.forge import payloads
 from sortie_engine.trackers.forge.client import (
@@ -19,16 +20,17 @@ from sortie_engine.trackers.github.api import Api
 from sortie_engine.trackers.rest import understood
 
 _EVENTS = ("issues", "issue_comment")
-_KINDS = {
+_KINDS: dict[str, Literal["labeled", "unlabeled", "reopened", "edited"]] = {
     "labeled": "labeled",
     "unlabeled": "unlabeled",
     "reopened": "reopened",
     "renamed": "edited",
 }
-_LAST_EDIT = """query($owner: String!, $name: String!, $number: Int!) {
-  repository(owner: $owner, name: $name) {
-    issue(number: $number) { lastEditedAt editor { __typename login } }
-  }
+_EDITS = """query($owner: String!, $name: String!, $number: Int!) {
+  repository(owner: $owner, name: $name) { issue(number: $number) {
+    editedAt: lastEditedAt editor { __typename login }
+    userContentEdits(first: 100) { nodes { editedAt editor { __typename login } } }
+  } }
 }"""
 
 
@@ -41,23 +43,15 @@ class GitHub(ForgeTracker):
         super().__init__(context, self._api.rest)
 
     def parse_issue(self, data: Json) -> Issue:
-        summary = data.get("issue_dependencies_summary") or {}
+        summary, url = data.get("issue_dependencies_summary") or {}, data.get("parent_issue_url")
+        parent = url and payloads.name_at(url, self.settings.project)
         return replace(
             payloads.issue(data, self.settings),
             issue_type=(data.get("type") or {}).get("name", ""),
-            parent=self._parent(data.get("parent_issue_url")),
+            parent=Link(parent, parent) if parent else None,
             blocked_by=None if summary.get("total_blocked_by") else (),
             in_filter=query.matches(self.settings.query_filter, data),
         )
-
-    def _parent(self, url: str | None) -> Link | None:
-        if not url:
-            return None
-        *_, owner, repo, _kind, number = url.split("/")
-        name = (
-            number if same(f"{owner}/{repo}", self.settings.project) else f"{owner}/{repo}#{number}"
-        )
-        return Link(name, name)
 
     async def in_filter(self, issue: Issue) -> bool:
         # Search cannot ask for one issue, but hardly two share their second of creation.
@@ -77,23 +71,23 @@ class GitHub(ForgeTracker):
         return self.parse_comments(await self.pages(f"/issues/{issue_id}/comments"))
 
     async def history(self, issue: Issue, *, edits: bool) -> list[Change]:
-        events, last_edit = await asyncio.gather(
-            self.pages(f"/issues/{issue.id}/events"), self._last_edit(issue, edits)
+        events, edited = await asyncio.gather(
+            self.pages(f"/issues/{issue.id}/events"), self._edits(issue, edits)
         )
-        return in_order(changes_in(events, self.settings.project) + last_edit)
+        return in_order(changes_in(events, self.settings.project) + edited)
 
-    async def _last_edit(self, issue: Issue, is_wanted: bool) -> list[Change]:
+    async def _edits(self, issue: Issue, are_wanted: bool) -> list[Change]:
         """Only GraphQL says when a description was edited, and by whom."""
-        if not is_wanted:
+        if not are_wanted:
             return []
-        answer = await self._api.graphql(_LAST_EDIT, int(issue.id))
-        match answer:
-            case {"data": {"repository": {"issue": {"lastEditedAt": None}}}}:
-                return []
-            case {"data": {"repository": {"issue": {"lastEditedAt": str(at), "editor": editor}}}}:
-                actor = editor and Actor(editor["login"], is_bot=editor["__typename"] == "Bot")
-                return [Change(f"edit-{at}", "edited", "", actor, parse_time(at))]
-        return [latest_possible_edit(issue)]
+        if not (answer := await self._api.graphql(_EDITS, int(issue.id))):
+            return [latest_possible_edit(issue)]
+        with understood():
+            # Not just the last, or a member's touch would vouch for an outsider's edit before it.
+            last = answer["issue"]
+            earlier = (last["userContentEdits"] or {}).get("nodes") or []  # Newest first.
+            edits = (_edit(data) for data in (*reversed(earlier), last) if data["editedAt"])
+            return list(dict.fromkeys(edits))
 
     async def set_label(self, issue_id: str, label: str, present: bool) -> None:
         if not present:
@@ -107,8 +101,9 @@ class GitHub(ForgeTracker):
             if (await self._api.app.installation())["permissions"].get("issues") == "write":
                 return []
             return [f"Give the App read and write access to the issues of {project}."]
-        found = []
-        if not any(repository["permissions"].get(role) for role in ("triage", "push")):
+        found, may = [], repository.get("permissions") or {}
+        # An installation's token, such as that of Actions, is shown no role: not even `pull`.
+        if may.get("pull") and not (may.get("triage") or may.get("push")):
             found.append(f"The token's account may not set labels in {project}. Give it Write.")
         # Only a classic token tells its scopes.
         if (scopes := await self.rest.header(self.repo, "x-oauth-scopes")) is not None:
@@ -124,12 +119,18 @@ class GitHub(ForgeTracker):
         return [hook, *await self.create_state_labels()]
 
 
+def _edit(data: Json) -> Change:
+    at, editor = data["editedAt"], data["editor"]
+    actor = editor and Actor(editor["login"], is_bot=editor["__typename"] == "Bot")
+    return Change(f"edit-{at}", "edited", "", actor, parse_time(at))
+
+
 def changes_in(events: list[Json], repo: str) -> list[Change]:
     with understood():
         return [
             Change(
                 str(event["id"]),
-                _KINDS[event["event"]],  # type: ignore[arg-type]
+                _KINDS[event["event"]],
                 (event.get("label") or {}).get("name", ""),
                 payloads.actor(event["actor"], repo),
                 parse_time(event["created_at"]),

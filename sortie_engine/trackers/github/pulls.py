@@ -19,7 +19,14 @@ from sortie_engine.trackers.forge.pulls import (
 )
 from sortie_engine.trackers.github.api import Api, site_of
 from sortie_engine.trackers.github.client import changes_in
-from sortie_engine.trackers.rest import Answered, Rest, understood, unless_absent
+from sortie_engine.trackers.rest import (
+    PAGES_MAX,
+    Answered,
+    Rest,
+    too_long,
+    understood,
+    unless_absent,
+)
 
 _EVENTS = (
     *("pull_request", "pull_request_review", "pull_request_review_comment", "issue_comment"),
@@ -124,20 +131,24 @@ class GitHubPulls(ForgePulls):
         is_quiet = self.context.clock() > max(map(parse_time, times)) + _THREADS_QUIET_AFTER
         if (key := digest(repo, number, times)) in self._resolved and is_quiet:
             return self._resolved[key]
-        found, after = set[str](), None
-        while answer := await self._api(repo).graphql(_THREADS, number, after=after):
-            if answer.get("errors"):
-                return found
-            threads = answer["data"]["repository"]["pullRequest"]["reviewThreads"]
-            resolved = (thread for thread in threads["nodes"] if thread["isResolved"])
-            found |= {first["id"] for thread in resolved for first in thread["comments"]["nodes"]}
-            if not threads["pageInfo"]["hasNextPage"]:
-                break
-            after = threads["pageInfo"]["endCursor"]
+        found = await self._ask_for_resolved(repo, number)
         if len(self._resolved) >= _REMEMBERED_MAX:
             self._resolved.clear()
         self._resolved[key] = found
         return found
+
+    async def _ask_for_resolved(self, repo: str, number: int) -> set[str]:
+        found, after = set[str](), None
+        for _ in range(PAGES_MAX):
+            if not (answer := await self._api(repo).graphql(_THREADS, number, after=after)):
+                return found
+            threads = answer["pullRequest"]["reviewThreads"]
+            resolved = (thread for thread in threads["nodes"] if thread["isResolved"])
+            found |= {first["id"] for thread in resolved for first in thread["comments"]["nodes"]}
+            if not threads["pageInfo"]["hasNextPage"]:
+                return found
+            after = threads["pageInfo"]["endCursor"]
+        raise too_long(f"the review of {repo}#{number}")
 
     async def labelings(self, repo: str, number: int) -> list[Change]:
         events = await self.pages(repo, f"/issues/{number}/events")

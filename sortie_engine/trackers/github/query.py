@@ -10,6 +10,7 @@ from sortie_engine.trackers.forge.payloads import Json
 
 _VALUE = r'"[^"]*"|[^\s",()]+'
 _TERM = re.compile(rf"(-?)(\w+):((?:{_VALUE})(?:,(?:{_VALUE}))*)")
+_NESTING = re.compile(r"[()]|(?<!\S)(OR(?!\S)|NOT\s+-?\w+:)")
 _SINGLE = ("author", "milestone", "type")  # An issue has one of each at most.
 _ALWAYS = (("type", "issue"), ("is", "issue"), ("is", "open"), ("state", "open"))
 _FACTS = ("label", "assignee", *_SINGLE)
@@ -36,7 +37,7 @@ def _split(query: str) -> tuple[list[_Term], str]:
 
 
 def _is_nested(query: str) -> bool:
-    return bool(re.search(r"[()]|(?<!\S)OR(?!\S)", re.sub(r'"[^"]*"', "", query)))
+    return bool(_NESTING.search(re.sub(r'"[^"]*"', "", query)))
 
 
 def _term(word: str) -> _Term | None:
