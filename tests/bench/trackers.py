@@ -32,7 +32,7 @@ def trackers(folder):
         filled = partial(_filled, fake, long_ago)
         with filled(1000) as site, _service(folder) as sortie:
             yield from _dispatch(name, sortie, site)
-        yield from _idle(folder, filled)
+        yield from _idle(folder, filled, 1000, 10_000)
     yield from gitea(folder)
 
 
@@ -44,7 +44,7 @@ def gitea(folder):
             yield "  Gitea's part: label to delivery", _between(labelled, heard)
             yield "  Sortie's part: delivery to agent started", _between(heard, started)
             yield "  its floor: one read of an issue", floor(site)
-    yield from _idle(folder, partial(far_gitea, ROUND_TRIP_S))
+    yield from _idle(folder, partial(far_gitea, ROUND_TRIP_S), 100, 1000)
 
 
 @contextmanager
@@ -88,8 +88,8 @@ def _first_deliveries(sortie):
         return dict(store.execute(query))
 
 
-def _idle(folder, filled):
-    for count in (1000, 10_000):
+def _idle(folder, filled, *counts):
+    for count in counts:
         with filled(count) as site, _service(folder) as sortie:
             sortie.configure(site, polling={"interval_ms": 1500})
             sortie.start("--log-level", "debug")

@@ -94,14 +94,13 @@ class GiteaServer:
         with closing(sqlite3.connect(self._folder / "data/gitea.db", timeout=30)) as database:
             database.executescript(script)
 
-    def new_repository(self):
-        name = next(self._names)
-        self.call("POST", "/user/repos", {"name": name, "auto_init": True})
+    def new_repository(self, owner="owner"):
+        wishes = {"name": next(self._names), "auto_init": True}
+        project = self.call("POST", f"/admin/users/{owner}/repos", wishes)["full_name"]
         for account, permission in (("bot", "admin"), ("member", "write")):
-            self.call(
-                "PUT", f"/repos/owner/{name}/collaborators/{account}", {"permission": permission}
-            )
-        return GiteaSite(self, f"owner/{name}")
+            path = f"/repos/{project}/collaborators/{account}"
+            self.call("PUT", path, {"permission": permission})
+        return GiteaSite(self, project)
 
 
 class GiteaSite:

@@ -1,10 +1,12 @@
 """Gitea's REST API."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
-from sortie_engine.control.ports.tracker import TrackerContext
-from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same
+from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
+from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same, standing
 from sortie_engine.core.times import SECOND, parse_time, rfc3339
 from sortie_engine.trackers.forge import payloads
 from sortie_engine.trackers.forge.client import (
@@ -15,9 +17,10 @@ from sortie_engine.trackers.forge.client import (
 )
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import LABEL_COLOUR
-from sortie_engine.trackers.rest import Rest, understood, unless_absent
+from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood, unless_absent
 
 _EVENTS = ("issues", "issue_comment")  # The first takes in labels, assignees and milestones.
+_TIMEOUT_S = 30  # Gitea clones the repository before it answers for a merge or a new pull request.
 
 
 class Gitea(ForgeTracker):
@@ -54,9 +57,26 @@ class Gitea(ForgeTracker):
         found = await self.listed(wanted | {"state": "open", "since": rfc3339(since)})
         return any(other.id == issue.id for other in found)
 
+    async def ready_issue(self, issue_id: str) -> Issue | None:
+        async def blockers_if_readable() -> tuple[Link, ...] | None:
+            with suppress(TrackerError):  # They are asked for again if they matter.
+                return await self._blockers(issue_id)
+            return None
+
+        issue, blockers = await asyncio.gather(self.issue(issue_id), blockers_if_readable())
+        return issue and replace(issue, blocked_by=blockers)
+
+    async def active_issues(self) -> list[Issue]:
+        """Gitea's filter by label misses an organization's label if the repository has a twin."""
+        issues = await self.listed({"state": "open"})
+        return [issue for issue in issues if standing(issue, self.settings) == "active"]
+
     async def blockers(self, issue: Issue) -> tuple[Link, ...]:
+        return await self._blockers(issue.id)
+
+    async def _blockers(self, issue_id: str) -> tuple[Link, ...]:
         with unless_absent(), understood():
-            items = await counted_pages(self.rest, f"{self.repo}/issues/{issue.id}/dependencies")
+            items = await counted_pages(self.rest, f"{self.repo}/issues/{issue_id}/dependencies")
             return tuple(payloads.link(data, self.settings) for data in items)
         return ()  # The repository has dependencies turned off.
 
@@ -95,15 +115,19 @@ class Gitea(ForgeTracker):
 
 
 async def counted_pages(rest: Rest, path: str, within: str = "") -> list[Json]:
-    """For the lists that have pages but no Link header."""
+    """For the lists that have pages but no Link header.
+
+    A short page need not be the last: Gitea drops what the token may not see after it has cut
+    the page, and its operator may have made pages smaller.
+    """
     items: list[Json] = []
-    for number in range(1, 100):
+    for number in range(1, PAGES_MAX + 1):
         answer = await rest.get(path, {"page": number, "limit": Gitea.page_size})
         with understood():
-            items += (page := (answer[within] if within else answer) or [])
-        if len(page) < Gitea.page_size:
-            break
-    return items
+            if not (page := answer[within] if within else answer):
+                return items
+            items += page
+    raise too_long(path)
 
 
 def changes_in(timeline: list[Json], repo: str) -> list[Change]:
@@ -130,7 +154,7 @@ def connect(context: TrackerContext) -> Rest:
     def headers() -> dict[str, str]:
         return {"Authorization": f"token {context.config.tracker.api_key.strip()}"}
 
-    return Rest(context, f"{site_of(context)}/api/v1", headers)
+    return Rest(context, f"{site_of(context)}/api/v1", headers, timeout_s=_TIMEOUT_S)
 
 
 async def install_hook(

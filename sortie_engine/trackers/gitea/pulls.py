@@ -112,12 +112,8 @@ class GiteaPulls(ForgePulls):
             paths = (
                 f"/pulls/{number}/reviews/{r['id']}/comments" for r in listed if r["comments_count"]
             )
-            on_lines = [
-                reviews.OnLines(data, line := data["position"] or data["original_position"], line)
-                for comments in await asyncio.gather(*(self.get(repo, path) for path in paths))
-                for data in comments
-                if not data["resolver"]
-            ]
+            lists = await asyncio.gather(*(self.get(repo, path) for path in paths))
+            on_lines = [comment for comments in lists for comment in _unresolved(comments)]
             return reviews.standing(repo, _in_githubs_words(listed), on_lines, conversation)
 
     async def conversation(self, repo: str, number: int) -> list[Json]:
@@ -150,6 +146,17 @@ class GiteaPulls(ForgePulls):
 
     async def close(self) -> None:
         await self._rest.close()
+
+
+def _unresolved(comments: list[Json]) -> list[reviews.OnLines]:
+    """Of one review. A reply joins its thread's review, but is not itself marked as resolved."""
+    placed = [(data, data["position"] or data["original_position"]) for data in comments]
+    resolved = {(data["path"], line) for data, line in placed if data["resolver"]}
+    return [
+        reviews.OnLines(data, line, line)
+        for data, line in placed
+        if (data["path"], line) not in resolved
+    ]
 
 
 def _in_githubs_words(listed: list[Json]) -> list[Json]:

@@ -1,0 +1,77 @@
+"""What is particular to Gitea."""
+
+import asyncio
+
+import pytest
+
+from sortie_engine.control.ports.forge import Proposal
+from tests.support.forges import Visitor
+
+
+@pytest.fixture
+async def visitor(gitea, tmp_path):
+    async with Visitor(gitea, tmp_path) as visiting:
+        yield visiting
+
+
+@pytest.fixture
+async def pull(gitea, visitor):
+    gitea.push("prices", "menu.txt", "tea 2\ncake 3\n")
+    return (
+        await visitor.forge().propose(visitor.repo, Proposal("prices", "main", "Tea", ""))
+    ).number
+
+
+async def test_a_ready_issue_and_its_blockers_are_asked_for_together(gitea, visitor):
+    gitea.block(number := gitea.open_issue(labels=["ready"]), blocker := gitea.open_issue())
+    tracker, both = visitor.tracker(), asyncio.Barrier(2)
+    get = tracker.rest.get
+
+    async def get_in_company(path, params=None):
+        if not params or params["page"] == 1:
+            await asyncio.wait_for(both.wait(), 10)
+        return await get(path, params)
+
+    tracker.rest.get = get_in_company
+    assert [link.id for link in (await tracker.ready_issue(number)).blocked_by] == [blocker]
+    assert await visitor.tracker().ready_issue("999") is None
+
+
+async def test_a_blocker_that_the_token_cannot_read_still_blocks(gitea, gitea_server, visitor):
+    hidden, number = gitea_server.new_repository(), gitea.open_issue()
+    owner, repo = hidden.settings["project"].split("/")
+    blocker = {"owner": owner, "repo": repo, "index": int(hidden.open_issue())}
+    gitea.call("POST", f"/issues/{number}/dependencies", blocker)
+    hidden.call("PATCH", "", {"private": True}, "owner")
+    hidden.call("DELETE", "/collaborators/bot", by="owner")
+    tracker = visitor.tracker()
+    (link,) = await tracker.blockers(await tracker.issue(number))
+    assert (link.id, link.is_closed) == ("a hidden issue", False)
+
+
+async def test_an_organizations_label_counts_beside_the_repositorys_twin(gitea_server, tmp_path):
+    gitea_server.call("POST", "/orgs", {"username": "acme"})
+    label = gitea_server.call("POST", "/orgs/acme/labels", {"name": "ready", "color": "#00aa00"})
+    site = gitea_server.new_repository("acme")
+    site.call("POST", "/issues", {"title": "With the organization's", "labels": [label["id"]]})
+    site.open_issue("With the repository's", labels=["ready"])
+    async with Visitor(site, tmp_path) as visitor:
+        assert {issue.id for issue in await visitor.tracker().active_issues()} == {"1", "2"}
+
+
+async def test_a_resolved_thread_takes_its_replies_with_it(gitea, gitea_server, visitor, pull):
+    on_lines = [("menu.txt", 1, "Settled"), ("menu.txt", 1, "Its reply"), ("menu.txt", 2, "Open")]
+    gitea.review(pull, "comment", on_lines=on_lines)
+    gitea_server.sql("UPDATE comment SET resolve_doer_id = 1 WHERE content = 'Settled'")
+    gitea.review(pull, "comment", on_lines=[("menu.txt", 1, "Anew")])
+    reviews = await visitor.forge().reviews(visitor.repo, pull)
+    assert {remark.body for remark in reviews.remarks} == {"Open", "Anew"}
+
+
+async def test_someones_unsent_review_hides_no_later_verdict(gitea, visitor, pull, monkeypatch):
+    monkeypatch.setattr("sortie_engine.trackers.gitea.client.Gitea.page_size", 2)
+    gitea.call("POST", f"/pulls/{pull}/reviews", {"event": "PENDING", "body": "Hm"}, "outsider")
+    gitea.review(pull, "approve")
+    gitea.review(pull, "reject", "On second thought")
+    reviews = await visitor.forge().reviews(visitor.repo, pull)
+    assert [verdict.approves for verdict in reviews.verdicts] == [False]
