@@ -56,7 +56,8 @@ async def test_an_organizations_label_counts_beside_the_repositorys_twin(gitea_s
     site.call("POST", "/issues", {"title": "With the organization's", "labels": [label["id"]]})
     site.open_issue("With the repository's", labels=["ready"])
     async with Visitor(site, tmp_path) as visitor:
-        assert {issue.id for issue in await visitor.tracker().active_issues()} == {"1", "2"}
+        active = await visitor.tracker(active_states=["ready"]).active_issues()
+    assert {issue.id for issue in active} == {"1", "2"}
 
 
 async def test_a_resolved_thread_takes_its_replies_with_it(gitea, gitea_server, visitor, pull):
@@ -75,3 +76,12 @@ async def test_someones_unsent_review_hides_no_later_verdict(gitea, visitor, pul
     gitea.review(pull, "reject", "On second thought")
     reviews = await visitor.forge().reviews(visitor.repo, pull)
     assert [verdict.approves for verdict in reviews.verdicts] == [False]
+
+
+async def test_a_cancelled_job_is_no_failure(gitea, visitor):
+    sha = gitea.push("main", "menu.txt", "tea")
+    results = {"Has been cancelled": "pending", "Canceled after 3s": "pending", "": "failed"}
+    for words in results:
+        gitea.report(sha, f"ci {words}", "failed", words)
+    checks = await visitor.forge().checks(visitor.repo, sha)
+    assert {check.name[3:]: check.result for check in checks} == results

@@ -26,6 +26,8 @@ from sortie_engine.trackers.rest import Answered, Rest, understood, unless_absen
 
 _EVENTS = ("pull_request", "push", "status")  # The first takes in reviews, comments and labels.
 _MERGE_CHECK_TAKES = 5 * SECOND
+# Actions reports a job that was cancelled as a failure. The words depend on its version.
+_CANCELLED = "Has been cancelled", "Canceled after "
 
 
 class GiteaPulls(ForgePulls):
@@ -70,8 +72,7 @@ class GiteaPulls(ForgePulls):
             return tuple(self._check(data, sha) for data in await self.statuses(repo, sha))
 
     def _check(self, data: Json, sha: str) -> Check:
-        # Actions reports a job that was cancelled as a failure.
-        state = "cancelled" if data["description"] == "Has been cancelled" else data["status"]
+        state = "cancelled" if data["description"].startswith(_CANCELLED) else data["status"]
         check = status_check(data, sha, state)
         return replace(check, url=self._absolute(check.url))
 
