@@ -32,7 +32,7 @@ def trackers(folder):
         filled = partial(_filled, fake, long_ago)
         with filled(1000) as site, _service(folder) as sortie:
             yield from _dispatch(name, sortie, site)
-        yield from _idle(folder, filled, 1000, 10_000)
+        yield from _idle(folder, filled, (1000, 10_000))
     yield from gitea(folder)
 
 
@@ -44,7 +44,8 @@ def gitea(folder):
             yield "  Gitea's part: label to delivery", _between(labelled, heard)
             yield "  Sortie's part: delivery to agent started", _between(heard, started)
             yield "  its floor: one read of an issue", floor(site)
-    yield from _idle(folder, partial(far_gitea, ROUND_TRIP_S), 100, 1000)
+    # Its full sweep lists every open issue, and must end before the next sweep is due.
+    yield from _idle(folder, partial(far_gitea, ROUND_TRIP_S), (100, 1000), interval_ms=6000)
 
 
 @contextmanager
@@ -88,10 +89,10 @@ def _first_deliveries(sortie):
         return dict(store.execute(query))
 
 
-def _idle(folder, filled, *counts):
+def _idle(folder, filled, counts, interval_ms=1500):
     for count in counts:
         with filled(count) as site, _service(folder) as sortie:
-            sortie.configure(site, polling={"interval_ms": 1500})
+            sortie.configure(site, polling={"interval_ms": interval_ms})
             sortie.start("--log-level", "debug")
             first, settled, last = (_requests_after(n, sortie, site) for n in (1, 2, 2 + SWEEPS))
         each = (last - settled) / SWEEPS
@@ -101,5 +102,5 @@ def _idle(folder, filled, *counts):
 
 
 def _requests_after(sweeps, sortie, site):
-    sortie.wait_log("tick completed", count=sweeps)
+    sortie.wait_log("tick completed", count=sweeps, timeout=60)
     return len(site.exchanges)
