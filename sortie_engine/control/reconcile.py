@@ -23,7 +23,7 @@ from sortie_engine.core.events import (
     Unreadable,
 )
 from sortie_engine.core.issue import Actor, Comment, standing
-from sortie_engine.core.record import Queued, Record
+from sortie_engine.core.record import Held, Idle, Queued, Record
 from sortie_engine.core.times import SECOND, Millis
 
 _OUTDATED_MAX = 5
@@ -55,9 +55,9 @@ async def reconcile(project: Project, issue_id: str, mark: Mark | None = None) -
         if isinstance(record.phase, Queued) and record.ticket:
             author = record.ticket.author
         expects_comment = bool(mark and mark.is_about_comment and record.commands_from is not None)
-        looks_ready = bool(author) and not (mark and mark.is_about_comment)
+        may_start = isinstance(record.phase, Idle | Held | Queued) and not expects_comment
         snapshot, comments, _warmed = await asyncio.gather(
-            read(project, issue_id, looks_ready=looks_ready),
+            read(project, issue_id, may_start=may_start),
             _comments(project, issue_id, expects_comment),
             _warm(project, author),
         )
@@ -103,10 +103,10 @@ async def act_on(project: Project, record: Record, snapshot: Snapshot) -> Record
     return decision.record
 
 
-async def read(project: Project, issue_id: str, *, looks_ready: bool = False) -> Snapshot:
+async def read(project: Project, issue_id: str, *, may_start: bool = False) -> Snapshot:
     tracker = project.tracker
     try:
-        issue = await (tracker.ready_issue if looks_ready else tracker.issue)(issue_id)
+        issue = await (tracker.ready_issue if may_start else tracker.issue)(issue_id)
     except TrackerError as fault:
         return _unreadable(project, fault)
     return Found(issue, rival=None if rivals.of(project) else "") if issue else Gone()

@@ -1,7 +1,6 @@
 """A tracker's REST API: conditional requests, pages, rate limits, and errors sorted by cause."""
 
 import asyncio
-import json
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ import httpx
 from sortie_engine import http
 from sortie_engine.control.ports.tracker import ErrorKind, TrackerContext, TrackerError
 from sortie_engine.core.times import MINUTE, SECOND, Millis, parse_time
+from sortie_engine.trackers.signatures import parse_json
 from sortie_engine.trackers.throttle import Pace, Throttle, limited
 
 Params = Mapping[str, str | int | Sequence[str]]
@@ -201,6 +201,7 @@ class Rest:
             token = await self._token()
             headers = self._headers() | _bearer(token) | headers
             response = await self._fetch(method, url, headers, body)
+        await self._screen(response)
         if self._login and response.status_code == httpx.codes.UNAUTHORIZED:
             self._login.refused(token)
         if until := _limited_until(response, self._clock()):
@@ -208,6 +209,9 @@ class Rest:
             if not _is_fine(response):
                 raise limited(until)
         return response
+
+    async def _screen(self, response: httpx.Response) -> None:
+        """For a tracker that tells of failures in its own way."""
 
     async def _fetch(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: Any
@@ -249,8 +253,8 @@ def _is_fine(response: httpx.Response) -> bool:
 
 def _json(body: bytes) -> Any:
     try:
-        return json.loads(body) if body else None
-    except (ValueError, RecursionError):
+        return parse_json(body) if body else None
+    except ValueError:
         raise TrackerError("api_error", "the answer is not JSON. Check tracker.endpoint.") from None
 
 

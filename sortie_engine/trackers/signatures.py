@@ -4,11 +4,13 @@ import base64
 import binascii
 import hmac
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 _SKEW_MAX_S = 300
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 
 def is_signed(signature: str, payload: bytes, secret: str, *, prefix: str = "") -> bool:
@@ -47,12 +49,19 @@ def json_part(headers: Mapping[str, str], body: bytes) -> bytes:
     return unquote_to_bytes(field.replace(b"+", b" "))
 
 
-def json_object(data: bytes) -> dict[str, Any]:
-    """Raises ValueError."""
+def parse_json(data: bytes) -> Any:
+    """Raises ValueError. Half a character, as in text that was cut, could not be stored."""
     try:
         value = json.loads(data)
+        if _SURROGATE.search(data):
+            return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    if not isinstance(value, dict):
+    return value
+
+
+def json_object(data: bytes) -> dict[str, Any]:
+    """Raises ValueError."""
+    if not isinstance(value := parse_json(data), dict):
         raise ValueError("it is not an object")
     return value

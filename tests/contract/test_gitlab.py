@@ -107,17 +107,19 @@ async def test_an_issue_and_its_blockers_are_asked_for_at_once(gitlab, visitor):
         return answer(request)
 
     gitlab.answer = answer_together
-    assert [link.id for link in (await visitor.tracker().issue(number)).blocked_by] == [blocker]
+    assert [link.id for link in (await visitor.tracker().ready_issue(number)).blocked_by] == [
+        blocker
+    ]
 
 
 async def test_unreadable_links_leave_the_issue_readable_and_its_blockers_unknown(gitlab, visitor):
     gitlab.interfere = lambda request: request.path.endswith("/links") and Reply(500)
-    assert (await visitor.tracker().issue(gitlab.open_issue())).blocked_by is None
+    assert (await visitor.tracker().ready_issue(gitlab.open_issue())).blocked_by is None
 
 
 async def test_a_tier_without_blockers_is_asked_for_links_once(gitlab, visitor):
     gitlab.is_premium, number, tracker = False, gitlab.open_issue(), visitor.tracker()
-    assert [(await tracker.issue(number)).blocked_by for _ in range(3)] == [()] * 3
+    assert [(await tracker.ready_issue(number)).blocked_by for _ in range(3)] == [()] * 3
     assert sum(exchange.path.endswith("/links") for exchange in gitlab.exchanges) == 1
 
 

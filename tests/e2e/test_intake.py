@@ -227,3 +227,9 @@ async def test_a_burst_of_changes_is_not_listed_again_for_ever(tmp_path, github)
             await project.mark(task := Task(project.name, "sweep"))
             await sweep(project, task)
     assert len(github.exchanges) == 1
+
+
+def test_an_issue_whose_title_ends_in_half_a_character_runs(sortie, github):
+    number = github.open_issue("Cut short \ud83d", labels=["ready"])
+    sortie.serve(github)
+    until(lambda: github.labels(number) == {"review"})

@@ -33,7 +33,7 @@ class Tracker(Protocol):
         """A direct read, never from an index. None only if the project surely lacks the issue."""
 
     async def ready_issue(self, issue_id: str) -> Issue | None:
-        """`issue`, for one that was seen to be active. Its blockers may be fetched beside it."""
+        """`issue`, for one that may be about to start. Its blockers may be fetched beside it."""
         return await self.issue(issue_id)
 
     async def active_issues(self) -> list[Issue]:

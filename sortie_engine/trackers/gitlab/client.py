@@ -39,26 +39,27 @@ class GitLab(Tracker):
             return self._issues(await self._api.pages("/issues", params))
         raise project_hidden(self._settings.project)
 
-    async def issue(self, issue_id: str) -> Issue | None:
-        if not (issue_id.isascii() and issue_id.isdecimal()):
-            return None
-        # Side by side, so that a dispatch waits for one round trip.
-        issue, links = await asyncio.gather(self._read(issue_id), self._links_if_any(issue_id))
-        if issue:
-            self._may_have_blockers = issue.blocked_by is None
-            if self._may_have_blockers and links is not None:
-                return replace(issue, blocked_by=self._blockers(issue, links))
+    async def ready_issue(self, issue_id: str) -> Issue | None:
+        if not _is_id(issue_id) or not self._may_have_blockers:
+            return await self.issue(issue_id)
+        issue, links = await asyncio.gather(self.issue(issue_id), self._links_if_readable(issue_id))
+        if issue and issue.blocked_by is not None:
+            self._may_have_blockers = False
+        elif issue and links is not None:
+            return replace(issue, blocked_by=self._blockers(issue, links))
         return issue
 
-    async def _links_if_any(self, issue_id: str) -> list[Json] | None:
+    async def _links_if_readable(self, issue_id: str) -> list[Json] | None:
         with suppress(TrackerError):  # `blockers` tries again, if they matter.
-            return await self._links(issue_id) if self._may_have_blockers else None
+            return await self._links(issue_id)
         return None
 
     async def _links(self, issue_id: str) -> list[Json]:
         return await self._api.pages(f"/issues/{issue_id}/links")
 
-    async def _read(self, issue_id: str) -> Issue | None:
+    async def issue(self, issue_id: str) -> Issue | None:
+        if not _is_id(issue_id):
+            return None
         with unless_absent():
             return next(iter(self._issues([await self._api.get(f"/issues/{issue_id}")])), None)
         # A token that has lost its access gets 404 too, but then for the list as well.
@@ -194,3 +195,7 @@ class GitLab(Tracker):
 
     async def close(self) -> None:
         await self._api.rest.close()
+
+
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isdecimal()

@@ -23,10 +23,8 @@ class Api(Rest):
 
         self.root = tracker.endpoint.rstrip("/")
         super().__init__(context, f"{self.root}/rest/api/{tracker.api_version}", headers)
-        self._client.event_hooks["response"].append(self._screen)
 
     async def _screen(self, response: httpx.Response) -> None:
-        await response.aread()
         reason, request = response.headers.get("x-seraph-loginreason", ""), response.request
         if "AUTHENTICATION_DENIED" in reason:
             raise TrackerError("auth_error", _LOCKED)

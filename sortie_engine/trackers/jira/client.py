@@ -15,10 +15,10 @@ from sortie_engine.trackers.jira import payloads
 from sortie_engine.trackers.jira.api import Api
 from sortie_engine.trackers.jira.checks import GATEWAY_PATH
 from sortie_engine.trackers.named_states import missing_states, no_such_state
-from sortie_engine.trackers.rest import Params, understood
+from sortie_engine.trackers.rest import PAGES_MAX, Params, too_long, understood
 from sortie_engine.workflow import schema
 
-PAGE_SIZE, PAGES_MAX = 100, 2000
+PAGE_SIZE = 100
 _ID_OR_KEY = re.compile(r"([A-Za-z]\w*-)?\d+", re.ASCII)
 _COMMENT_MAX_CHARS = 32_767
 _USERS_MAX = "1000"  # As many as a search for people looks at.
@@ -72,7 +72,7 @@ class Jira(Tracker):
                 items += page[key]
                 if not page[key] or len(items) >= page["total"]:
                     return items
-        raise TrackerError("payload_error", f"{path} has over {PAGES_MAX} pages.")
+        raise too_long(path)
 
     async def _project(self, part: str = "") -> Any:
         try:

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.jira import adf_reader, adf_writer, wiki
-from sortie_engine.trackers.jira.client import PAGE_SIZE, PAGES_MAX, Jira
+from sortie_engine.trackers.jira.client import PAGE_SIZE, Jira
 from sortie_engine.trackers.jira.deliveries import EVENTS
-from sortie_engine.trackers.rest import understood
+from sortie_engine.trackers.rest import PAGES_MAX, too_long, understood
 
 
 class Cloud(Jira):
@@ -24,7 +23,7 @@ class Cloud(Jira):
                 if not (token := page.get("nextPageToken")):
                     return items
             params["nextPageToken"] = token
-        raise TrackerError("payload_error", f"the search has over {PAGES_MAX} pages.")
+        raise too_long("the search")
 
     async def changelog(self, issue_id: str) -> list[Json]:
         return await self.pages(f"/issue/{issue_id}/changelog", "values", {})

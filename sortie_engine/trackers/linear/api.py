@@ -5,11 +5,10 @@ import httpx
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.times import MINUTE, SECOND, Millis
 from sortie_engine.trackers.forge.payloads import Json
-from sortie_engine.trackers.rest import Rest, understood
+from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood
 from sortie_engine.trackers.throttle import limited
 
 _PUBLIC = "https://api.linear.app/graphql"
-_PAGES_MAX = 2000
 _BUDGETS = ("requests", "endpoint-requests", "complexity")
 _REFUSED = ("invalid input", "user error", "graphql error", "usage limit exceeded")
 
@@ -21,7 +20,6 @@ class Api(Rest):
 
         self._endpoint = context.config.tracker.endpoint or _PUBLIC
         super().__init__(context, self._endpoint, headers)
-        self._client.event_hooks["response"].append(self._screen)
 
     async def query(self, text: str, **variables: object) -> Json:
         answer = await self.send("POST", self._endpoint, {"query": text, "variables": variables})
@@ -31,7 +29,7 @@ class Api(Rest):
     async def nodes(self, text: str, **variables: object) -> list[Json]:
         """Every node of the one connection that the query selects. It takes `$after`."""
         items, after = list[Json](), None
-        for _ in range(_PAGES_MAX):
+        for _ in range(PAGES_MAX):
             page = await self.query(text, **variables, after=after)
             with understood():
                 while "nodes" not in page:
@@ -40,7 +38,7 @@ class Api(Rest):
                 if not page["pageInfo"]["hasNextPage"]:
                     return items
                 after = page["pageInfo"]["endCursor"]
-        raise TrackerError("payload_error", f"the list has over {_PAGES_MAX} pages.")
+        raise too_long("the list")
 
     async def mutate(self, name: str, values: Json, target: str = "", get: str = "") -> str:
         """`target` is the id of what is updated. Returns the id of the answer's field `get`."""
@@ -56,7 +54,6 @@ class Api(Rest):
             return get and str(data[name][get]["id"])
 
     async def _screen(self, response: httpx.Response) -> None:
-        await response.aread()
         if b'"errors"' not in response.content or response.is_server_error:
             return
         with understood():
