@@ -67,6 +67,14 @@ async def test_a_move_leaves_one_state_and_may_be_repeated(site, connect):
         await tracker.move(await tracker.issue(number), "nonsense")
 
 
+async def test_a_move_from_a_lagging_read_leaves_the_issue_a_state(site, connect):
+    number, tracker = site.open_issue(labels=["doing", "review"]), await connect()
+    lagging = await tracker.issue(number)
+    site.unlabel(number, "review")
+    await tracker.move(lagging, "review")
+    assert site.labels(number) == {"review"}
+
+
 async def test_labels_are_made_as_needed_and_known_in_any_case(site, connect):
     site.open_issue(labels=["Known"])
     number, tracker = site.open_issue(), await connect()

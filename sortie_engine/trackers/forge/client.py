@@ -96,8 +96,8 @@ class ForgeTracker(Tracker):
 
     async def move(self, issue: Issue, state: str) -> None:
         target = states.target_label(issue, state, self.settings)
-        if not issue.has_label(target):  # First, so that the issue is never without a state.
-            await self.set_label(issue.id, target, True)
+        # First, and even if a lagging read shows it, so that the issue is never without a state.
+        await self.set_label(issue.id, target, True)
         for label in states.other_states(issue, target, self.settings):
             await self.set_label(issue.id, label, False)
         if (closes := among(target, self.settings.terminal_states)) != issue.is_closed:

@@ -115,16 +115,15 @@ class GitLab(Tracker):
 
     async def move(self, issue: Issue, state: str) -> None:
         target = states.target_label(issue, state, self._settings)
-        closes, change = among(target, self._settings.terminal_states), {}
-        if not issue.has_label(target):
-            change["add_labels"] = (await self._api.spellings(target))[0]
+        closes = among(target, self._settings.terminal_states)
+        # Even if a lagging read shows it, or the issue could be left without a state.
+        change = {"add_labels": (await self._api.spellings(target))[0]}
         # Even a scoped one, which only the paid tiers remove by themselves.
         if others := states.other_states(issue, target, self._settings):
             change["remove_labels"] = ",".join(others)
         if closes and not issue.is_closed:
             change["state_event"] = "close"
-        if change:
-            await self._update(issue.id, change)
+        await self._update(issue.id, change)
         if issue.is_closed and not closes:  # Apart, so that the history shows it after the label.
             await self._update(issue.id, {"state_event": "reopen"})
 
