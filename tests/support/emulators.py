@@ -88,7 +88,7 @@ def ministack(folder, functions_call=None):
         "BIND_HOST": "127.0.0.1",
         "GATEWAY_PORT": str(port),
     }
-    return _running([program], env, port, folder)
+    return _running([program.with_name("python"), program], env, port, folder)
 
 
 def moto(folder):

@@ -16,7 +16,8 @@ def plan(*workflows):
 
 
 def test_the_template_passes_cfn_lint():
-    argv = [part("cfn-lint"), "--include-checks", "W", "--", ROOT / "infra/template.yaml"]
+    lint, template = part("cfn-lint"), ROOT / "infra/template.yaml"
+    argv = [lint.with_name("python"), lint, "--include-checks", "W", "--", template]
     linted = subprocess.run(argv, capture_output=True, text=True)
     assert (linted.returncode, linted.stdout) == (0, "")
 
