@@ -4,8 +4,9 @@ import http.client
 import json
 import re
 import threading
+import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -22,6 +23,7 @@ class Call:
     service: str
     operation: str
     request: dict
+    at: float = field(default_factory=time.time)
 
 
 def refusal(code, message="", status=400, **more):

@@ -50,10 +50,10 @@ def install_image(context, prefix):
 
 
 class Cloud:
-    def __init__(self, folder):
+    def __init__(self, folder, round_trip_s=0):
         self.folder, self._exits = folder, ExitStack()
         self.gateway = self._exits.enter_context(Gateway())
-        self.github = self._exits.enter_context(FakeGitHub())
+        self.github = self._exits.enter_context(FakeGitHub(round_trip_s))
         self.github._http.timeout = 90  # ministack unpacks the bundle for each cold start.
         self.sortie = Sortie(folder / "laptop")
         self.sortie.env |= aws_variables(self.gateway.url) | offline_pip()

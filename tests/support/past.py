@@ -2,15 +2,24 @@
 
 import asyncio
 import random
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
+
+import pytest
 
 from sortie_engine import assembly
 from sortie_engine.control import rollups
+from sortie_engine.control.ports.store import WRITE_MAX_CHANGES, Add, Key, Put
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.issue import Actor, Issue
 from sortie_engine.core.record import Record, Route, RunSummary, Spend, Totals
 from sortie_engine.core.times import DAY, SECOND
+from sortie_engine.stores.blobs import Folder
+from sortie_engine.stores.dynamodb import DynamoStore
 from sortie_engine.workflow.load import Source, load
+from tests.support.emulators import point_sdk_at
+from tests.support.service import Sortie
 
 FIRST_ISSUE = 101  # Those below are left for the tracker's own.
 _VERBS = "Fix", "Speed up", "Add tests for", "Log errors in", "Translate", "Simplify"
@@ -76,7 +85,7 @@ async def add_past(ledger, workflow, now, *, runs, issues, days):
 
 
 def give_a_past(sortie, **size):
-    """For a service that is configured, but has not started."""
+    """For a service that is configured, on SQLite."""
 
     async def fill():
         workflow, now = (
@@ -89,3 +98,24 @@ def give_a_past(sortie, **size):
             return made
 
     return asyncio.run(fill())
+
+
+def give_a_table_a_past(folder, site, port, table, **size):
+    """It is made in SQLite and copied, since an emulator is slow to take a run at a time."""
+    (source := Sortie(folder / "past")).configure(site)
+    give_a_past(source, **size)
+    with closing(sqlite3.connect(source.folder / ".sortie.db")) as file:
+        query = "SELECT partition, name, body, total FROM items WHERE partition NOT LIKE '/%'"
+        changes = [
+            Add(Key(*key), total) if total else Put(Key(*key), body)
+            for *key, body, total in file.execute(query)
+        ]
+
+    async def copy():
+        store = DynamoStore(table, Folder(folder))
+        for start in range(0, len(changes), WRITE_MAX_CHANGES):
+            await store.write(changes[start : start + WRITE_MAX_CHANGES])
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        point_sdk_at(f"http://127.0.0.1:{port}", monkeypatch)
+        asyncio.run(copy())
