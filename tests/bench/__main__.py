@@ -36,7 +36,9 @@ BENCHMARKS = {
     "idle": load.idle,
     "trackers": trackers.trackers,
     "commands": commands.commands,
-    "pages": pages.pages,
+    "sqlite": pages.on_sqlite,
+    "dynamodb": pages.on_dynamodb,
+    "lambda": pages.on_lambda,
     "tools": tools.tools,
     "aws": aws.serverless,
 }
