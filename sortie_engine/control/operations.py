@@ -1,5 +1,6 @@
 """What an operator can ask and do, alike through the API, the dashboard and the command line."""
 
+import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -126,7 +127,8 @@ async def issues(projects: Projects, query: Listing) -> Json:
     ]
     rest = sorted((entry for entry in named if entry[0] > query.cursor), key=lambda entry: entry[0])
     page = rest[: query.limit]
-    loaded = [(project, await project.ledger.record(i)) for _, project, i in page]
+    records = await asyncio.gather(*(project.ledger.record(i) for _, project, i in page))
+    loaded = zip((project for _, project, _ in page), records, strict=True)
     return {
         "issues": [rows.row(p, r) for p, r in loaded if query.list in rows.lists_with(r)],
         "next_cursor": page[-1][0] if len(rest) > len(page) else None,

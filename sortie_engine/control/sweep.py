@@ -1,11 +1,14 @@
 """Lists the tracker's issues now and then, to find what webhooks missed."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from sortie_engine.control import rollups
 from sortie_engine.control.ingress import last_delivery_at
-from sortie_engine.control.ledger import Mark, stamp, task_name
+from sortie_engine.control.ledger import Live, Mark, stamp, task_name
 from sortie_engine.control.metrics import sample
 from sortie_engine.control.ports.store import Conflict, Delete, Put
 from sortie_engine.control.ports.tracker import TrackerError
@@ -18,6 +21,9 @@ from sortie_engine.core.issue import Issue, standing
 from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis
 from sortie_engine.logs import log
 from sortie_engine.protocol import encode
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _OVERLAP = 5 * MINUTE  # Listings lag, and the tracker's clock is not ours.
 _BATCH = 50
@@ -42,9 +48,16 @@ async def sweep_state(project: Project) -> SweepState:
     return await project.ledger.get(SweepState, "meta", "sweep") or SweepState()
 
 
-async def webhooks_work(project: Project, state: SweepState) -> bool:
-    has_secret = bool(project.workflow.config.tracker.webhook_secret)
-    return has_secret and await last_delivery_at(project) > state.found_at
+def webhooks_work(project: Project, state: SweepState, delivered_at: Millis) -> bool:
+    return bool(project.workflow.config.tracker.webhook_secret) and delivered_at > state.found_at
+
+
+async def _for_each(items: Sequence[T], action: Callable[[T], Awaitable[R]]) -> list[R]:
+    """A batch at a time, in order. One at a time, a distant store would take long."""
+    results: list[R] = []
+    for start in range(0, len(items), _BATCH):
+        results += await asyncio.gather(*map(action, items[start : start + _BATCH]))
+    return results
 
 
 async def wake_everything(project: Project) -> bool:
@@ -52,11 +65,14 @@ async def wake_everything(project: Project) -> bool:
 
     Returns whether a full sweep had been asked for already.
     """
-    for row in await project.ledger.live():
-        if row.phase != "queued":  # The admission below reaches those in their turn.
-            record = (await project.apply(row.issue_id, Reread())).record
-            if record.lease and record.lease.claimant:
-                await project.apply(row.issue_id, RunnerSuspect(record.lease.id))
+
+    async def wake(issue_id: str) -> None:
+        record = (await project.apply(issue_id, Reread())).record
+        if record.lease and record.lease.claimant:
+            await project.apply(issue_id, RunnerSuspect(record.lease.id))
+
+    # The admission below reaches the queued ones in their turn.
+    await _for_each([r.issue_id for r in await project.ledger.live() if r.phase != "queued"], wake)
     full = Task(project.name, "sweep", detail="full")
     was_due = await project.ledger.get(Mark, "marks", task_name(full)) is not None
     await project.mark(full)
@@ -106,7 +122,8 @@ async def _verify(project: Project, state: SweepState) -> tuple[str, ...]:
 async def _save(project: Project, state: SweepState, task: Task, *also: Delete) -> SweepState:
     interval = project.workflow.config.polling.interval_ms
     if interval <= 0:
-        is_calm = not state.failures and await webhooks_work(project, state)
+        delivered_at = await last_delivery_at(project)
+        is_calm = not state.failures and webhooks_work(project, state, delivered_at)
         interval = 5 * MINUTE if is_calm else 30 * SECOND
     ledger, routine = project.ledger, task._replace(detail="")
     saved = replace(state, next_at=project.clock() + interval)
@@ -132,10 +149,7 @@ async def _look(project: Project, state: SweepState, is_full: bool) -> SweepStat
     lists_all = is_full or changed is None
     active = await project.tracker.active_issues() if lists_all else []
     issues = sorted({issue.id: issue for issue in (*active, *(changed or ()))}.values(), key=rank)
-    found = 0
-    for start in range(0, len(issues), _BATCH):  # In order, so that the first get the free slots.
-        batch = issues[start : start + _BATCH]
-        found += sum(await asyncio.gather(*(_offer(project, issue) for issue in batch)))
+    found = sum(await _for_each(issues, partial(_offer, project)))  # The first get the free slots.
     running = await _reread_unlisted(project, {issue.id for issue in issues}, lists_all)
     level = "info" if found else "debug"
     log(level, "tick completed", candidates=len(issues), found=found, running=running)
@@ -162,12 +176,15 @@ async def _reread_unlisted(project: Project, listed: set[str], is_complete: bool
     doubtful = ["blocked_by", "other_workflow"]  # The cause may lie in another project.
     if project.members.refusal:
         doubtful.append("awaiting_approval")
-    for row in live:
+
+    async def reread_if_in_doubt(row: Live) -> None:
         may_be_deleted = is_complete and row.issue_id not in listed and row.phase != "idle"
         if may_be_deleted or row.phase == "running" or row.hold in doubtful:
             await project.apply(row.issue_id, Reread())
-    for watched in await project.ledger.rows("watched"):
-        await project.apply(watched.name, RereadPull())
+
+    await _for_each(live, reread_if_in_doubt)
+    watched = await project.ledger.rows("watched")
+    await _for_each(watched, lambda row: project.apply(row.name, RereadPull()))
     if any(row.phase == "queued" for row in live):  # Another service may have freed a shared slot.
         await project.mark(Task(project.name, "admit"))
     return sum(row.phase == "running" for row in live)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from sortie_engine.control.ingress import last_delivery_at
 from sortie_engine.control.project import Project
 from sortie_engine.control.sweep import SweepState, webhooks_work
 from sortie_engine.control.views.shapes import Json, time
@@ -28,14 +27,14 @@ _SHOWN: Json = {
 }
 
 
-async def of(project: Project, swept: SweepState, needy: Iterable[Record]) -> Json:
+def of(project: Project, swept: SweepState, delivered_at: Millis, needy: Iterable[Record]) -> Json:
     return {
         "workflow": project.name,
         "config": _config(project.workflow.config),
         "webhooks": {
             "has_secret": project.workflow.takes_webhooks,
-            "healthy": await webhooks_work(project, swept),
-            "last_delivery_at": time(await last_delivery_at(project)),
+            "healthy": webhooks_work(project, swept, delivered_at),
+            "last_delivery_at": time(delivered_at),
             "found_only_by_sweep": swept.found,
             "next_sweep_at": time(swept.next_at),
             "sweep_overdue": is_overdue(swept, project.clock()),

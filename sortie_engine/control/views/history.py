@@ -1,5 +1,6 @@
 """What has happened: runs, transcripts and deliveries, newest first and a page at a time."""
 
+import asyncio
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -126,19 +127,17 @@ async def runs_by_issue(
 
 
 async def groups(last_runs: Sequence[tuple[Project, RunSummary]]) -> list[Json]:
-    return [
-        {
+    async def group(project: Project, last: RunSummary) -> Json:
+        latest = await project.ledger.runs(last.issue_id, limit=5)
+        return {
             "workflow": project.name,
             "issue_id": last.issue_id,
             "issue_identifier": last.identifier,
             "issue_title": last.title,
-            "runs": [
-                rows.finished(project, run)
-                for run in await project.ledger.runs(last.issue_id, limit=5)
-            ],
+            "runs": [rows.finished(project, run) for run in latest],
         }
-        for project, last in last_runs
-    ]
+
+    return await asyncio.gather(*(group(*pair) for pair in last_runs))
 
 
 async def issue(project: Project, record: Record) -> Json:
@@ -148,7 +147,9 @@ async def issue(project: Project, record: Record) -> Json:
     row, reactions = rows.row(project, record), list(rows.reactions(project, record))
     if listed == "running":
         row["last_message"] = await last_message(project, row["dispatch_id"])
-    past = await runs([project], record.issue_id, Wanted(), "", 50)
+    past, events = await asyncio.gather(
+        runs([project], record.issue_id, Wanted(), "", 50), _recent_events(project, record)
+    )
     return {
         **shapes.issue(record),
         "status": listed,
@@ -170,7 +171,7 @@ async def issue(project: Project, record: Record) -> Json:
         "pending_reactions": reactions,
         "pull_request": record.pull_request and asdict(record.pull_request),
         "attention": attention.for_issue(record),
-        "recent_events": await _recent_events(project, record),
+        "recent_events": events,
         "last_error": (record.last_run and record.last_run.error) or None,
         "history": past
         | {

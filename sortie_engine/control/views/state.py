@@ -7,7 +7,9 @@ from itertools import chain
 from typing import get_args
 
 from sortie_engine import __version__
+from sortie_engine.control.ingress import last_delivery_at
 from sortie_engine.control.ledger import TOKEN_COUNTS
+from sortie_engine.control.ports.store import Item
 from sortie_engine.control.project import Project
 from sortie_engine.control.queries import ListName
 from sortie_engine.control.sweep import sweep_state
@@ -17,7 +19,7 @@ from sortie_engine.core import admission
 from sortie_engine.core.admission import Capacity
 from sortie_engine.core.holds import Hold
 from sortie_engine.core.record import Record, Run
-from sortie_engine.core.times import moment
+from sortie_engine.core.times import Millis, moment
 
 LISTS = get_args(ListName)
 ROWS_MAX = 50  # Of each list and workflow. `issues` pages through the rest.
@@ -28,11 +30,12 @@ _STARTING = Hold("starting", "About to start.")
 async def members(project: Project) -> dict[str, list[str]]:
     """The ids in each list, and under "attention" those that need a person."""
     ids: dict[str, list[str]] = defaultdict(list)
-    for live in await project.ledger.live():
+    lives, watched = await asyncio.gather(project.ledger.live(), project.ledger.rows("watched"))
+    for live in lives:
         ids[rows.list_of(live.phase, live.hold)].append(live.issue_id)
         if live.needs_a_person:
             ids["attention"].append(live.issue_id)
-    ids["pending_reactions"] = [row.name for row in await project.ledger.rows("watched")]
+    ids["pending_reactions"] = [row.name for row in watched]
     return ids
 
 
@@ -56,9 +59,15 @@ def _regrouped(
 
 
 async def of_one(project: Project) -> Json:
-    workflow, now = project.workflow, project.clock()
-    ids, swept = await members(project), await sweep_state(project)
-    capacity = await project.capacity(at_least=ROWS_MAX)
+    workflow, ledger, now = project.workflow, project.ledger, project.clock()
+    ids, (swept, delivered_at), capacity, seen, today, usage = await asyncio.gather(
+        members(project),
+        asyncio.gather(sweep_state(project), last_delivery_at(project)),
+        project.capacity(at_least=ROWS_MAX),
+        ledger.rows("acknowledged"),
+        ledger.store.get(ledger.key("spend", str(moment(now).date()))),
+        ledger.rows("usage"),
+    )
     queue = {
         entry.issue_id: held or _STARTING
         for entry, held in admission.admit(capacity, workflow, now)
@@ -70,9 +79,8 @@ async def of_one(project: Project) -> Json:
     shown = {name: listed[name][:ROWS_MAX] for name in first}
     items = attention.for_service(project, capacity, swept)
     items += (item for record in shown["attention"] for item in attention.for_issue(record))
-    acknowledged = {row.name: row.body for row in await project.ledger.rows("acknowledged")}
+    acknowledged = {row.name: row.body for row in seen}
     unread = sum(item["id"] not in acknowledged for item in items)
-    today = await project.platform.store.get(project.ledger.key("spend", str(moment(now).date())))
     runs = [record.run for record in listed["running"] if record.run]
     one: Json = {
         "counts": counts | {"attention": unread + counts["attention"] - len(shown["attention"])},
@@ -96,25 +104,28 @@ async def of_one(project: Project) -> Json:
         ],
         "cost_unpriced_running": sum(not run.spend.is_priced for run in runs),
         "spent_today_usd": today.total / 1e6 if today else 0,
-        "agent_totals": await _agent_totals(project, runs),
+        "agent_totals": _agent_totals(usage, runs, project.clock()),
         "rate_limits": _rate_limits(capacity),
     }
     for row in one["held"]:
         row["hold"]["resets_at"] = _resets_at(capacity, queue.get(row["issue_id"]))
     active = {"active": _active(project, one, known)}
-    return one | active | await health.of(project, swept, shown["attention"])
+    return one | active | health.of(project, swept, delivered_at, shown["attention"])
 
 
 async def intake(project: Project) -> Json:
-    needy = await records(project, (await members(project))["attention"][:ROWS_MAX])
-    return await health.of(project, await sweep_state(project), needy.values())
+    ids, swept, delivered_at = await asyncio.gather(
+        members(project), sweep_state(project), last_delivery_at(project)
+    )
+    needy = await records(project, ids["attention"][:ROWS_MAX])
+    return health.of(project, swept, delivered_at, needy.values())
 
 
-async def _agent_totals(project: Project, runs: Sequence[Run]) -> Json:
+def _agent_totals(usage: Iterable[Item], runs: Sequence[Run], now: Millis) -> Json:
     """Of every run so far, the live ones included."""
-    ended = Counter({row.name: row.total for row in await project.ledger.rows("usage")})
+    ended = Counter({row.name: row.total for row in usage})
     tokens = {n: ended[n] + sum(getattr(run.spend, n) for run in runs) for n in TOKEN_COUNTS}
-    elapsed = sum(project.clock() - run.started_at for run in runs)
+    elapsed = sum(now - run.started_at for run in runs)
     return tokens | {
         "total_tokens": tokens["input_tokens"] + tokens["output_tokens"],
         "seconds_running": (ended["duration_ms"] + elapsed) / 1000,
@@ -151,7 +162,7 @@ def _active(project: Project, one: Json, known: dict[str, Record]) -> list[Json]
 
 async def of_all(projects: Sequence[Project]) -> Json:
     """The first workflow's state, with the lists and counts of all."""
-    states = [await of_one(project) for project in projects]
+    states = await asyncio.gather(*map(of_one, projects))
     for project, one in zip(projects, states, strict=True):
         # Not in `of_one`, which agents are shown: one must not read another's transcript.
         said = (history.last_message(project, row["dispatch_id"]) for row in one["running"])
