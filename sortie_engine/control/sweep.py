@@ -10,7 +10,7 @@ from sortie_engine.control import rollups
 from sortie_engine.control.ingress import last_delivery_at
 from sortie_engine.control.ledger import Live, Mark, stamp, task_name
 from sortie_engine.control.metrics import sample
-from sortie_engine.control.ports.store import Conflict, Delete, Put
+from sortie_engine.control.ports.store import Change, Conflict, Delete, Put
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.project import Project
 from sortie_engine.control.tasks import Task
@@ -126,19 +126,15 @@ async def _save(project: Project, state: SweepState, task: Task, *also: Delete) 
         is_calm = not state.failures and webhooks_work(project, state, delivered_at)
         interval = 5 * MINUTE if is_calm else 30 * SECOND
     ledger, routine = project.ledger, task._replace(detail="")
-    saved = replace(state, next_at=project.clock() + interval)
-    timers = {
-        ledger.timer(routine, at) for at in (state.next_at, (await sweep_state(project)).next_at)
-    }
-    timer = ledger.timer(routine, saved.next_at)
-    await project.platform.store.write(
-        [
-            *also,
-            *map(Delete, sorted(timers - {timer})),
-            Put(timer),
-            Put(ledger.key("meta", "sweep"), encode(saved).decode()),
-        ]
-    )
+    next_at, planned = project.clock() + interval, (await sweep_state(project)).next_at
+    changes: list[Change] = [*also]
+    if not also and 0 <= next_at - planned < interval // 10:
+        next_at = planned  # After a quick sweep, moving its timer would only cost a transaction.
+    else:
+        timers = {ledger.timer(routine, at) for at in (state.next_at, planned) if at != next_at}
+        changes += (*map(Delete, sorted(timers)), Put(ledger.timer(routine, next_at)))
+    saved = replace(state, next_at=next_at)
+    await ledger.store.write([*changes, Put(ledger.key("meta", "sweep"), encode(saved).decode())])
     project.platform.waker.wake_at(saved.next_at)
     return saved
 
