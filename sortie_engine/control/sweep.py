@@ -107,9 +107,10 @@ async def sweep(project: Project, task: Task) -> None:
     )
     project.measure(sample("poll_cycles_total", result="error" if state.failures else "success"))
     project.measure(sample("poll_duration_seconds", (project.clock() - began) / 1000))
+    await project.prices.refresh(project.workflow, began)
     if is_full:
         await rollups.catch_up(ledger, began)
-    await project.prices.refresh(project.workflow, began)
+        await store.tidy(began)
 
 
 async def _verify(project: Project, state: SweepState) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from sortie_engine.control.ports.store import ANY, Add, Change, Conflict, Item, Key, Put
+from sortie_engine.core.times import Millis
 
 
 class MemoryStore:
@@ -37,6 +38,9 @@ class MemoryStore:
             elif isinstance(change, Add):
                 total = (old.total if old else 0) + change.amount
                 items[name] = Item(name, "", next(self._versions), total)
+
+    async def tidy(self, now: Millis) -> None:
+        pass
 
     async def close(self) -> None:
         pass

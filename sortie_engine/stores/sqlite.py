@@ -19,6 +19,7 @@ from sortie_engine.control.ports.store import (
     Put,
     StoreError,
 )
+from sortie_engine.core.times import Millis
 
 _APPLICATION_ID = int.from_bytes(b"Srt1")
 _FORMAT = 1
@@ -187,6 +188,9 @@ class SqliteStore:
         if abs(time.time() - self._pruned_at) >= _PRUNE_EVERY_S:
             self._pruned_at = time.time()
             self._writer.execute(_PRUNE, (int(self._pruned_at * 1000),))
+
+    async def tidy(self, now: Millis) -> None:
+        """Writes prune what has expired as they go."""
 
     async def close(self) -> None:
         if self._flusher:

@@ -78,6 +78,9 @@ class Instance(TrackerKind):
         assert len({change.key for change in changes}) == len(changes)
         await self.operation(commit, 0.1, "store_error", StoreError("simulated"))
 
+    async def tidy(self, now):
+        pass
+
     # The launcher
 
     async def start(self, run, token):

@@ -68,6 +68,9 @@ class Store(Protocol):
     async def write(self, changes: Sequence[Change]) -> None:
         """All or nothing, and durable on return. No key may appear twice."""
 
+    async def tidy(self, now: Millis) -> None:
+        """Frees space that no item uses any more. Each full sweep calls it."""
+
     async def close(self) -> None: ...
 
 
