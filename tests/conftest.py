@@ -11,6 +11,7 @@ from tests.fakes.github import FakeGitHub
 from tests.fakes.gitlab import FakeGitLab
 from tests.fakes.jira import FakeJiraCloud, FakeJiraDataCenter
 from tests.fakes.linear import FakeLinear
+from tests.support import emulators
 from tests.support.gitea import GiteaServer
 from tests.support.parts import ROOT
 from tests.support.service import Sortie
@@ -76,6 +77,13 @@ def gitea_server(tmp_path_factory):
 @pytest.fixture
 def gitea(gitea_server):
     return gitea_server.new_repository()
+
+
+@pytest.fixture(scope="session")
+def ministack(tmp_path_factory):
+    """Its port. Tests share it, so each makes tables and buckets of its own."""
+    with emulators.ministack(tmp_path_factory.mktemp("ministack")) as port:
+        yield port
 
 
 @pytest.fixture
