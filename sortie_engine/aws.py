@@ -1,7 +1,10 @@
 """Makes the clients that talk to AWS. They are set up by the usual `AWS_*` variables."""
 
+import asyncio
 import os
-from functools import cache
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from threading import Lock
 from typing import Any
 
@@ -13,6 +16,8 @@ from sortie_engine import __version__
 
 FAULTS: tuple[type[Exception], ...] = (BotoCoreError, ClientError)
 _QUICK_S = 3  # A tracker waits ten seconds for its answer.
+_CALLS_AT_ONCE = 32
+_threads = ThreadPoolExecutor(_CALLS_AT_ONCE)  # The default pool has six on Lambda.
 _session = cache(botocore.session.get_session)
 _making = Lock()  # Clients may be shared between threads, but a session may not.
 
@@ -28,13 +33,18 @@ def _client(service: str, timeout_s: int) -> Any:
         connect_timeout=_QUICK_S,
         read_timeout=timeout_s,
         retries={"mode": "standard", "total_max_attempts": 3},
-        max_pool_connections=32,
+        max_pool_connections=_CALLS_AT_ONCE,
         signature_version="s3v4" if service == "s3" else None,
         # By default a presigned URL names no region, which fails for a new bucket.
         s3={"addressing_style": "path" if "AWS_ENDPOINT_URL" in os.environ else "virtual"},
         user_agent_extra=f"sortie/{__version__}",
     )
     return _session().create_client(service, config=config)
+
+
+async def in_thread(call: Callable[..., Any], *arguments: Any, **request: Any) -> Any:
+    job = partial(call, *arguments, **request)
+    return await asyncio.get_running_loop().run_in_executor(_threads, job)
 
 
 def answer(fault: Exception) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The calls to ECS, and what its answers mean. Each raises Busy or LaunchError."""
 
-import asyncio
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +39,7 @@ class Cluster:
     async def _call(self, operation: str, **request: Any) -> Any:
         try:
             call = getattr(aws.client("ecs", _CALL_S), operation)
-            return await asyncio.to_thread(call, cluster=self.name, **request)
+            return await aws.in_thread(call, cluster=self.name, **request)
         except aws.FAULTS as fault:
             said = aws.answer(fault)
             if earlier := said.get("resourceIds"):  # The token was used before an upgrade.

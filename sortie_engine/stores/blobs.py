@@ -16,6 +16,9 @@ class Blobs(Protocol):
 
     def write(self, name: str, data: bytes) -> None: ...
 
+    def delete(self, name: str) -> None:
+        """A missing one is no fault."""
+
 
 class Folder:
     def __init__(self, path: Path) -> None:
@@ -34,6 +37,12 @@ class Folder:
             draft.parent.mkdir(exist_ok=True)
             draft.write_bytes(data)
             draft.replace(self._path / name)
+        except OSError as fault:
+            raise StoreError(str(fault)) from None
+
+    def delete(self, name: str) -> None:
+        try:
+            (self._path / name).unlink(missing_ok=True)
         except OSError as fault:
             raise StoreError(str(fault)) from None
 

@@ -1,12 +1,17 @@
-"""The store as one DynamoDB table. Every read is consistent and names its partition."""
+"""The store as one DynamoDB table. Every read is consistent and names its partition.
+
+A body that is too large for a row is spilled to a blob. A transaction does not say what it
+replaced, so each blob has a reminder, on which `tidy` looks whether its row still names it.
+"""
 
 import asyncio
-import hashlib
+import json
 import random
 import secrets
 import time
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sortie_engine import aws
@@ -21,13 +26,16 @@ from sortie_engine.control.ports.store import (
     Put,
     StoreError,
 )
+from sortie_engine.core.times import Millis
 from sortie_engine.stores.blobs import Blobs
 
 Row = dict[str, Any]
 
 _PLAIN_MAX_BYTES = 700  # Writes are billed by the kilobyte, so anything longer is compressed.
 _ITEM_MAX_BYTES, _TRANSACTION_MAX_BYTES = 380_000, 3_500_000  # DynamoDB allows 400 KB and 4 MB.
-_BRIEF_S = 91 * 86_400  # The bucket drops `expiring/` after 100 days, and rows expire late.
+_REMINDERS = "/spilled"  # Named by when to look, and the blob. The body is the key of its row.
+_LOOK_AFTER_S = 86_400
+_LOOKS_MAX = 100  # In one tidying.
 _PAUSES_S = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _FAILED_CONDITION = {"ConditionalCheckFailed", "ConditionalCheckFailedException"}
 # The SDK retries none of these. Two transactions that add to one row conflict, for example.
@@ -44,12 +52,14 @@ class DynamoStore:
     def create_if_missing(self) -> None:
         """Blocks until the table can be used. Raises StoreError."""
         try:
-            dynamodb, table = aws.client("dynamodb"), {"TableName": self._table}
+            dynamodb = aws.client("dynamodb")
             try:
-                dynamodb.describe_table(**table)
+                status = dynamodb.describe_table(TableName=self._table)["Table"]["TableStatus"]
             except dynamodb.exceptions.ResourceNotFoundException:
                 self._create()
-            self._await_table()
+            else:
+                if status == "CREATING":
+                    self._await_table()
         except aws.FAULTS as fault:
             raise self._error(fault) from None
 
@@ -63,7 +73,8 @@ class DynamoStore:
                 KeySchema=[{"AttributeName": k, "KeyType": kind} for k, kind in keys.items()],
             )
         except dynamodb.exceptions.ResourceInUseException:
-            return  # Another machine was quicker.
+            self._await_table()  # Another machine was quicker.
+            return
         self._await_table()
         dynamodb.update_time_to_live(
             TableName=self._table,
@@ -80,15 +91,15 @@ class DynamoStore:
     async def _read(self, operation: str, **request: Any) -> Any:
         try:
             call = getattr(aws.client("dynamodb"), operation)
-            return await asyncio.to_thread(
-                call, TableName=self._table, ConsistentRead=True, **request
-            )
+            return await aws.in_thread(call, TableName=self._table, ConsistentRead=True, **request)
         except aws.FAULTS as fault:
             raise self._error(fault) from None
 
+    async def _row(self, key: Key) -> Row:
+        return dict((await self._read("get_item", Key=_key(key))).get("Item", {}))
+
     async def get(self, key: Key) -> Item | None:
-        row = (await self._read("get_item", Key=_key(key))).get("Item")
-        return await self._item(row) if row else None
+        return await self._item(row) if (row := await self._row(key)) else None
 
     async def scan(
         self, partition: str, *, after: str = "", limit: int, backwards: bool = False
@@ -111,7 +122,7 @@ class DynamoStore:
 
     async def _item(self, row: Row) -> Item:
         if "spilled" in row:
-            row["packed"] = {"B": await asyncio.to_thread(self._blobs.read, row["spilled"]["S"])}
+            row["packed"] = {"B": await aws.in_thread(self._blobs.read, row["spilled"]["S"])}
         if "packed" in row:
             row["plain"] = {"S": zlib.decompress(row["packed"]["B"]).decode()}
         body, total = row.get("plain", {"S": ""})["S"], row.get("amount", {"N": 0})["N"]
@@ -119,19 +130,20 @@ class DynamoStore:
 
     async def write(self, changes: Sequence[Change]) -> None:
         if not changes:
-            return None
+            return
         version = {"S": secrets.token_hex(12)}
         room = min(_ITEM_MAX_BYTES, _TRANSACTION_MAX_BYTES // len(changes))
         actions = [await self._action(change, version, room) for change in changes]
         for pause in _PAUSES_S:
             try:
-                return await asyncio.to_thread(self._send, actions)
+                await aws.in_thread(self._send, actions)
+                return
             except aws.FAULTS as fault:
                 said, error = aws.answer(fault), self._error(fault)
                 causes = {r.get("Code") for r in said.get("CancellationReasons", ())}
                 causes.add(aws.code(fault))
             if said.get("Item", {}).get("revision") == version:
-                return None  # The SDK repeated a write whose answer was lost.
+                return  # The SDK repeated a write whose answer was lost.
             if causes & _FAILED_CONDITION:
                 raise Conflict
             if not causes & _BUSY:
@@ -171,15 +183,30 @@ class DynamoStore:
             return {"plain": {"S": put.body}}
         if len(packed := zlib.compress(data)) <= room:
             return {"packed": {"B": packed}}
-        # Named by its content, so that a write which fails or is repeated spoils nothing.
-        is_brief = put.expires_at is not None and put.expires_at / 1000 < time.time() + _BRIEF_S
-        folder = "expiring" if is_brief else "bodies"
-        name = f"{folder}/{hashlib.sha256(data).hexdigest()}"
-        await asyncio.to_thread(self._blobs.write, name, packed)
+        name = f"bodies/{secrets.token_hex(16)}"  # New, so a write that fails spoils nothing.
+        await self.write([_reminder(name, put.key, time.time())])  # First, so none is forgotten.
+        await aws.in_thread(self._blobs.write, name, packed)
         return {"spilled": {"S": name}}
+
+    async def tidy(self, now: Millis) -> None:
+        for reminder in await self.scan(_REMINDERS, limit=_LOOKS_MAX):
+            (due_s, name), key = reminder.name.split(), Key(*json.loads(reminder.body))
+            if int(due_s) > now / 1000:
+                return
+            done = Delete(Key(_REMINDERS, reminder.name), reminder.version)
+            with suppress(Conflict):  # Another machine was quicker.
+                if (await self._row(key)).get("spilled") == {"S": name}:
+                    await self.write([done, _reminder(name, key, now / 1000)])
+                else:
+                    await aws.in_thread(self._blobs.delete, name)
+                    await self.write([done])
 
     async def close(self) -> None:
         """The client belongs to the process."""
+
+
+def _reminder(blob: str, key: Key, now_s: float) -> Put:
+    return Put(Key(_REMINDERS, f"{int(now_s) + _LOOK_AFTER_S:012d} {blob}"), json.dumps(key))
 
 
 def _key(key: Key) -> Row:

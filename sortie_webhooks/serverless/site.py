@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from sortie_engine import assembly, aws, logs
 from sortie_engine.control.ports.launcher import Launcher
@@ -95,7 +94,5 @@ def _launcher(ecs: EcsLauncher, store: Store, projects: Mapping[str, Project]) -
 
 
 async def _secret(arn: str, **version: str) -> str:
-    def read() -> Any:
-        return aws.client("secretsmanager").get_secret_value(SecretId=arn, **version)
-
-    return str((await asyncio.to_thread(read))["SecretString"])
+    read = aws.client("secretsmanager").get_secret_value
+    return str((await aws.in_thread(read, SecretId=arn, **version))["SecretString"])

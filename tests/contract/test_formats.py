@@ -33,12 +33,6 @@ SHAPES = {
 }
 
 
-@pytest.fixture(scope="module")
-def ministack(tmp_path_factory):
-    with emulators.ministack(tmp_path_factory.mktemp("ministack")) as port:
-        yield port
-
-
 @pytest.fixture(params=["sqlite", "dynamodb"])
 def stored(request, tmp_path, monkeypatch):
     """A workflow whose store holds the fixture."""

@@ -24,12 +24,6 @@ A, B = Key("p", "a"), Key("p", "b")
 
 
 @pytest.fixture(scope="module")
-def ministack(tmp_path_factory):
-    with emulators.ministack(tmp_path_factory.mktemp("ministack")) as port:
-        yield port
-
-
-@pytest.fixture(scope="module")
 def moto(tmp_path_factory):
     with emulators.moto(tmp_path_factory.mktemp("moto")) as port:
         yield port
@@ -199,11 +193,27 @@ async def test_a_write_whose_answer_is_lost_counts_once(dynamodb, gateway, chang
     assert not losses
 
 
-@pytest.mark.parametrize(("days", "folder"), [(90, "expiring"), (365, "bodies")])
-async def test_without_a_bucket_large_bodies_go_to_a_folder(dynamodb, tmp_path, days, folder):
-    await dynamodb.write([Put(A, body := noise(500_000), expires_at=wall_clock() + days * DAY)])
+async def test_without_a_bucket_large_bodies_go_to_a_folder(dynamodb, tmp_path):
+    await dynamodb.write([Put(A, body := noise(500_000))])
     assert (await dynamodb.get(A)).body == body
-    (spilled,) = (tmp_path / "blobs" / folder).iterdir()  # A bucket empties `expiring` itself.
+    (spilled,) = (tmp_path / "blobs/bodies").iterdir()
     spilled.unlink()
     with pytest.raises(StoreError, match=r"need store\.bucket"):
         await dynamodb.get(A)
+
+
+async def test_a_large_body_is_deleted_a_day_after_it_was_last_in_use(dynamodb, tmp_path):
+    async def left_after(days):
+        await asyncio.gather(*(dynamodb.tidy(wall_clock() + days * DAY) for _ in range(2)))
+        return len(list((tmp_path / "blobs/bodies").iterdir()))
+
+    body = noise(500_000)
+    await dynamodb.write([Put(A, body), Put(B, body)])
+    await dynamodb.write([Put(A, body), Delete(B)])
+    with pytest.raises(Conflict):
+        await dynamodb.write([Put(A, body, if_version=None)])
+    assert (await left_after(0), await left_after(2)) == (4, 1)
+    assert (await dynamodb.get(A)).body == body
+    await dynamodb.write([Put(A, "small")])
+    assert await left_after(4) == 0
+    assert await scan_all(dynamodb, "/spilled") == []

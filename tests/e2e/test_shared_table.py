@@ -1,15 +1,19 @@
 """`sortie serve` on DynamoDB. Each folder stands for a machine, with runners of its own."""
 
-from tests.support.emulators import aws_variables, ministack
+from tests.support.emulators import aws_variables
 from tests.support.scripts import GATED, open_gate
 from tests.support.service import Sortie
 from tests.support.waiting import until
 
 
-def test_a_machine_that_joins_leaves_anothers_run_alone_and_a_pause_reaches_both(tmp_path, github):
-    with ministack(tmp_path) as port, Sortie(tmp_path / "a") as one, Sortie(tmp_path / "b") as two:
+def test_a_machine_that_joins_leaves_anothers_run_alone_and_a_pause_reaches_both(
+    tmp_path, github, ministack
+):
+    with Sortie(tmp_path / "a") as one, Sortie(tmp_path / "b") as two:
         for machine in (one, two):
-            machine.env |= aws_variables(f"http://127.0.0.1:{port}") | {"SORTIE_OUT": str(one.out)}
+            machine.env |= aws_variables(f"http://127.0.0.1:{ministack}") | {
+                "SORTIE_OUT": str(one.out)
+            }
         settings = {"store": {"kind": "dynamodb"}, "mock": GATED}
         one.serve(github, **settings)
         first = github.open_issue(labels=["ready"])

@@ -69,7 +69,6 @@ Resources:
         Rules:
           - {Id: parcels, Prefix: parcels/, ExpirationInDays: 1, Status: Enabled}
           - {Id: builds, Prefix: builds/, ExpirationInDays: 1, Status: Enabled}
-          - {Id: expiring, Prefix: expiring/, ExpirationInDays: 100, Status: Enabled}
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -258,7 +257,7 @@ Resources:
             Resource: !GetAtt Table.Arn
           - Effect: Allow
             Action: [s3:GetObject, s3:PutObject]
-            Resource: [!Sub "${Bucket.Arn}/bodies/*", !Sub "${Bucket.Arn}/expiring/*"]
+            Resource: !Sub ${Bucket.Arn}/bodies/*
           - {Effect: Allow, Action: sqs:SendMessage, Resource: !GetAtt Queue.Arn}
           - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref Secret}
           - !If
@@ -314,6 +313,7 @@ Resources:
               - Effect: Allow
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
                 Resource: !GetAtt Queue.Arn
+              - {Effect: Allow, Action: s3:DeleteObject, Resource: !Sub "${Bucket.Arn}/bodies/*"}
               - Effect: Allow
                 Action: ecs:RunTask
                 Resource: !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task-definition/${AWS::StackName}:*
