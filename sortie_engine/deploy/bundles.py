@@ -1,6 +1,5 @@
 """The archives that are uploaded. Each is named by its content, so an unchanged one is not."""
 
-import compileall
 import hashlib
 import io
 import subprocess
@@ -10,19 +9,24 @@ import zipfile
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from py_compile import PycInvalidationMode
 
 from sortie_engine import distribution
 from sortie_engine.deploy import DeployError
 
 Files = Mapping[str, bytes]
 
-# The functions run the deployer's Python, so that the bytecode made here is theirs.
-_MINOR = min(sys.version_info.minor, 14)
-RUNTIME = f"python3.{_MINOR}"
+_MINOR, _LAMBDA_MINOR_MAX = sys.version_info.minor, 15
 _GLIBC = 26 if _MINOR < 12 else 34
 _SERVICES = ("dynamodb", "ecs", "s3", "secretsmanager", "sqs")
 _UNUSED = ("httptools", "pip", "uvloop")
+
+
+def runtime() -> str:
+    """The deployer's own Python, so that the bytecode made here fits. Raises DeployError."""
+    if _MINOR > _LAMBDA_MINOR_MAX:
+        advice = f"Deploy from Python 3.11 to 3.{_LAMBDA_MINOR_MAX}."
+        raise DeployError(f"Sortie knows of no Lambda runtime for Python 3.{_MINOR}. {advice}")
+    return f"python3.{_MINOR}"
 
 
 def infra(name: str) -> bytes:
@@ -84,11 +88,16 @@ def function_bundle() -> bytes:
         if (pip := subprocess.run(argv, capture_output=True, text=True)).returncode:
             raise DeployError(f"pip could not get the requirements for Lambda:\n{pip.stderr}")
         write(distribution.own_files(), folder := Path(scratch))
-        # Lambda cannot write bytecode, and a zip loses the times that it would be checked by.
-        unchecked = PycInvalidationMode.UNCHECKED_HASH
-        compileall.compile_dir(folder, ddir="/var/task", quiet=2, invalidation_mode=unchecked)
+        compile_for_lambda(folder)
         paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
         return zipped({n: p.read_bytes() for n, p in paths.items() if p.is_file() and _is_used(n)})
+
+
+def compile_for_lambda(folder: Path) -> None:
+    """Lambda cannot write bytecode, and a zip loses the times that it would be checked by."""
+    # Isolated, or the deployer's PYTHON* variables could give the files other names.
+    argv = [sys.executable, "-I", "-m", "compileall", "-qq", "-d", "/var/task"]
+    subprocess.run([*argv, "--invalidation-mode", "unchecked-hash", folder])
 
 
 def _is_used(name: str) -> bool:

@@ -23,6 +23,7 @@ _AGENT_PACKAGES = {
     "copilot-cli": "@github/copilot",
     "opencode": "opencode-ai",
 }
+_VAULT_MAX_BYTES = 65_536
 # These describe the deploying machine, or are the deployer's own rights.
 _NEVER_SENT = (*child_env.MACHINE, "AWS_*", "PWD", "OLDPWD", "*_DIR", "*_HOME", "SORTIE_ENV_FILE")
 
@@ -36,13 +37,23 @@ class Plan:
     toolchain: bytes  # The team's Dockerfile, if any.
 
     def vault(self, stored: Vault) -> Vault:
-        """A variable that is not set here keeps its stored value. An empty one is removed."""
+        """A variable that is not set here keeps its stored value. An empty one is removed.
+
+        Raises DeployError.
+        """
         variables: dict[str, str] = {}
         for workflow in self.workflows:
             variables |= _variables(workflow, {**stored.variables, **workflow.credentials.environ})
         variables = {k: v for k, v in sorted(variables.items()) if k not in self.ecs.secrets}
         token = self.workflows[0].config.server.token or stored.operator_token
-        return Vault(token or secrets.token_urlsafe(32), variables)
+        vault = Vault(token or secrets.token_urlsafe(32), variables)
+        if len(encode(vault)) > _VAULT_MAX_BYTES:
+            largest = max(variables, key=lambda name: len(variables[name]), default="server.token")
+            raise DeployError(
+                f"The variables are over the {_VAULT_MAX_BYTES:,} bytes that a secret holds. "
+                f"Move the largest, {largest}, to worker.ecs.secrets."
+            )
+        return vault
 
     def written_secrets(self) -> list[str]:
         """The files that have a credential in their text."""

@@ -25,7 +25,7 @@ def _parameters(plan: Plan, stack_name: str) -> dict[str, str]:
     ecs = plan.ecs
     return {
         **dict.fromkeys(("CodeKey", "WorkflowsKey", "SecretVersion", "Image"), ""),
-        "Runtime": bundles.RUNTIME,
+        "Runtime": bundles.runtime(),
         "ImageLogin": ecs.image_login or "",
         "Cpu": str(ecs.cpu),
         "Memory": str(ecs.memory),
@@ -55,6 +55,7 @@ def write_out(plan: Plan, stack_name: str, folder: Path) -> None:
 
 def deploy(plan: Plan, stack: Stack, say: Say) -> None:
     template, parameters = bundles.infra("template.yaml").decode(), _parameters(plan, stack.name)
+    plan.vault(Vault())  # If it is too large, that is said before anything is made.
     if not stack.exists():
         say(f"Creating the stack {stack.name}.")
         _admit_ecs()

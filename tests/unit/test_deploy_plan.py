@@ -1,8 +1,9 @@
 import subprocess
+import sys
 
 import pytest
 
-from sortie_engine.deploy import DeployError
+from sortie_engine.deploy import DeployError, bundles
 from sortie_engine.deploy.plan import make_plan
 from sortie_engine.deploy.release import Vault
 from tests.support.parts import ROOT, part
@@ -44,6 +45,24 @@ def test_a_stored_variable_stays_until_it_is_emptied_or_unused(tmp_path):
     stored = Vault("token", {"ANTHROPIC_API_KEY": "a", "SORTIE_TEAM": "b", "FORMER": "c"})
     planned = plan(workflow(tmp_path, environ={"SORTIE_TEAM": ""}))
     assert planned.vault(stored) == Vault("token", {"ANTHROPIC_API_KEY": "a"})
+
+
+def test_variables_that_no_secret_can_hold_are_refused(tmp_path):
+    planned = plan(workflow(tmp_path, environ={"SORTIE_A": "a", "SORTIE_B": "b" * 66_000}))
+    with pytest.raises(DeployError, match=r"SORTIE_B, to worker\.ecs\.secrets"):
+        planned.vault(Vault())
+
+
+def test_the_functions_run_the_python_that_made_their_bytecode(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path / "elsewhere"))
+    (tmp_path / "a.py").touch()
+    bundles.compile_for_lambda(tmp_path)
+    assert bundles.runtime() == f"python3.{sys.version_info.minor}"
+    assert (tmp_path / f"__pycache__/a.{sys.implementation.cache_tag}.pyc").exists()
+    monkeypatch.setattr(bundles, "_MINOR", 40)
+    with pytest.raises(DeployError, match=r"Deploy from Python 3\.11 to"):
+        bundles.runtime()
 
 
 def test_a_credential_written_into_the_file_is_pointed_out(tmp_path):
