@@ -1,6 +1,7 @@
 """The function behind the URL: webhooks, runners and operators. It starts nothing itself."""
 
 import base64
+import json
 import re
 import secrets
 from collections.abc import Callable
@@ -11,13 +12,15 @@ from fastapi import FastAPI
 from mangum import Mangum
 
 from sortie_engine import protocol
-from sortie_engine.task_protocol import INLINE_MAX_BYTES, PARCEL_HEADER
+from sortie_engine.task_protocol import PARCEL_HEADER
 from sortie_webhooks.app import public_app, runner_app, webhook_app
 from sortie_webhooks.serverless import task_api
 from sortie_webhooks.serverless.site import loop, site
 from sortie_webhooks.service import Service
 
 Json = dict[str, Any]
+
+_ANSWER_MAX_BYTES = 6_000_000  # What Lambda carries, as JSON.
 
 
 def _task_app(service: Service) -> FastAPI:
@@ -61,8 +64,8 @@ def _with_parcel(event: Json) -> Json:
 
 def _as_parcel(answer: Json) -> Json:
     """Redirects to an answer that is too large to return."""
-    if len(body := answer.get("body", "").encode()) <= INLINE_MAX_BYTES:
+    if len(json.dumps(answer)) <= _ANSWER_MAX_BYTES:
         return answer
-    name = task_api.PARCELS + secrets.token_hex(16)
+    name, body = task_api.PARCELS + secrets.token_hex(16), answer["body"].encode()
     site().bucket.write(name, base64.b64decode(body) if answer["isBase64Encoded"] else body)
     return {"statusCode": 303, "headers": {"location": site().bucket.link("get", name)}}
