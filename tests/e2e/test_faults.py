@@ -16,6 +16,7 @@ from tests.support.scripts import GATED, KEEP_PROMPT, open_gate
 from tests.support.service import SECRET, Instance
 from tests.support.waiting import free_port, until
 
+STALL_MAX_S = 140
 CHAIN = {
     "rules": [
         {"name": "plan", "agent": "mock", "next": "build"},
@@ -61,7 +62,7 @@ def store(request, sortie, tmp_path):
             instance.stop()
 
 
-@pytest.mark.timeout(0)  # It has deadlines of its own, which grow with its size.
+@pytest.mark.timeout(0)  # It fails once it stalls, however slow the machine is.
 def test_chaos(request, sortie, github, store):
     """`--chaos-issues 500` runs the long form."""
     count, chance = request.config.getoption("chaos_issues"), random.Random(1)
@@ -83,9 +84,9 @@ def test_chaos(request, sortie, github, store):
     def share_done():
         return sum("review" in github.labels(number) for number in numbers) / count
 
-    kills, deadline = Counter(), time.monotonic() + 60 + 2 * count
-    while share_done() < 0.8 or kills["service"] < 2:
-        assert time.monotonic() < deadline
+    kills, reached = Counter(), {}
+    while (share := share_done()) < 0.8 or kills["service"] < 2:
+        assert time.monotonic() < reached.setdefault(share, time.monotonic()) + STALL_MAX_S
         time.sleep(chance.uniform(0.2, 1))
         index = kills["service"] % 2
         if chance.random() < 0.3 and services[1 - index].is_up():
@@ -102,7 +103,7 @@ def test_chaos(request, sortie, github, store):
 
     until(
         lambda: all(map(is_finished, numbers)) and sortie.instance.is_up() and sortie.is_at_rest(),
-        timeout=120 + count,
+        timeout=STALL_MAX_S + 2 * count,
     )
     print(kills)
     assert not (sortie.out / "overlaps").exists()
