@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from sortie_engine.workflow import document
 from sortie_engine.workflow.aws_settings import Ecs
 from sortie_engine.workflow.environment import references
 from sortie_engine.workflow.model import Workflow
-from sortie_engine.workflow.rule_settings import Rule
 from sortie_engine.workflow.schema import Config
 
 _AGENT_PACKAGES = {
@@ -68,43 +67,56 @@ def make_plan(sources: Sequence[tuple[Workflow, Sequence[Path]]]) -> Plan:
     workflows = tuple(workflow for workflow, _ in sources)
     if len({workflow.name for workflow in workflows}) < len(workflows):
         raise DeployError('Two workflows have the same name. Give each its own "name".')
-    setters = [w for w in workflows if w.config.worker.ecs.model_fields_set] or workflows[:1]
-    ecs = setters[0].config.worker.ecs
-    if any(workflow.config.worker.ecs != ecs for workflow in setters):
-        raise DeployError("A stack has one worker.ecs. Make them agree, or use two stacks.")
-    files, listings = {"__init__.py": b""}, []
+    owner = _owner_of_ecs(workflows)
+    ecs, files, listings = owner.config.worker.ecs, {"__init__.py": b""}, []
     for workflow, prompts in sources:
-        folder = workflow.path.parent
-        for path in (workflow.path, *prompts, *(folder / n for n in _named_files(workflow.config))):
-            if ".." in path.parts[len(folder.parts) :] or not path.is_relative_to(folder):
-                raise DeployError(f"{path} must be in the workflow's folder to be deployed.")
-            files[f"{workflow.name}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
-        uses_ecs = not workflow.config.worker.ssh_hosts
-        if not (uses_ecs or workflow.config.worker.ssh_key):
-            raise DeployError("Lambda has none of your SSH keys. Set worker.ssh_key: $VARIABLE.")
-        listings.append(Listing(f"{workflow.name}/{workflow.path.name}", uses_ecs))
-        environ = dict.fromkeys(ecs.secrets, "from-secrets-manager")
-        environ |= _variables(workflow, workflow.credentials.environ)
-        load_released(workflow.path, uses_ecs, environ, "")
+        files |= _files(workflow, prompts)
+        listings.append(_listing(workflow, ecs))
     files[MANIFEST] = encode(Manifest(tuple(listings), ecs))
-    agents = {agent for workflow in workflows for agent, _ in _routes(workflow.config)}
-    packages = tuple(package for agent, package in _AGENT_PACKAGES.items() if agent in agents)
     return Plan(
         workflows,
         ecs,
         {f"python/{PACKAGE}/{name}": data for name, data in files.items()},
-        packages if ecs.agent_packages is None else ecs.agent_packages,
-        (setters[0].path.parent / ecs.dockerfile).read_bytes() if ecs.dockerfile else b"",
+        _agent_packages(workflows) if ecs.agent_packages is None else ecs.agent_packages,
+        (owner.path.parent / ecs.dockerfile).read_bytes() if ecs.dockerfile else b"",
     )
 
 
-def _routes(config: Config) -> Iterator[tuple[str, Rule | None]]:
-    yield config.default_agent, None
-    yield from ((rule.agent or config.default_agent, rule) for rule in config.dispatch.rules)
+def _owner_of_ecs(workflows: Sequence[Workflow]) -> Workflow:
+    """The first that sets `worker.ecs`."""
+    first, *rest = [w for w in workflows if w.config.worker.ecs.model_fields_set] or workflows[:1]
+    if any(workflow.config.worker.ecs != first.config.worker.ecs for workflow in rest):
+        raise DeployError("A stack has one worker.ecs. Make them agree, or use two stacks.")
+    return first
+
+
+def _files(workflow: Workflow, prompts: Sequence[Path]) -> dict[str, bytes]:
+    folder, files = workflow.path.parent, {}
+    for path in (workflow.path, *prompts, *(folder / n for n in _named_files(workflow.config))):
+        if ".." in path.parts[len(folder.parts) :] or not path.is_relative_to(folder):
+            raise DeployError(f"{path} must be in the workflow's folder to be deployed.")
+        files[f"{workflow.name}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+    return files
+
+
+def _listing(workflow: Workflow, ecs: Ecs) -> Listing:
+    """Its entry in the manifest, once it is known to load as the functions will load it."""
+    uses_ecs = not workflow.config.worker.ssh_hosts
+    if not (uses_ecs or workflow.config.worker.ssh_key):
+        raise DeployError("Lambda has none of your SSH keys. Set worker.ssh_key: $VARIABLE.")
+    environ = dict.fromkeys(ecs.secrets, "from-secrets-manager")
+    environ |= _variables(workflow, workflow.credentials.environ)
+    load_released(workflow.path, uses_ecs, environ, "")
+    return Listing(f"{workflow.name}/{workflow.path.name}", uses_ecs)
+
+
+def _agent_packages(workflows: Sequence[Workflow]) -> tuple[str, ...]:
+    agents = {agent for workflow in workflows for agent in workflow.config.agents_in_use}
+    return tuple(package for agent, package in _AGENT_PACKAGES.items() if agent in agents)
 
 
 def _named_files(config: Config) -> list[str]:
-    servers = (config.agent_settings(*route).get("mcp_config") for route in _routes(config))
+    servers = (config.agent_settings(*route).get("mcp_config") for route in config.routes)
     return [name for name in (*servers, config.price_table.replace_file) if name]
 
 
@@ -114,7 +126,7 @@ def _variables(workflow: Workflow, environ: Mapping[str, str]) -> dict[str, str]
     settings = document.parse(document.read_text(path), str(path)).settings
     patterns = ["SORTIE_*", *config.agent.pass_env, *config.hooks.pass_env]
     patterns += config.worker.ssh_pass_env
-    for agent, _ in _routes(config):
+    for agent in config.agents_in_use:
         patterns += kinds.find("agents", agent).login_variables(environ)
     names = {*references(json.dumps(settings, default=str)), *child_env.select(environ, patterns)}
     names -= set(child_env.select(environ, _NEVER_SENT))

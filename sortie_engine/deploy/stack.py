@@ -14,6 +14,7 @@ Json = dict[str, Any]
 
 _POLL_S = 1
 _CALL_S, _INVOCATION_S = 30, 130
+_PLANNING = ("CREATE_PENDING", "CREATE_IN_PROGRESS")
 _NO_CHANGES = ("didn't contain changes", "No updates are to be performed")
 
 
@@ -26,24 +27,23 @@ class Stack:
         self.name, self._say = name, say
         self._api = aws.client("cloudformation", _CALL_S)
 
-    def _describe(self, name: str = "") -> Json:
+    def _describe(self) -> Json:
+        """Empty if there is no such stack, or only the change set for one."""
         try:
-            stack: Json = self._api.describe_stacks(StackName=name or self.name)["Stacks"][0]
+            stack: Json = self._api.describe_stacks(StackName=self.name)["Stacks"][0]
         except aws.FAULTS as fault:
             if "does not exist" not in str(fault):
                 raise
             return {}
-        return stack
+        return {} if stack["StackStatus"] in ("DELETE_COMPLETE", "REVIEW_IN_PROGRESS") else stack
 
     def exists(self) -> bool:
-        status = self._describe().get("StackStatus", "DELETE_COMPLETE")
-        return status not in ("DELETE_COMPLETE", "REVIEW_IN_PROGRESS")
+        return bool(self._describe())
 
     def _ours(self) -> Json:
-        if not self.exists():
+        if not (stack := self._describe()):
             region = self._api.meta.region_name
             raise DeployError(f'There is no stack "{self.name}" in {region}. Check --stack.')
-        stack = self._describe()
         if "WorkflowsKey" not in (p["ParameterKey"] for p in stack.get("Parameters", ())):
             raise DeployError(f'The stack "{self.name}" is not Sortie\'s. Choose another --stack.')
         return stack
@@ -64,10 +64,7 @@ class Stack:
             Parameters=[{"ParameterKey": k, "ParameterValue": v} for k, v in parameters.items()],
             Capabilities=["CAPABILITY_IAM"],
         )["StackId"]
-        while (planned := self._api.describe_change_set(**change_set))["Status"] in (
-            "CREATE_PENDING",
-            "CREATE_IN_PROGRESS",
-        ):
+        while (planned := self._api.describe_change_set(**change_set))["Status"] in _PLANNING:
             time.sleep(_POLL_S)
         if planned["Status"] == "FAILED":
             self._api.delete_change_set(**change_set)

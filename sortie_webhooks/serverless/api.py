@@ -51,11 +51,8 @@ def handle(event: Json, context: Any) -> Json:
 
 def _with_parcel(event: Json) -> Json:
     """Fetches a body that was too large to send."""
-    headers = event["headers"]
-    name, token = (
-        headers.get(PARCEL_HEADER, ""),
-        headers.get("authorization", "").rpartition(" ")[2],
-    )
+    name = event["headers"].get(PARCEL_HEADER, "")
+    token = event["headers"].get("authorization", "").rpartition(" ")[2]
     if not (re.fullmatch("[0-9a-f]{32}", name) and site().platform.signer.verify("run", token)):
         return event
     body = base64.b64encode(site().bucket.read(task_api.PARCELS + name)).decode()

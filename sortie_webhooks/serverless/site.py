@@ -9,8 +9,6 @@ from importlib import resources
 from pathlib import Path
 
 from sortie_engine import assembly, aws, logs
-from sortie_engine.control.ports.launcher import Launcher
-from sortie_engine.control.ports.store import Store
 from sortie_engine.control.project import Platform, Project
 from sortie_engine.deploy.release import MANIFEST, PACKAGE, Manifest, Vault, load_released
 from sortie_engine.launchers.choice import ByHost
@@ -82,15 +80,11 @@ async def _open(stack: Mapping[str, str]) -> Site:
     ecs = EcsLauncher(cluster, Seats(store), signer, url, settings.warm, clock)
     agenda = Agenda(stack["STACK_QUEUE"], clock)
     projects: dict[str, Project] = {}
-    launcher = _launcher(ecs, store, projects)
+    launcher = ByHost(ecs, SshLauncher(store, projects, url))
     platform = Platform(store, launcher, agenda, signer, clock, projects, meter=CloudWatch())
     first, *_ = [assembly.add_project(workflow, platform) for workflow in workflows]
     logs.configure(first.workflow.config.logging.level, True, first.mask)
     return Site(platform, agenda, ecs, settings, bucket, vault)
-
-
-def _launcher(ecs: EcsLauncher, store: Store, projects: Mapping[str, Project]) -> Launcher:
-    return ByHost(ecs, SshLauncher(store, projects, ecs.url))
 
 
 async def _secret(arn: str, **version: str) -> str:

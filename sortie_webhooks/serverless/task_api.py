@@ -19,11 +19,8 @@ _PARCEL_MAX_BYTES = 32 * 1024 * 1024
 
 def routes(site: Site) -> APIRouter:
     router = APIRouter(prefix=protocol.PREFIX, include_in_schema=False)
-    signer, bucket, max_bytes = (
-        site.platform.signer,
-        site.bucket,
-        site.settings.snapshot_max_mb << 20,
-    )
+    signer, bucket = site.platform.signer, site.bucket
+    max_bytes = site.settings.snapshot_max_mb << 20
 
     @router.post("/standby")
     async def standby(request: Request) -> Response:

@@ -52,7 +52,7 @@ def on_dynamodb(folder):
         sortie.serve(github, store={"kind": "dynamodb"}, **_SETTINGS)
         fill = partial(give_a_table_a_past, folder, github, port, "sortie")
         site = _Site(sortie, github, sortie.instance.url, fill, gateway)
-        yield from site.figures(runs=5000, waiting=100)
+        yield from site.figures(runs=2500, waiting=100)
 
 
 def on_lambda(folder):
@@ -64,7 +64,7 @@ def on_lambda(folder):
         table = cloud.gateway.behind, cloud.resource("Table")
         fill = partial(give_a_table_a_past, folder, cloud.github, *table)
         site = _Site(cloud.sortie, cloud.github, cloud.url, fill, cloud.gateway, is_deployed=True)
-        yield from site.figures(runs=5000, waiting=100)
+        yield from site.figures(runs=2500, waiting=100)
 
 
 @dataclass
