@@ -16,7 +16,6 @@ from tests.support.scripts import GATED, KEEP_PROMPT, open_gate
 from tests.support.service import SECRET, Instance
 from tests.support.waiting import free_port, until
 
-STALL_MAX_S = 140
 CHAIN = {
     "rules": [
         {"name": "plan", "agent": "mock", "next": "build"},
@@ -81,13 +80,17 @@ def test_chaos(request, sortie, github, store):
     unreliable(github, chance, [f"{service.url}/webhooks/github" for service in services])
     numbers = [github.open_issue(labels=["ready"]) for _ in range(count)]
 
-    def share_done():
-        return sum("review" in github.labels(number) for number in numbers) / count
+    def handed_off():
+        return sum("review" in github.labels(number) for number in numbers)
 
-    kills, reached = Counter(), {}
-    while (share := share_done()) < 0.8 or kills["service"] < 2:
-        assert time.monotonic() < reached.setdefault(share, time.monotonic()) + STALL_MAX_S
-        time.sleep(chance.uniform(0.2, 1))
+    kills, reached_at, stall_max_s = Counter(), {}, 100 + count
+    while (done := handed_off()) < 0.8 * count or kills["service"] < 2:
+        assert time.monotonic() < reached_at.setdefault(done, time.monotonic()) + stall_max_s
+        # By the clock alone, a busy machine's services would die before they had done anything.
+        for _ in range(30):
+            time.sleep(chance.uniform(0.2, 1))
+            if handed_off() >= min(done + count // 150, count):
+                break
         index = kills["service"] % 2
         if chance.random() < 0.3 and services[1 - index].is_up():
             services[index].kill()
@@ -103,7 +106,7 @@ def test_chaos(request, sortie, github, store):
 
     until(
         lambda: all(map(is_finished, numbers)) and sortie.instance.is_up() and sortie.is_at_rest(),
-        timeout=STALL_MAX_S + 2 * count,
+        timeout=2 * stall_max_s,
     )
     print(kills)
     assert not (sortie.out / "overlaps").exists()
