@@ -52,7 +52,7 @@ def on_dynamodb(folder):
         sortie.serve(github, store={"kind": "dynamodb"}, **_SETTINGS)
         fill = partial(give_a_table_a_past, folder, github, port, "sortie")
         site = _Site(sortie, github, sortie.instance.url, fill, gateway)
-        yield from site.figures(runs=2500, waiting=100)
+        yield from site.figures(runs=2500, waiting=60)
 
 
 def on_lambda(folder):
@@ -64,7 +64,7 @@ def on_lambda(folder):
         table = cloud.gateway.behind, cloud.resource("Table")
         fill = partial(give_a_table_a_past, folder, cloud.github, *table)
         site = _Site(cloud.sortie, cloud.github, cloud.url, fill, cloud.gateway, is_deployed=True)
-        yield from site.figures(runs=2500, waiting=100)
+        yield from site.figures(runs=2500, waiting=60)
 
 
 @dataclass
@@ -111,14 +111,14 @@ class _Site:
         paths += (f"/api/v1/{route}" for route in _ROUTES.split())
         for path in paths + ["/metrics"] * (not self.is_deployed):
             get = partial(self._call, "GET", path.format(issue=issue, past=past, run=run))
-            yield f"  GET {path}", self._figure(get, _FEW if self.gateway else 20, has_sequel=False)
+            yield f"  GET {path}", self._figure(get, _FEW if self.gateway else 20, is_read=True)
         for command in ("status", "explain {}", "logs {}", "stats"):
             action = partial(self._command, *command.format(issue).split())
-            yield f"  sortie {command.format('{issue}')}", self._figure(action, has_sequel=False)
+            yield f"  sortie {command.format('{issue}')}", self._figure(action, is_read=True)
 
         deliver = partial(github.deliver, hook, SECRET, github.payload(issue))
-        yield "  A delivery's answer", self._figure(lambda: deliver().raise_for_status())
-        yield "  POST /api/v1/refresh", self._figure(partial(self._call, "POST", "/api/v1/refresh"))
+        yield "  A delivery's answer", self._post(lambda: deliver().raise_for_status())
+        yield "  POST /api/v1/refresh", self._post(partial(self._call, "POST", "/api/v1/refresh"))
         yield self._orders("issues/{issue}/stop", held)
         yield self._orders("issues/{issue}/release", held)
         self._orders("issues/{issue}/stop", held[_FEW + 1 :])
@@ -140,19 +140,22 @@ class _Site:
 
     def _orders(self, route, issues):
         paths = (f"/api/v1/{route.format(issue=issue)}" for issue in issues)
-        return f"  POST /api/v1/{route}", self._figure(lambda: self._call("POST", next(paths)))
+        return f"  POST /api/v1/{route}", self._post(lambda: self._call("POST", next(paths)))
 
-    def _figure(self, action, samples=_FEW, stopwatch=timed, has_sequel=True):
+    def _figure(self, action, samples=_FEW, stopwatch=timed, is_read=False, uncounted=None):
         """One more sample warms it up, or else has its calls counted."""
         if not self.gateway:
             return summary(stopwatch(action, samples + 1)[1:])
+        settle = (lambda: None) if is_read else self._await_quiet
         times = stopwatch(action, samples)
-        if has_sequel:
-            self._await_quiet()
-        calls = _calls(self.gateway, lambda: stopwatch(action, 1)[0])
-        if has_sequel:
-            self._await_quiet()
+        settle()
+        calls = _calls(self.gateway, lambda: stopwatch(action, 1)[0], uncounted)
+        settle()
         return f"{summary(times)}; {calls}"
+
+    def _post(self, action):
+        """The answer does not wait for the worker function, which goes on from there."""
+        return self._figure(action, uncounted="worker")
 
     def _await_quiet(self):
         until(lambda: not self.gateway or not _arrivals(self.gateway, time.time() - 0.6), 300)
@@ -172,20 +175,22 @@ class _Site:
 
     def _await_counts(self, **wanted):
         def state_with_them():
-            time.sleep(0.3)
+            time.sleep(0.5)
             state = self._call("GET", "/api/v1/state").json()
             return wanted.items() <= state["counts"].items() and state
 
         return until(state_with_them, timeout=300)
 
 
-def _arrivals(gateway, since):
+def _arrivals(gateway, since, uncounted=None):
     """When each call came, but for those that look for due work every second."""
     recent = takewhile(lambda call: call.at > since, reversed(gateway.calls))
-    return sorted(call.at for call in recent if not _POLL.search(str(call.request)))
+    return sorted(
+        c.at for c in recent if c.caller != uncounted and not _POLL.search(str(c.request))
+    )
 
 
-def _calls(gateway, action):
+def _calls(gateway, action, uncounted):
     """Of an action that returns how long it took."""
 
     def hold(_call):
@@ -196,6 +201,6 @@ def _calls(gateway, action):
     gateway.interfere, began = hold, time.time()
     ended = began + action()
     gateway.interfere = lambda call: None
-    own = [at for at in _arrivals(gateway, began) if at < ended]
+    own = [at for at in _arrivals(gateway, began, uncounted) if at < ended]
     in_a_row = sum(later - earlier >= _TOGETHER_S for earlier, later in pairwise([0, *own]))
     return f"{len(own)} AWS calls, {in_a_row} in a row"
