@@ -93,7 +93,8 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
 
     base = url.partition("#")[0].rstrip("/").removesuffix("/ui")  # The dashboard's link will do.
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    async with http.client({"Authorization": f"Bearer {token}"} if token else None) as client:
+    login = {"Authorization": f"Bearer {token}"} if token else None
+    async with http.client(login, follow_redirects=True) as client:  # Lambda's large answers do.
 
         async def ask(name: str, **given: object) -> Json:
             operation, query = OPERATIONS[name], _query(name, workflow, given)

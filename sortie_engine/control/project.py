@@ -24,8 +24,8 @@ from sortie_engine.control.tokens import TOKEN_PATTERN, Signer
 from sortie_engine.core.admission import Capacity
 from sortie_engine.core.decide import decide
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.events import Event, Found, Listed
-from sortie_engine.core.record import Queued, Record
+from sortie_engine.core.events import Event, Found, Listed, Reread
+from sortie_engine.core.record import Held, Queued, Record, Running, Settling
 from sortie_engine.core.times import Millis
 from sortie_engine.logs import log
 from sortie_engine.protocol import decode
@@ -62,6 +62,7 @@ class Project:
         self.measure = platform.meter.record
         self.commits = 0
         self.logs_decisions = True
+        self.pressing: set[str] = set()  # Issues whose reads should not wait behind a backlog.
         self._forges: dict[tuple[str, str], Forge | None] = {}
         self._repo_members: dict[str, AccessCache] = {}
         # The store alone keeps things right. These locks spare this process most conflicts.
@@ -165,6 +166,10 @@ class Project:
                 self.commits += 1
                 for measured in samples(record, event, decision):
                     self.measure(measured)
+        if _is_pressing(decision.record, event):
+            self.pressing.add(record.issue_id)
+        else:
+            self.pressing.discard(record.issue_id)
         for task in tasks:
             self.platform.waker.wake(task)
         self._announce(record, decision)
@@ -209,6 +214,16 @@ class Project:
         if item:
             with suppress(Conflict):
                 await self.platform.store.write([Delete(key, if_version=item.version)])
+
+
+def _is_pressing(record: Record, event: Event) -> bool:
+    """It has a slot, has just had one, or is invited to take one."""
+    match record.phase:
+        case Running() | Settling():
+            return True
+        case Held(hold=held):
+            return held.code == "stage_hop_unconfirmed"
+    return isinstance(record.phase, Queued) and event == Reread(only_if_queued=True)
 
 
 def _affects_admission(old: Record, event: Event, decision: Decision) -> bool:

@@ -31,12 +31,12 @@ _WRITE_TAKES = 2 * SECOND
 
 
 async def read_if_due(project: Project, task: Task) -> None:
-    if _is_about_to_be_written(await project.ledger.record(task.issue_id), project.clock()):
+    record = await project.ledger.record(task.issue_id)
+    if _is_about_to_be_written(record, project.clock()):
         return  # The read would be out of date before it ended, and the write brings another.
     async with project.marked(task) as mark:
-        record = await project.ledger.record(task.issue_id)
         if mark or (record.read_at is not None and record.read_at <= project.clock()):
-            run = (await reconcile(project, task.issue_id, mark)).run
+            run = (await reconcile(project, record, mark)).run
             if mark and run and not record.run:
                 waited = (run.started_at - mark.at) / SECOND
                 project.measure(sample("delivery_to_start_seconds", waited))
@@ -47,10 +47,10 @@ def _is_about_to_be_written(record: Record, now: Millis) -> bool:
     return write is not None and now < write.made_at + _WRITE_TAKES and not write.failures
 
 
-async def reconcile(project: Project, issue_id: str, mark: Mark | None = None) -> Record:
+async def reconcile(project: Project, record: Record, mark: Mark | None = None) -> Record:
+    """The record is loaded before the read, or an old snapshot could meet a newer record."""
+    issue_id = record.issue_id
     for _ in range(_OUTDATED_MAX):
-        # First, or an old snapshot could be paired with a newer record.
-        record = await project.ledger.record(issue_id)
         author = mark.author if mark else None
         if isinstance(record.phase, Queued) and record.ticket:
             author = record.ticket.author
@@ -64,6 +64,7 @@ async def reconcile(project: Project, issue_id: str, mark: Mark | None = None) -
         with suppress(Outdated):
             record = await act_on(project, record, snapshot)
             return await _hear(project, record, comments) if isinstance(snapshot, Found) else record
+        record = await project.ledger.record(issue_id)
     return (await project.apply(issue_id, Reread())).record
 
 

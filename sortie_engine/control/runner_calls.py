@@ -101,7 +101,7 @@ async def next_step(project: Project, grant: Grant, report: StepReport) -> Instr
         raise Refused(decision.refusal)
     record = decision.record
     if decision.need:
-        record = await reconcile(project, grant.issue_id) if report.step else record
+        record = await reconcile(project, record) if report.step else record
         event = replace(event, comments=await _comments(project, record))
         record = await _apply(project, grant, event)
     assert record.run is not None

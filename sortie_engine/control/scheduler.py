@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import suppress
 
 from sortie_engine.control import work
 from sortie_engine.control.ports.store import StoreError
@@ -12,7 +12,7 @@ from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.logs import log, log_crash
 
 _POLL = SECOND  # Only work that another instance left behind waits this long.
-_READS_AT_ONCE = 16
+_READS_AT_ONCE = 16  # Besides the pressing ones, of which there are about as many as slots.
 _CRASH_PAUSE_S = 5
 
 
@@ -21,7 +21,8 @@ class Scheduler:
         self._projects, self._clock = projects, clock
         self._running: dict[Task, asyncio.Task[None]] = {}
         self._again: set[Task] = set()
-        self._reads = asyncio.Semaphore(_READS_AT_ONCE)
+        self._reading: set[Task] = set()
+        self._backlog: dict[Task, None] = {}  # Reads that wait for their turn, in order.
         self._next_look: Millis = 0
         self._nudge = asyncio.Event()
         self._is_closed = False
@@ -33,21 +34,26 @@ class Scheduler:
     def wake(self, task: Task) -> None:
         if task in self._running:
             self._again.add(task)
+        elif self._takes_turns(task) and len(self._reading) >= _READS_AT_ONCE:
+            self._backlog[task] = None
         elif not self._is_closed:
+            self._backlog.pop(task, None)
+            if self._takes_turns(task):
+                self._reading.add(task)
             self._running[task] = asyncio.create_task(self._run(task))
+
+    def _takes_turns(self, task: Task) -> bool:
+        pressing = self._projects[task.workflow].pressing
+        return task.kind == "pull" or (task.kind == "read" and task.issue_id not in pressing)
 
     def wake_at(self, at: Millis) -> None:
         if at < self._next_look:
             self._nudge.set()
 
     async def _run(self, task: Task) -> None:
-        turn: AbstractAsyncContextManager[None] = (
-            self._reads if task.kind in ("read", "pull") else nullcontext()
-        )
+        self._again.discard(task)
         try:
-            async with turn:
-                self._again.discard(task)
-                await work.run(self._projects[task.workflow], task)
+            await work.run(self._projects[task.workflow], task)
         except Exception as fault:  # Its mark or timer is still there, so it will run again.
             if isinstance(fault, StoreError):
                 log("error", "store unavailable", error=str(fault))
@@ -56,6 +62,9 @@ class Scheduler:
             await asyncio.sleep(_CRASH_PAUSE_S)
         finally:
             del self._running[task]
+            self._reading.discard(task)
+        while self._backlog and len(self._reading) < _READS_AT_ONCE and not self._is_closed:
+            self.wake(next(iter(self._backlog)))
         if task in self._again:
             self.wake(task)
 

@@ -75,9 +75,11 @@ def _succeeded(decision: Decision, effect: Effect, result: Result) -> None:
             leases.probed(decision, answer)
         case (Move() | Label()) as write, Done():
             _written(decision, write)
-        case Move(state=state), _:
+        case Move(state=state, purpose=purpose), _:
             decision.log("info", "transition skipped, the issue was moved", target_state=state)
             decision.read_afresh()
+            if purpose == "merged":
+                reactions.completion_yielded(decision)
         case Propose(branch=branch), Done(pull=PullRequest() as pull):
             decision.set(pull_request=pull)
             decision.log("info", "pull request ready", url=pull.url)

@@ -18,6 +18,7 @@ from sortie_engine.workflow.pull_settings import Kind, Reaction
 
 _HANDLED_KEPT = 500
 _SECOND_LOOKS = 6
+_PAUSE = 10 * SECOND
 
 
 def _watch(decision: Decision) -> Watch:
@@ -239,7 +240,7 @@ def merge_ended(decision: Decision, merge: Merge, commit: str) -> None:
         notices.merged(decision, merge, commit)
         look(decision)
     elif decision.record.watch:
-        _read_by(decision, decision.now + 10 * SECOND)
+        _read_by(decision, decision.now + _PAUSE)
 
 
 def _merged(decision: Decision, completes: bool) -> None:
@@ -253,3 +254,10 @@ def _merged(decision: Decision, completes: bool) -> None:
         decision.write(Move(target, expected=decision.ticket.state, purpose="merged"))
     elif not completes:
         decision.set(watch=None)
+
+
+def completion_yielded(decision: Decision) -> None:
+    """The move that it saw may have been a lagging read. If so, a later look tries again."""
+    if decision.record.watch:
+        _set_tally(decision, "merge_completion", runs=0)
+        _read_by(decision, decision.now + _PAUSE)

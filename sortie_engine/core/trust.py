@@ -1,6 +1,7 @@
 """Who may start a run, and what counts as a person's gesture."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import Label, Move, Write
@@ -10,7 +11,6 @@ from sortie_engine.core.markup import visible_text
 from sortie_engine.core.record import Approval, Record
 from sortie_engine.core.times import MINUTE, SECOND
 from sortie_engine.workflow.checks.tracker import state_names
-from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.pull_settings import FORGES
 from sortie_engine.workflow.schema import CommentFeed, Config
 
@@ -98,21 +98,26 @@ def by_others(record: Record, history: History, config: Config) -> list[Change]:
         )
         if nearest := sorted((abs(change.at - at), changes.index(change)) for change in near):
             own = changes.pop(index := nearest[0][1])
-            while (
-                isinstance(write, Move)
-                and changes[index:]
-                and _completes(changes[index], own, config)
-            ):
-                del changes[index]
+            if isinstance(write, Move):
+                changes[index:] = _without_rest_of(own, changes[index:], config)
     return sorted([*changes, *record.commanded], key=lambda change: change.at)
 
 
-def _completes(change: Change, move: Change, config: Config) -> bool:
-    """Where states are labels, a move goes on to remove the other states, and may reopen."""
-    is_step = change.kind == "reopened" or (
-        change.kind == "unlabeled" and folded(change.value) in state_names(config.tracker)
-    )
-    return is_step and change.actor == move.actor and change.at - move.at <= _MOVE_TAKES_MAX
+def _without_rest_of(move: Change, later: list[Change], config: Config) -> list[Change]:
+    """Where states are labels, a move goes on to remove the others, and may reopen the issue.
+
+    A removal can take another try, much later, so only the next move ends the search for them.
+    """
+    states = tuple(state_names(config.tracker))
+
+    def is_step(change: Change) -> bool:
+        if change.kind == "reopened":
+            return change.at - move.at <= _MOVE_TAKES_MAX
+        is_another_state = among(change.value, states) and not same(change.value, move.value)
+        return change.kind == "unlabeled" and is_another_state
+
+    ours = list(takewhile(lambda change: not _enters(change, states, config), later))
+    return [c for c in ours if not (c.actor == move.actor and is_step(c))] + later[len(ours) :]
 
 
 def _records(change: Change, write: Write, config: Config) -> bool:

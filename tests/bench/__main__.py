@@ -31,6 +31,7 @@ BENCHMARKS = {
     "agents": agents.first_request,
     "drain": load.drain,
     "backlog": partial(load.drain, count=2000),
+    "burst": load.burst,
     "flood": deliveries.flood,
     "memory": load.memory,
     "idle": load.idle,

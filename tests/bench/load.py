@@ -2,7 +2,7 @@
 
 import time
 
-from tests.bench.rig import noted, rig
+from tests.bench.rig import noted, rig, summary
 from tests.support.service import SECRET
 from tests.support.waiting import until
 
@@ -26,6 +26,27 @@ def drain(folder, count=200):
             "  memory of the service",
             f"{sortie.processes()[0].memory_info().rss / 2**20:.0f} MiB",
         )
+
+
+def burst(folder, count=1000):
+    """As after a bulk edit: every issue's delivery comes at once, while some runs are live."""
+    with rig(folder) as (sortie, github, agent):
+        numbers = [github.open_issue() for _ in range(count)]
+        sortie.serve(github, agent=agent)
+        live = [github.open_issue("linger", labels=["ready"]) for _ in range(5)]
+        for number in live:
+            noted(sortie, "started", number)
+        began, waits = time.time(), []
+        for number in numbers:
+            github.label(number, "ready")
+        until(lambda: f'"{numbers[-1]}"' in sortie.instance.http.get("/api/v1/deliveries").text)
+        for number in live:
+            closed_at = time.time()
+            github.close(number)
+            waits.append(noted(sortie, "signalled", number) - closed_at)
+        yield f"Issue closed to agent signalled, behind {count:,} deliveries", summary(waits)
+        until(lambda: all(github.labels(number) == {"review"} for number in numbers), timeout=600)
+        yield "  all of them handed off", f"{time.time() - began:.1f} s"
 
 
 def idle(folder):

@@ -1,5 +1,6 @@
 """Order, caps, blockers, turns, retries, budgets and reloads."""
 
+import threading
 from itertools import accumulate
 
 from tests.support.scripts import AWAIT_GATE, GATED, KEEP_PROMPT, NOTE_START, fake_claude, open_gate
@@ -169,3 +170,28 @@ def test_one_run_at_a_time_tests_whether_a_held_agent_works_again(sortie, github
     sortie.output("pid")
     assert sortie.holds() == {second: "agent_fault"}
     assert [run["issue_id"] for run in sortie.state()["running"]] == [first]
+
+
+def test_a_live_run_is_stopped_ahead_of_a_backlog_of_reads(sortie, github):
+    backlog = [github.open_issue() for _ in range(40)]
+    sortie.serve(github, mock=GATED)
+    live = github.open_issue(labels=["ready"])
+    sortie.output("pid")
+    answer, stuck, go_on = github.answer, [], threading.Event()
+
+    def answer_only_for_the_live_one(request):
+        if request.path.rpartition("/")[2] in backlog:
+            stuck.append(request)
+            go_on.wait(60)
+        return answer(request)
+
+    github.answer = answer_only_for_the_live_one
+    try:
+        for number in backlog:
+            github.label(number, "ready")
+        until(lambda: len(stuck) >= 16)
+        github.close(live)
+        sortie.wait_log("worker exiting", exit_kind="cancelled", issue_id=live)
+        assert not sortie.logs("tracker read failed")  # None had to time out to make room.
+    finally:
+        go_on.set()

@@ -1,5 +1,10 @@
 import pytest
 
+from sortie_engine.core.effects import Move
+from sortie_engine.core.events import History
+from sortie_engine.core.issue import Change
+from sortie_engine.core.record import Record
+from sortie_engine.core.trust import gestures
 from tests.support.life import MEMBER, OUTSIDER, Life
 from tests.support.workflows import workflow
 
@@ -14,3 +19,12 @@ def test_a_label_named_like_a_state_approves_only_where_states_are_labels(tmp_pa
     board = labelled(kind="linear", project="ENG")
     assert board.phase == "awaiting_approval"
     assert board.change("moved", "ready", MEMBER).read().phase == "running"
+
+
+@pytest.mark.parametrize(("label", "is_gesture"), [("review", False), ("needs-human", True)])
+def test_a_move_that_takes_a_second_try_is_no_gesture_of_the_account(tmp_path, label, is_gesture):
+    flow = workflow(tmp_path)
+    record = Record(flow.name, "1", own_writes=((Move("doing", "review", "start"), 0),))
+    late = Change("2", "unlabeled", label, MEMBER, 60_000)
+    history = History((Change("1", "labeled", "doing", MEMBER, 0), late))
+    assert gestures(record, history, flow.config) == ([late] if is_gesture else [])

@@ -173,6 +173,15 @@ def test_a_merge_completes_the_issue_and_ends_the_watch(tmp_path):
     assert (one.issue.state, one.record.watch) == ("done", None)
 
 
+def test_a_completion_that_yielded_to_a_lagging_read_is_tried_again(tmp_path):
+    one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"})
+    one.perform = lambda _: on.Yielded()
+    assert one.see(state="merged").issue.state == "review"
+    del one.perform
+    assert one.wait(10).record.watch.read_at <= one.now
+    assert one.see().issue.state == "done"
+
+
 def test_a_members_label_has_the_pull_request_reviewed_once_and_moves_nothing(tmp_path):
     one = PullLife(tmp_path, label_commands=ON)
     labelings = [Change("1", "labeled", "sortie:review", OUTSIDER, 0)]
