@@ -2,6 +2,7 @@
 
 A body that is too large for a row is spilled to a blob. A transaction does not say what it
 replaced, so each blob has a reminder, on which `tidy` looks whether its row still names it.
+A blob goes only when two looks, weeks apart, have found it unused.
 """
 
 import asyncio
@@ -33,8 +34,9 @@ Row = dict[str, Any]
 
 _PLAIN_MAX_BYTES = 700  # Writes are billed by the kilobyte, so anything longer is compressed.
 _ITEM_MAX_BYTES, _TRANSACTION_MAX_BYTES = 380_000, 3_500_000  # DynamoDB allows 400 KB and 4 MB.
-_REMINDERS = "/spilled"  # Named by when to look, and the blob. The body is the key of its row.
+_REMINDERS = "/spilled"  # Named by when to look, and the blob.
 _LOOK_AFTER_S = 86_400
+_UNUSED_KEPT_S = 35 * 86_400  # As far back as DynamoDB can restore a table.
 _LOOKS_MAX = 100  # In one tidying.
 _PAUSES_S = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _FAILED_CONDITION = {"ConditionalCheckFailed", "ConditionalCheckFailedException"}
@@ -190,23 +192,27 @@ class DynamoStore:
 
     async def tidy(self, now: Millis) -> None:
         for reminder in await self.scan(_REMINDERS, limit=_LOOKS_MAX):
-            (due_s, name), key = reminder.name.split(), Key(*json.loads(reminder.body))
+            due_s, name = reminder.name.split()
             if int(due_s) > now / 1000:
                 return
+            partition, row_name, was_unused = json.loads(reminder.body)
+            key = Key(partition, row_name)
+            is_unused = (await self._row(key)).get("spilled") != {"S": name}
             done = Delete(Key(_REMINDERS, reminder.name), reminder.version)
             with suppress(Conflict):  # Another machine was quicker.
-                if (await self._row(key)).get("spilled") == {"S": name}:
-                    await self.write([done, _reminder(name, key, now / 1000)])
-                else:
+                if was_unused and is_unused:
                     await aws.in_thread(self._blobs.delete, name)
                     await self.write([done])
+                else:
+                    await self.write([done, _reminder(name, key, now / 1000, is_unused)])
 
     async def close(self) -> None:
         """The client belongs to the process."""
 
 
-def _reminder(blob: str, key: Key, now_s: float) -> Put:
-    return Put(Key(_REMINDERS, f"{int(now_s) + _LOOK_AFTER_S:012d} {blob}"), json.dumps(key))
+def _reminder(blob: str, key: Key, now_s: float, is_unused: bool = False) -> Put:
+    due_s = int(now_s) + (_UNUSED_KEPT_S if is_unused else _LOOK_AFTER_S)
+    return Put(Key(_REMINDERS, f"{due_s:012d} {blob}"), json.dumps([*key, is_unused]))
 
 
 def _key(key: Key) -> Row:

@@ -202,7 +202,7 @@ async def test_without_a_bucket_large_bodies_go_to_a_folder(dynamodb, tmp_path):
         await dynamodb.get(A)
 
 
-async def test_a_large_body_is_deleted_a_day_after_it_was_last_in_use(dynamodb, tmp_path):
+async def test_a_large_body_is_deleted_once_no_backup_can_name_it(dynamodb, tmp_path):
     async def left_after(days):
         await asyncio.gather(*(dynamodb.tidy(wall_clock() + days * DAY) for _ in range(2)))
         return len(list((tmp_path / "blobs/bodies").iterdir()))
@@ -212,8 +212,21 @@ async def test_a_large_body_is_deleted_a_day_after_it_was_last_in_use(dynamodb, 
     await dynamodb.write([Put(A, body), Delete(B)])
     with pytest.raises(Conflict):
         await dynamodb.write([Put(A, body, if_version=None)])
-    assert (await left_after(0), await left_after(2)) == (4, 1)
+    assert [await left_after(days) for days in (0, 2, 36, 38)] == [4, 4, 4, 1]
     assert (await dynamodb.get(A)).body == body
     await dynamodb.write([Put(A, "small")])
-    assert await left_after(4) == 0
+    assert [await left_after(days) for days in (40, 76)] == [1, 0]
     assert await scan_all(dynamodb, "/spilled") == []
+
+
+async def test_a_clock_that_jumps_during_a_write_loses_no_large_body(dynamodb, monkeypatch):
+    loop, write = asyncio.get_running_loop(), Folder.write
+
+    def write_and_tidy(*arguments):
+        write(*arguments)
+        asyncio.run_coroutine_threadsafe(dynamodb.tidy(wall_clock() + 400 * DAY), loop).result()
+
+    monkeypatch.setattr(Folder, "write", write_and_tidy)
+    await dynamodb.write([Put(A, body := noise(500_000))])
+    await dynamodb.tidy(wall_clock() + 800 * DAY)
+    assert (await dynamodb.get(A)).body == body
