@@ -98,7 +98,7 @@ def _reactions(config: Config) -> Iterator[Diagnostic]:
     if enabled and not tracker.handoff_state:
         yield bad_value("reactions follow a handoff. Set tracker.handoff_state.", "reactions")
     target = folded(reactions.merge_completion.target_state)
-    if "merge_completion" in enabled and target not in map(str.lower, tracker.terminal_states):
+    if "merge_completion" in enabled and target not in map(folded, tracker.terminal_states):
         text = "target_state must be one of tracker.terminal_states."
         yield error("reactions.merge_completion", text, "reactions", "merge_completion")
     labels = reactions.label_commands

@@ -173,6 +173,19 @@ def test_a_merge_completes_the_issue_and_ends_the_watch(tmp_path):
     assert (one.issue.state, one.record.watch) == ("done", None)
 
 
+def test_the_state_after_a_merge_may_have_a_decomposed_accent(tmp_path):
+    state = "termine\u0301"
+    tracker = {
+        "kind": "github",
+        "project": "a/b",
+        "api_key": "key",
+        "handoff_state": "review",
+        "terminal_states": [state],
+    }
+    reactions = {"merge_completion": ON | {"target_state": state}}
+    assert try_load(tmp_path, tracker=tracker, reactions=reactions).workflow
+
+
 def test_a_completion_that_yielded_to_a_lagging_read_is_tried_again(tmp_path):
     one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"})
     one.perform = lambda _: on.Yielded()
