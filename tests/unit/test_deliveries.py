@@ -112,6 +112,14 @@ def test_a_damaged_delivery_names_only_numbers_and_reads_the_same_as_a_form(kind
     assert kind.parse(_FORM, urlencode({"payload": text}).encode(), CONFIG) == delivery
 
 
+@pytest.mark.parametrize("iid", [True, 0, -1, 10**2000], ids=["true", "zero", "negative", "huge"])
+@pytest.mark.parametrize("about", ["issue", "merge_request"])
+def test_a_gitlab_delivery_names_only_numbers(about, iid):
+    payload = {"object_kind": about, "object_attributes": {"iid": iid}}
+    delivery = GITLAB.parse({}, json.dumps(payload).encode(), CONFIG)
+    assert (delivery.issue_ids, delivery.pulls) == ((), ())
+
+
 @given(
     _FORGES, st.binary() | st.sampled_from([b"[" * 10**5, b"1" * 5000]), st.text(), st.booleans()
 )

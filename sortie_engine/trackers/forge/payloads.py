@@ -109,12 +109,12 @@ def _issues(payload: Json) -> tuple[str, ...]:
     numbers = []
     for key in ("issue", "blocked_issue", "blocking_issue"):
         match payload.get(key):
-            case {"number": number, **rest} if _is_number(number) and not rest.get("pull_request"):
+            case {"number": number, **rest} if is_number(number) and not rest.get("pull_request"):
                 numbers.append(str(number))
     return tuple(numbers)
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     """It becomes part of a key in the store."""
     return type(value) is int and 0 < value < 2**63
 
@@ -135,7 +135,7 @@ def _pulls(payload: Json) -> tuple[int, ...]:
     match payload:
         case {"pull_request": {"number": number}} | {
             "issue": {"number": number, "pull_request": dict()}
-        } if _is_number(number):
+        } if is_number(number):
             return (number,)
     return ()
 

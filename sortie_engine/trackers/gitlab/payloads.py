@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, among
 from sortie_engine.core.times import parse_time
-from sortie_engine.trackers.forge.payloads import Json, marked, pushed_branches, unmarked
+from sortie_engine.trackers.forge.payloads import Json, is_number, marked, pushed_branches, unmarked
 from sortie_engine.trackers.forge.states import priority_of, state_of
 from sortie_engine.trackers.gitlab import query
 from sortie_engine.workflow.schema import Tracker
@@ -129,10 +129,10 @@ def delivery(headers: Mapping[str, str], payload: Json, tracker: Tracker) -> Del
 
 def _issue_ids(payload: Json) -> tuple[str, ...]:
     match payload:
-        case {"object_kind": "note", "issue": {"iid": int(number)}} | {
+        case {"object_kind": "note", "issue": {"iid": number}} | {
             "object_kind": "issue" | "work_item",
-            "object_attributes": {"iid": int(number)},
-        }:
+            "object_attributes": {"iid": number},
+        } if is_number(number):
             return (str(number),)
     return ()
 
@@ -156,9 +156,9 @@ def _author(payload: Json, tracker: Tracker) -> Actor | None:
 
 def _merge_requests(payload: Json) -> tuple[int, ...]:
     match payload:
-        case {"object_kind": "merge_request", "object_attributes": {"iid": int(number)}} | {
-            "merge_request": {"iid": int(number)}
-        }:
+        case {"object_kind": "merge_request", "object_attributes": {"iid": number}} | {
+            "merge_request": {"iid": number}
+        } if is_number(number):
             return (number,)
     return ()
 
