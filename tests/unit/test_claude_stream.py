@@ -40,6 +40,14 @@ def test_a_turn_set_off_by_a_background_command_is_paid_for_but_ends_nothing():
     assert (endings, progress.usage[0].output_tokens) == (1, 60)
 
 
+def test_a_request_counts_once_with_the_highest_figure_of_its_blocks():
+    stream = Stream(journal := Journal(AwakeClock()))
+    for output in (1, 900, 1, 900):
+        request = {"id": "a", "model": "m", "usage": {"input_tokens": 100, "output_tokens": output}}
+        stream.take({"type": "assistant", "message": request})
+    assert journal.report().usage == (Usage("m", 100, 900),)
+
+
 def test_a_request_that_a_result_leaves_out_counts_until_a_later_one_has_it():
     stream = Stream(journal := Journal(AwakeClock()))
     for number in (1, 2):

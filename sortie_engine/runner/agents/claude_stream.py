@@ -6,7 +6,7 @@ from sortie_engine.protocol import TOOL_SERVER, Usage
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.port import Json
 from sortie_engine.runner.agents.tool_calls import ToolCalls
-from sortie_engine.runner.agents.usage import by_model, uncovered
+from sortie_engine.runner.agents.usage import by_model, since, uncovered
 from sortie_engine.runner.agents.values import count, dollars, label, session_id
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
@@ -22,7 +22,7 @@ class Stream:
         self._journal = journal
         self._settled: list[Usage] = []
         self._unsettled: list[Usage] = []  # Until a result has the true figures.
-        self._counted: set[str] = set()  # Each block of a message repeats its usage.
+        self._counted: dict[str, Usage] = {}  # Each block of a message gives its usage so far.
         self._tools = ToolCalls(journal)
         self._is_answering = self._was_prompted = False
         self._api_error, self._resets_at = "", 0
@@ -64,11 +64,8 @@ class Stream:
     def _assistant(self, answer: Json) -> None:
         if self._is_answering:
             self._journal.heard()
-        request, usage = str(answer.get("id")), answer.get("usage")
-        if isinstance(usage, dict) and request not in self._counted:
-            self._counted.add(request)
-            self._unsettled.append(_usage(answer.get("model"), usage, _API_COUNTS))
-            self._report_usage()
+        if isinstance(usage := answer.get("usage"), dict):
+            self._count(str(answer.get("id")), _usage(answer.get("model"), usage, _API_COUNTS))
         for block in content if isinstance(content := answer.get("content"), list) else ():
             match block:
                 case {"type": "text", "text": str(text)}:
@@ -120,6 +117,13 @@ class Stream:
         self._settled += billed
         self._unsettled = uncovered(self._unsettled, billed)
         self._report_usage()
+
+    def _count(self, request: str, total: Usage) -> None:
+        more = since(self._counted.get(request, Usage("")), total)
+        if more.input_tokens or more.output_tokens:
+            self._counted[request] = total
+            self._unsettled.append(more)
+            self._report_usage()
 
     def _report_usage(self) -> None:
         self._journal.set_usage(by_model([*self._settled, *self._unsettled]))
