@@ -12,7 +12,6 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.fakes.server import Reply
 
-HANG_UP = Reply(status=0)
 _CREDENTIAL = re.compile(r"Credential=([^/]+)/\d+/[^/]+/([^/]+)/")
 _S3_VERBS = {"GET": "GetObject", "PUT": "PutObject", "DELETE": "DeleteObject"}
 
@@ -64,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers = {"Content-Type": "application/x-amz-json-1.1"}
         else:
             status, headers, content = self._forward(body)
-        if not status or gateway.loses_answer(call):
+        if gateway.loses_answer(call):
             self.close_connection = True
             return
         self.send_response_only(status)
