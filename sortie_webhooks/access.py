@@ -38,7 +38,7 @@ def is_token(service: Service, offered: str) -> bool:
 def cookie_name(request: Request) -> str:
     """Browsers share a host's cookies among its ports, where other services may listen."""
     port = request.headers.get("host", "").rpartition(":")[2]
-    return "sortie" + f"-{port}" * (port.isascii() and port.isdecimal())
+    return f"sortie-{port}" if port.isascii() and port.isdecimal() else "sortie"
 
 
 def new_session(service: Service) -> str:

@@ -37,7 +37,7 @@ async def status(ask: Ask, as_json: bool) -> None:
         ]
         table(("issue", "title", "rule", "cost", "doing"), rows)
     if shown := [row for name in _WAITING for row in state[name]]:
-        heading("Waiting" + f" (first {len(shown)} of {waiting})" * (waiting > len(shown)))
+        heading(f"Waiting (first {len(shown)} of {waiting})" if waiting > len(shown) else "Waiting")
         table(
             ("issue", "title", "why"),
             [(r["issue_identifier"], r.get("issue_title", ""), r["status_text"]) for r in shown],

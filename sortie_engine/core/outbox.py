@@ -44,7 +44,7 @@ def handle(decision: Decision, event: EffectEvent) -> None:
         head = next(iter(decision.pending(event.lane)), None)
         if head and head.due_at <= decision.now:
             due_at = decision.now + CLAIM
-            decision.taken = replace(head, due_at=due_at, tries=head.tries + 1, is_claimed=True)
+            decision.taken = replace(head, due_at=due_at, tries=head.tries + 1)
             _update(decision, decision.taken)
             if isinstance(head.action, Move | Label):  # A try that seems to fail may have written.
                 writes.remember(decision, head.action)
@@ -122,11 +122,13 @@ def _failed(decision: Decision, effect: Effect, failure: Failed) -> None:
             decision.set(faults=decision.record.faults | {effect.lane: failure.cause})
     if gives_up:
         decision.drop(effect)
+        if isinstance(action, Move) and failure.outlook == "passing":
+            writes.expect(decision, action)  # It may have been written all the same.
         _give_up(decision, effect, failure.cause)
     else:
         delay = backoff(failures, first=SECOND, longest=5 * MINUTE)
         due_at = failure.retry_at if failure.retry_at > decision.now else decision.now + delay
-        _update(decision, replace(effect, due_at=due_at, failures=failures, is_claimed=False))
+        _update(decision, replace(effect, due_at=due_at, failures=failures))
 
 
 def _log_failure(decision: Decision, effect: Effect, cause: str, gives_up: bool) -> None:

@@ -14,6 +14,7 @@ Json = dict[str, Any]
 
 _POLL_S = 1
 _CALL_S, _INVOCATION_S = 30, 130
+_DESTROY_FIRST = " Run `sortie destroy` before you try again."
 _PLANNING = ("CREATE_PENDING", "CREATE_IN_PROGRESS")
 _NO_CHANGES = ("didn't contain changes", "No updates are to be performed")
 
@@ -98,7 +99,7 @@ class Stack:
                 elif not step.endswith("_IN_PROGRESS"):
                     self._say(f"  {name}: {step.lower().replace('_', ' ')}")
         if "ROLLBACK" in status or status.endswith("_FAILED"):
-            advice = " Run `sortie destroy` before you try again." * (status == "ROLLBACK_COMPLETE")
+            advice = _DESTROY_FIRST if status == "ROLLBACK_COMPLETE" else ""
             raise DeployError("\n".join([f"The stack ended as {status}.{advice}", *causes]))
 
     def _events(self, stack_id: str, seen: set[str]) -> list[Json]:

@@ -8,6 +8,8 @@ from typing import Any
 
 from sortie_engine.runner.hooks import Hooks
 
+_RESULT_MAX_BYTES = 64 * 1024
+
 
 async def triage(subject: dict[str, Any], hooks: Hooks, workspace: Path) -> str:
     """The script's disposition, or nothing after any fault."""
@@ -20,6 +22,8 @@ async def triage(subject: dict[str, Any], hooks: Hooks, workspace: Path) -> str:
             SORTIE_REACTION_INPUT=str(given),
             SORTIE_REACTION_RESULT=str(result),
         )
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            return "" if failed else str(json.loads(result.read_bytes())["disposition"])[:50]
+        unusable = OSError, ValueError, LookupError, TypeError, RecursionError
+        with suppress(*unusable), result.open("rb") as file:
+            said = json.loads(file.read(_RESULT_MAX_BYTES))
+            return "" if failed else str(said["disposition"])[:50]
     return ""

@@ -26,4 +26,4 @@ def routes(service: Service) -> APIRouter:
 def link(url: str, token: str) -> str:
     """For the log. Only a terminal gets the token, since a file or a pipe may go anywhere."""
     # A browser sends no fragment, so the token reaches no proxy's log.
-    return f"{url}/ui/" + f"#token={token}" * (bool(token) and sys.stderr.isatty())
+    return f"{url}/ui/#token={token}" if token and sys.stderr.isatty() else f"{url}/ui/"

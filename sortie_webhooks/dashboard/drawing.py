@@ -92,7 +92,7 @@ def guarded(
                 request, "message", 503, message="The store cannot be reached.", code="store"
             )
         query = request.scope["query_string"].decode("latin-1")
-        wanted = request.scope["path"] + f"?{query}" * bool(query)
+        wanted = request.scope["path"] + (f"?{query}" if query else "")
         back = wanted if request.method == "GET" else "/ui/"
         return RedirectResponse("/ui/login?" + urlencode({"next": back}), 303)
 

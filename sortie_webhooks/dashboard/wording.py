@@ -32,7 +32,7 @@ def count(number: float | None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def dollars(amount: float | None) -> str:
@@ -70,7 +70,7 @@ def words(code: str) -> str:
 
 
 def issue_name(identifier: str) -> str:
-    return "#" * identifier.isdecimal() + identifier
+    return f"#{identifier}" if identifier.isdecimal() else identifier
 
 
 def issue_path(row: Mapping[str, Any]) -> str:

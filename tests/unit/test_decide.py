@@ -340,6 +340,17 @@ def test_a_write_that_is_always_told_to_wait_ends_with_a_person_being_asked(life
     assert (set(phases[:-1]), phases[-1]) == ({"write_pending"}, "write_failed")
 
 
+def test_a_move_that_was_given_up_may_yet_show_and_brings_no_second_run(life):
+    one = life(tracker={"in_progress_state": "doing"})
+    perform = one.perform
+    lost = on.Failed("the answer was lost", "passing")
+    one.perform = lambda action: lost if isinstance(action, Move) else perform(action)
+    one.read().wait(1).read().wait(2).read()
+    one.perform = perform
+    assert one.run().phase == "settling"  # This read may lag.
+    assert one.change("moved", "doing", MEMBER, state="doing").read().issue.state == "review"
+
+
 def test_states_and_labels_match_however_their_accents_are_encoded(tmp_path):
     rules = [{"name": "menu", "agent": "mock", "match": {"labels": "café*", "title": "crème"}}]
     flow = workflow(

@@ -49,7 +49,7 @@ def command(folder: Path, yes: bool, **given: str | None) -> None:
     except OSError as fault:
         raise click.ClickException(f"Cannot write {fault.filename}: {fault.strerror}.") from None
     click.echo(f"Wrote {', '.join(files)}.\n\nNext:")
-    steps = [f"cd {folder}"] * (folder != Path()) + plan.next_steps(answers)
+    steps = ([f"cd {folder}"] if folder != Path() else []) + plan.next_steps(answers)
     click.echo("".join(f"  {number}. {step}\n" for number, step in enumerate(steps, 1)), nl=False)
 
 
@@ -82,9 +82,8 @@ def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answer
             click.prompt(question, default or None, type=kind) if asks else default
         )
         if not value or (choices and value not in choices):
-            raise click.UsageError(
-                f"Give --{name}" + f" as one of: {', '.join(choices)}" * bool(choices) + "."
-            )
+            among = f" as one of: {', '.join(choices)}" if choices else ""
+            raise click.UsageError(f"Give --{name}{among}.")
         return str(value).strip()
 
     remote = plan.parse_remote(origin)
@@ -111,5 +110,6 @@ def _ignore(path: Path) -> None:
     known = path.read_bytes() if path.exists() else b""
     missing = [name for name in _IGNORED if name.encode() not in known.splitlines()]
     with path.open("a", encoding="utf-8") as file:
-        file.write("\n" * bool(missing and known and not known.endswith(b"\n")))
+        if missing and known and not known.endswith(b"\n"):
+            file.write("\n")
         file.writelines(f"{name}\n" for name in missing)

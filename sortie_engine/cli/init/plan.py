@@ -40,9 +40,9 @@ class Remote(NamedTuple):
         return next((name for name in _PUBLIC if name in self.host), "gitea")
 
     def endpoint(self, forge: str) -> str:
-        return (
-            "" if self.host == _PUBLIC.get(forge) else self.site + "/api/v3" * (forge == "github")
-        )
+        if self.host == _PUBLIC.get(forge):
+            return ""
+        return f"{self.site}/api/v3" if forge == "github" else self.site
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,7 +95,7 @@ def for_service(project: Project, capacity: Capacity, swept: SweepState) -> list
         ),
         "paused": (
             "Sortie is paused",
-            "`sortie resume` lets runs start again." * capacity.is_paused,
+            "`sortie resume` lets runs start again." if capacity.is_paused else "",
         ),
     }
     items = [

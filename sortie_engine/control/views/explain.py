@@ -98,7 +98,7 @@ def _why_idle(issue: Issue, tracker: Tracker, record: Record) -> str:
     if standing(issue, tracker) == "terminal":
         return f'It is finished: "{issue.state}".'
     now = f'Its state "{issue.state}" is not active.' if issue.state else "It has no state."
-    watching = " Sortie is watching its pull request." * bool(record.watch)
+    watching = " Sortie is watching its pull request." if record.watch else ""
     return f"{now}{watching} To start a run, give it one of: {', '.join(tracker.active_states)}."
 
 

@@ -41,8 +41,12 @@ def lists_with(record: Record) -> list[str]:
     """The state's lists that the issue is in, the one that gives its status first."""
     phase = record.phase
     listed = list_of(phase.kind, phase.hold.code if isinstance(phase, Held) else "")
-    watched = ["pending_reactions"] * bool(record.watch)
-    return [listed] * bool(listed) + watched + ["attention"] * record.needs_a_person
+    belongs = {
+        listed: listed,
+        "pending_reactions": record.watch,
+        "attention": record.needs_a_person,
+    }
+    return [name for name, is_member in belongs.items() if is_member]
 
 
 def row(project: Project, record: Record, queue_hold: Hold = IN_LINE) -> Json:
@@ -121,9 +125,9 @@ def _running(project: Project, record: Record, run: Run) -> Json:
     agent = project.workflow.config.agent
     can_stall = agent.stall_timeout_ms > 0 and run.doing in ("turn", "review", "fix")
     stall_at = max(run.last_event_at, run.last_prompt_at) + agent.stall_timeout_ms
+    turn = f"Turn {run.turn}, using {run.tool}" if run.tool else f"Turn {run.turn}"
     return shapes.route(run.route) | {
-        "status_text": DOING.get(run.doing)
-        or f"Turn {run.turn}" + f", using {run.tool}" * bool(run.tool),
+        "status_text": DOING.get(run.doing, turn),
         "dispatch_id": run.id,
         "session_id": run.session.id,
         "configured_model": run.model,

@@ -48,7 +48,7 @@ class GiteaPulls(ForgePulls):
         return await self.pages(repo, "/pulls", {"state": "open"})
 
     def opening(self, proposal: Proposal) -> Json:
-        return {"title": "WIP: " * proposal.is_draft + proposal.title}
+        return {"title": f"WIP: {proposal.title}" if proposal.is_draft else proposal.title}
 
     async def label_reference(self, repo: str, label: str) -> str | int:
         return await made_label(self._rest, self.path(repo), label)

@@ -49,7 +49,7 @@ class GitLabPulls(Forge):
                     return _pull(
                         repo, await api.send("PUT", f"/merge_requests/{data['iid']}", text)
                     )
-            title = "Draft: " * proposal.is_draft + proposal.title
+            title = f"Draft: {proposal.title}" if proposal.is_draft else proposal.title
             fields = {"target_branch": proposal.base, "title": title, **branch, **text}
             labels = [(await api.spellings(label))[0] for label in proposal.labels]
             more = {"labels": ",".join(labels), "reviewer_ids": await _ids(api, proposal.reviewers)}

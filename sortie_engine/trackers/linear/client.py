@@ -171,9 +171,8 @@ class Linear(Tracker):
         except TrackerError as fault:
             if fault.kind not in ("auth_error", "payload_error"):
                 raise
-            faults.append(
-                "Check tracker.query_filter. " * (fault.kind != "auth_error") + fault.message
-            )
+            advice = "" if fault.kind == "auth_error" else "Check tracker.query_filter. "
+            faults.append(advice + fault.message)
         return faults
 
     async def install_webhook(self, url: str, secret: str) -> list[str]:
