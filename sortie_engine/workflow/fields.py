@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from sortie_engine.workflow.limits import SCRIPT_MAX_BYTES
+
 
 class Section(BaseModel):
     """A block of settings. A key that is null counts as absent."""
@@ -40,6 +42,12 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _fits_a_shell(script: str) -> str:
+    if len(script.encode()) > SCRIPT_MAX_BYTES:
+        raise ValueError(f"is over {SCRIPT_MAX_BYTES:,} bytes. Put it in a file, and call that")
+    return script
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
@@ -57,6 +65,8 @@ Positive = Annotated[int, Field(gt=0, le=_MAX), _NUMBER]
 Dollars = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False), _NUMBER]
 Flag = Annotated[bool, Field(strict=True)]
 Text = Annotated[str, AfterValidator(_not_blank)]
+Script = Annotated[str, AfterValidator(_fits_a_shell)]
+RequiredScript = Annotated[Script, AfterValidator(_not_blank)]
 TextOrNumber = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, BeforeValidator(_number_as_text)]
 State = Annotated[Name, AfterValidator(str.strip)]

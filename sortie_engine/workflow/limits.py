@@ -4,6 +4,7 @@ FILE_MAX_BYTES = 1024 * 1024
 PRICE_LIST_MAX_BYTES = 32 * 1024 * 1024
 YAML_MAX_VALUES = 50_000  # Counted with aliases expanded, as are the characters.
 YAML_MAX_CHARS = 2 * FILE_MAX_BYTES
+SCRIPT_MAX_BYTES = 128_000  # Linux passes no longer a value to a program.
 NESTING_MAX = 50
 RULES_MAX = 1000
 GLOB_MAX_CHARS = 1000

@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from sortie_engine.workflow.fields import Count, Flag, Name, Positive, Section, State, Text
+from sortie_engine.workflow.fields import (
+    Count,
+    Flag,
+    Name,
+    Positive,
+    RequiredScript,
+    Section,
+    State,
+)
 
 FORGES = ("github", "gitlab", "gitea")
 Kind = Literal[
@@ -42,7 +50,7 @@ class PullRequest(Section):
 
 
 class Triage(Section):
-    script: Text
+    script: RequiredScript
     """Shell script that decides, before an agent is started, whether one is needed."""
     timeout_ms: Annotated[Positive, Field(le=600_000)] = 60_000
     """Its time limit."""

@@ -13,6 +13,7 @@ from sortie_engine.workflow.fields import (
     Name,
     OneOrMore,
     Positive,
+    Script,
     Section,
     State,
     Text,
@@ -125,13 +126,13 @@ class Workspace(Section):
 
 
 class Hooks(Section):
-    after_create: str = ""
+    after_create: Script = ""
     """Shell script run once in a new, empty workspace. A failure fails the run."""
-    before_run: str = ""
+    before_run: Script = ""
     """Shell script run before each run. A failure fails the run."""
-    after_run: str = ""
+    after_run: Script = ""
     """Shell script run after each run, before the handoff. A failure is logged."""
-    before_remove: str = ""
+    before_remove: Script = ""
     """Shell script run before a workspace is deleted. A failure is logged."""
     timeout_ms: Annotated[Integer, AfterValidator(lambda ms: ms if ms > 0 else 60_000)] = 60_000
     """Time limit for each hook."""

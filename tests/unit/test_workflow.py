@@ -225,6 +225,7 @@ _B = {"name": "b", "stage": "stage-b"}
         (rules({"match": {}}, {"match": {"labels": "x"}}), "unreachable_rules"),
         (rules({"name": "a", "stage": "Review"}), "error: dispatch.stage.collision"),
         (rules({"agent": "mock"}), "error: dispatch.agent.missing_block"),
+        ({"hooks": {"before_run": "é" * 64_001}}, "is over 128,000 bytes"),
         (rules({"name": "a", "claude-code": {"command": "x"}}), "applies to all rules"),
         (rules({"name": "a", "claude-code": {"effort": 3}}), "claude-code.effort.wrong_type"),
         (rules({"template": "../x.md"}), "stays in the folder"),
