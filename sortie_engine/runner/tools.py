@@ -21,6 +21,7 @@ from sortie_engine.runner.processes import LINE_MAX_BYTES
 from sortie_mcp.relay import SOCKET_VARIABLE
 
 _PATIENCE_S = 60  # Long enough for a restart of the service.
+_CALLS_AT_ONCE = 16  # They share the client's connections with the heartbeat.
 
 
 def load_sdk() -> ModuleType:
@@ -31,6 +32,7 @@ def load_sdk() -> ModuleType:
 class Tools:
     def __init__(self, client: ServiceClient, listing: list[dict[str, Any]]) -> None:
         self._client, self._listing = client, listing
+        self._turn = asyncio.Semaphore(_CALLS_AT_ONCE)
         self.were_listed = asyncio.Event()
 
     def listing(self) -> list[dict[str, Any]]:
@@ -39,9 +41,10 @@ class Tools:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         posts = name == "notify_operator" or arguments.get("operation") == "add_comment"
-        call = self._client.call("tools", ToolCall(name, arguments), is_repeatable=not posts)
+        call = ToolCall(name, arguments)
         try:
-            return json.loads(await asyncio.wait_for(call, _PATIENCE_S))
+            async with asyncio.timeout(_PATIENCE_S), self._turn:
+                return json.loads(await self._client.call("tools", call, is_repeatable=not posts))
         except (Refused, TimeoutError) as fault:
             return tool_failure("state_unavailable", str(fault) or "Sortie cannot be reached.")
 

@@ -1,7 +1,9 @@
 """The MCP server, as agents and people's own clients start it."""
 
+import asyncio
 import json
 import subprocess
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -79,6 +81,28 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
         [server["command"], *server["args"]], env=server["env"], capture_output=True
     )
     assert (late.returncode, late.stderr[:22]) == (1, b"Error: The run is over")
+
+
+async def test_many_calls_that_wait_for_the_tracker_leave_the_runner_its_heartbeat(sortie, github):
+    sortie.serve(github, mock=GATED, worker={"lease_ms": 6000})
+    github.open_issue(labels=["ready"])
+    other, answer, go_on = github.open_issue("Another"), github.answer, threading.Event()
+
+    def answer_late(request):
+        if request.path.endswith(f"/issues/{other}"):
+            go_on.wait(60)
+        return answer(request)
+
+    async with as_the_agent(sortie) as call:
+        github.answer = answer_late
+        fetch = {"operation": "fetch_issue", "issue_id": other}
+        calls = asyncio.gather(*(call("tracker_api", **fetch) for _ in range(120)))
+        try:
+            await asyncio.wait([calls], timeout=6)  # A runner unheard for that long gives up.
+        finally:
+            go_on.set()
+        assert {issue["title"] for issue in await calls} == {"Another"}
+    assert not sortie.logs("worker exiting")
 
 
 async def test_an_agent_notifies_the_operator_up_to_its_cap(sortie, github):
