@@ -60,7 +60,7 @@ class _Runner:
     def __init__(
         self, launch: Launch, job: Job, client: ServiceClient, clock: AwakeClock, disk: Disk
     ) -> None:
-        self.disk = disk
+        self.run_id, self.disk = launch.run_id, disk
         self.job, self.client, self.clock = job, client, clock
         self.journal = Journal(clock)
         self.link = Link(client, job, self.journal, clock)
@@ -207,7 +207,7 @@ class _Runner:
         if failed := await bench.hooks.run("before_run"):
             raise failed
         self.journal.note("info", "workspace prepared", workspace=str(workspace.path))
-        async with bench.tools.served() as tool_server:
+        async with bench.tools.served(self.run_id) as tool_server:
             session = Session(job, bench, tool_server)
             await self.disk.attach(job.kind, session.agent)
             self.journal.baseline = await bench.inspector.take_baseline(job.earlier_baseline)

@@ -2,16 +2,20 @@
 
 import fcntl
 import os
+import shutil
 import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sortie_engine.protocol import Finish, decode, encode
 from sortie_engine.runner import descendants
 
 _LEFTOVERS_KEPT_S = 30 * 24 * 3600
+_SOCKETS = Path("/tmp")  # Under the user's own TMPDIR, the path may be too long for a socket.
+_SOCKET_FOLDER = "sortie-tools-{}-"
 
 
 def prepare_home(home: Path) -> None:
@@ -24,6 +28,11 @@ def remove_older(files: Iterable[Path], seconds: float) -> None:
         with suppress(FileNotFoundError):
             if file.stat().st_mtime < time.time() - seconds:
                 file.unlink()
+
+
+def socket_folder(run_id: str) -> TemporaryDirectory[str]:
+    """If the runner is killed, the probe that finds it gone removes this."""
+    return TemporaryDirectory(prefix=_SOCKET_FOLDER.format(run_id), dir=_SOCKETS)
 
 
 class Presence:
@@ -75,6 +84,8 @@ class Presence:
             lambda: descendants.marked(self._run_id)
         ):
             return False
+        for folder in _SOCKETS.glob(f"{_SOCKET_FOLDER.format(self._run_id)}*"):
+            shutil.rmtree(folder, ignore_errors=True)
         self._lock.unlink(missing_ok=True)
         return True
 

@@ -10,13 +10,13 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import import_module
-from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
 from sortie_engine import child_env
 from sortie_engine.protocol import ToolCall, tool_failure
 from sortie_engine.runner.client import Refused, ServiceClient
+from sortie_engine.runner.presence import socket_folder
 from sortie_engine.runner.processes import LINE_MAX_BYTES
 from sortie_mcp.relay import SOCKET_VARIABLE
 
@@ -49,15 +49,14 @@ class Tools:
             return tool_failure("state_unavailable", str(fault) or "Sortie cannot be reached.")
 
     @asynccontextmanager
-    async def served(self) -> AsyncIterator[dict[str, Any]]:
+    async def served(self, run_id: str) -> AsyncIterator[dict[str, Any]]:
         """Yields the entry for an `mcpServers` file."""
         sessions: list[asyncio.Task[None]] = []
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             sessions.append(asyncio.create_task(self._session(reader, writer)))
 
-        # Under the user's own TMPDIR, the path may be too long for a socket.
-        with TemporaryDirectory(prefix="sortie-tools-", dir="/tmp") as folder:
+        with socket_folder(run_id) as folder:
             path = f"{folder}/socket"
             listener = await asyncio.start_unix_server(accept, path, limit=LINE_MAX_BYTES)
             try:

@@ -5,6 +5,7 @@ import json
 import subprocess
 import threading
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
@@ -103,6 +104,17 @@ async def test_many_calls_that_wait_for_the_tracker_leave_the_runner_its_heartbe
             go_on.set()
         assert {issue["title"] for issue in await calls} == {"Another"}
     assert not sortie.logs("worker exiting")
+
+
+def test_the_socket_of_a_killed_runner_is_removed(sortie, github):
+    sortie.serve(github, mock=GATED)
+    github.open_issue(labels=["ready"])
+    sortie.output("pid")
+    socket = Path(entry(sortie)["env"]["SORTIE_TOOLS_SOCKET"])
+    assert socket.is_socket()
+    sortie.runners()[0].kill()
+    sortie.wait_log("worker exiting")
+    assert not socket.parent.exists()
 
 
 async def test_an_agent_notifies_the_operator_up_to_its_cap(sortie, github):

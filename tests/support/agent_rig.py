@@ -43,7 +43,7 @@ class Rig:
         self.program = describe(self.model.url)
 
     async def tool_server(self, tools):
-        return await self._servers.enter_async_context(tools.served())
+        return await self._servers.enter_async_context(tools.served("rig"))
 
     def machine(self, name="here"):
         """Returns a workspace and an environment. Each machine starts with an empty home."""
