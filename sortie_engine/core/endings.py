@@ -8,6 +8,7 @@ from sortie_engine.core.effects import TICKET_LANE, Move
 from sortie_engine.core.holds import hold
 from sortie_engine.core.outages import INSTALLATION_FAULTS
 from sortie_engine.core.record import (
+    ERROR_MAX_CHARS,
     Idle,
     Lease,
     Retry,
@@ -35,7 +36,6 @@ _STOP_MESSAGES = {
     "command": "stopping worker on a person's command",
     "shutdown": "stopping worker for shutdown",
 }
-_ERROR_MAX_CHARS = 2000
 
 
 def outcome(run: Run) -> Outcome:
@@ -104,7 +104,7 @@ def close(decision: Decision, ended: Settling, status: str, error: str = "") -> 
         attempt=run.attempt,
         trigger=run.trigger,
         status=status,
-        error=error[:_ERROR_MAX_CHARS],
+        error=error[:ERROR_MAX_CHARS],
         signal=run.signal,
         statement=run.statement,
         started_at=run.started_at,
@@ -124,7 +124,7 @@ def close(decision: Decision, ended: Settling, status: str, error: str = "") -> 
 
 
 def schedule(decision: Decision, retry: Retry) -> None:
-    decision.set(retry=replace(retry, error=retry.error[:_ERROR_MAX_CHARS]))
+    decision.set(retry=replace(retry, error=retry.error[:ERROR_MAX_CHARS]))
     decision.hold(hold("retry_backoff", until=rfc3339(retry.due_at)))
 
 
@@ -136,7 +136,7 @@ def _failed(decision: Decision, ended: Settling, failure: Failure, lease: Lease)
         decision.log("error", "worker run failed, non-retryable, releasing claim", error=error)
         notices.failed(decision, ended, retry="no (not retryable)")
         is_resumable = failure.kind == "turn_input_required"  # The others would end the same way.
-        parks.park(decision, "agent_error", error[:_ERROR_MAX_CHARS], run if is_resumable else None)
+        parks.park(decision, "agent_error", error[:ERROR_MAX_CHARS], run if is_resumable else None)
     elif failure.kind in INSTALLATION_FAULTS or failure.kind in ("interrupted", "cancelled"):
         session = run.session if run.spend.output_tokens or run.trigger != "dispatch" else None
         schedule(

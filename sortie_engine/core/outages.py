@@ -5,6 +5,7 @@ from sortie_engine.core.admission import Outage
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.holds import hold
 from sortie_engine.core.record import (
+    ERROR_MAX_CHARS,
     Lease,
     Run,
     Scopes,
@@ -17,7 +18,6 @@ INSTALLATION_FAULTS = {
     *("agent_not_found", "agent_misconfigured", "credential_refused"),
     *("usage_limit", "launch_failed"),
 }
-_CAUSE_MAX_CHARS = 2000
 
 
 def set_aside(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -> None:
@@ -37,7 +37,7 @@ def set_aside(decision: Decision, ended: Settling, failure: Failure, lease: Leas
     until = now + backoff(failures, first=5 * SECOND, longest=5 * MINUTE)
     if failure.retry_at > now:
         until = min(failure.retry_at, now + 7 * DAY)
-    cause = failure.message[:_CAUSE_MAX_CHARS].rstrip(". \n") + "."
+    cause = failure.message[:ERROR_MAX_CHARS].rstrip(". \n") + "."
     held = hold(code, agent=agent, host=host, cause=cause, until=rfc3339(until))
     outages = decision.host_outages if host else decision.agent_outages
     outages[host or agent] = Outage(held, now, until, failures)

@@ -10,6 +10,7 @@ from sortie_engine.core.times import Millis
 from sortie_engine.core.watch import Feedback, Watch
 from sortie_engine.protocol import Evidence, Failure, PullRequest, Pushed
 
+ERROR_MAX_CHARS = 2000
 Signal = Literal["", "blocked", "needs-human-review", "no-change-needed"]
 StopReason = Literal["terminal", "not_active", "parked", "budget", "shutdown", "command"]
 

@@ -60,14 +60,14 @@ def enqueue(decision: Decision, issue: Issue) -> Entry:
     take_up(decision, issue)
     # A run counts against the state that Sortie is about to move it to, as well as its present one.
     states = filter(None, (issue.state, decision.config.tracker.in_progress_state))
-    lowered = tuple(dict.fromkeys(folded(state) for state in states))
+    counted = tuple(dict.fromkeys(folded(state) for state in states))
     (chosen, _), record = _plan(decision, issue), decision.record
     model, phase = _model(decision, chosen), record.phase
     entry = Entry(
         issue.id,
         rank(issue),
         chosen.agent,
-        lowered,
+        counted,
         record.host,
         record.workflow,
         model,

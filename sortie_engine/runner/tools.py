@@ -51,10 +51,11 @@ class Tools:
     @asynccontextmanager
     async def served(self, run_id: str) -> AsyncIterator[dict[str, Any]]:
         """Yields the entry for an `mcpServers` file."""
-        sessions: list[asyncio.Task[None]] = []
+        sessions: set[asyncio.Task[None]] = set()
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            sessions.append(asyncio.create_task(self._session(reader, writer)))
+            sessions.add(session := asyncio.create_task(self._session(reader, writer)))
+            session.add_done_callback(sessions.discard)
 
         with socket_folder(run_id) as folder:
             path = f"{folder}/socket"
