@@ -22,7 +22,7 @@ from sortie_engine.runner.presence import Presence, prepare_home
 from sortie_engine.runner.tools import load_sdk
 from sortie_engine.runner.warmup import warm_up
 
-_LULL_S = 1  # The MCP SDK is imported in the first lull this long, so that no launch waits for it.
+_LULL_S = 0.3  # The MCP SDK is imported in the first lull, so that no launch waits for it.
 
 
 def keep(home: Path) -> None:

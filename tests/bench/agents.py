@@ -68,6 +68,6 @@ def first_request(folder):
             sortie.serve(github, **program.use_in(sortie))
             through_sortie(github, model)  # A program's first start in a home unpacks files.
             waits = [through_sortie(github, model) for _ in range(SAMPLES)]
-            yield f"Label to first model request, {describe.__name__}", summary(waits)
+            yield f"Label to first model request, {program.kind}", summary(waits)
             waits = [alone(sortie, program, model) for _ in range(SAMPLES)]
             yield "  floor: the program started by hand, without tools", summary(waits)
