@@ -119,6 +119,7 @@ class Effect:
     due_at: Millis  # While someone is carrying it out, when their claim lapses.
     tries: int = 0
     failures: int = 0
+    is_claimed: bool = False
 
 
 def heads(outbox: tuple[Effect, ...]) -> list[Effect]:

@@ -44,7 +44,7 @@ def handle(decision: Decision, event: EffectEvent) -> None:
         head = next(iter(decision.pending(event.lane)), None)
         if head and head.due_at <= decision.now:
             due_at = decision.now + CLAIM
-            decision.taken = replace(head, due_at=due_at, tries=head.tries + 1)
+            decision.taken = replace(head, due_at=due_at, tries=head.tries + 1, is_claimed=True)
             _update(decision, decision.taken)
             if isinstance(head.action, Move | Label):  # A try that seems to fail may have written.
                 writes.remember(decision, head.action)
@@ -128,7 +128,7 @@ def _failed(decision: Decision, effect: Effect, failure: Failed) -> None:
     else:
         delay = backoff(failures, first=SECOND, longest=5 * MINUTE)
         due_at = failure.retry_at if failure.retry_at > decision.now else decision.now + delay
-        _update(decision, replace(effect, due_at=due_at, failures=failures))
+        _update(decision, replace(effect, due_at=due_at, failures=failures, is_claimed=False))
 
 
 def _log_failure(decision: Decision, effect: Effect, cause: str, gives_up: bool) -> None:

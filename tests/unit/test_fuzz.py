@@ -1,33 +1,14 @@
 """The parsers of what agents and operators write, on generated input."""
 
-import json
-from contextlib import suppress
-from pathlib import Path
-
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sortie_engine.core.commands import parse_command
 from sortie_engine.core.turns import parse_status, parse_verdict
-from sortie_engine.protocol import Progress, decode, encode
-from sortie_engine.runner.agents.claude_stream import Stream
-from sortie_engine.runner.clock import AwakeClock
-from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.journal import Journal
 from sortie_engine.trackers.github.query import matches
 
 BLANKS = st.text(" \t\r\n", max_size=4)
 LABELS = st.text("abcé -:(", min_size=1, max_size=5).filter(lambda name: name == name.strip())
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
-    max_leaves=4,
-)
-RECORDED = [
-    json.loads(line)
-    for path in sorted((Path(__file__).parents[1] / "data/claude").glob("*.jsonl"))
-    for line in path.read_text().splitlines()
-]
 
 
 @given(
@@ -61,26 +42,3 @@ def test_label_qualifiers_agree_with_set_logic(labels, terms):
 @given(st.lists(st.sampled_from([*' ",():-@*é', "label", "no", "bug", " AND ", " NOT "])))
 def test_a_filter_with_an_alternative_is_never_refused_without_a_search(pieces):
     assert matches("label:bug OR " + "".join(pieces), {"labels": []}) is None
-
-
-@st.composite
-def damaged(draw, value):
-    """The value with one part of it replaced."""
-    if not (value and isinstance(value, dict | list)) or draw(st.integers(0, 9)) == 0:
-        return draw(JSON)
-    copy = value.copy()
-    place = draw(st.sampled_from(list(value if isinstance(value, dict) else range(len(value)))))
-    copy[place] = draw(damaged(value[place]))
-    return copy
-
-
-@given(st.lists(st.sampled_from(RECORDED).flatmap(damaged), max_size=30))
-def test_damaged_agent_output_leaves_a_report_that_the_service_can_read(messages):
-    stream = Stream(journal := Journal(AwakeClock()))
-    for message in filter(lambda message: isinstance(message, dict), messages):
-        stream.begin_turn()
-        stream.take({"type": "user", "isReplay": True})
-        with suppress(RunFailed):
-            stream.take(message)
-    usage = decode(Progress, encode(journal.report())).usage
-    assert all(min(u.input_tokens, u.output_tokens, u.cost_usd or 0) >= 0 for u in usage)

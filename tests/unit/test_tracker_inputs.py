@@ -14,8 +14,8 @@ from sortie_engine.protocol import decode, encode
 from sortie_engine.trackers.file.entries import read_entries
 from sortie_engine.trackers.gitlab import query
 from tests.fakes import gitlab_shapes
+from tests.support.generated import damaged
 from tests.support.workflows import workflow
-from tests.unit.test_fuzz import damaged
 
 UUID = "2174add1-f7c8-44e3-bbf3-2d60b5ea8bc9"
 GITLAB = {
