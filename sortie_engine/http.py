@@ -12,7 +12,7 @@ TIMEOUT_S = 10
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def certificates() -> ssl.SSLContext:
     return httpx.create_ssl_context()  # Loading the certificates takes tens of milliseconds.
 
 
@@ -20,7 +20,17 @@ def client(
     headers: dict[str, str] | None = None, timeout: float = TIMEOUT_S, **options: Any
 ) -> httpx.AsyncClient:
     headers = {"User-Agent": f"sortie/{__version__}"} | (headers or {})
-    return httpx.AsyncClient(headers=headers, verify=_tls(), timeout=timeout, **options)
+    return httpx.AsyncClient(headers=headers, verify=certificates(), timeout=timeout, **options)
+
+
+async def read_at_most(response: httpx.Response, max_bytes: int) -> bytes | None:
+    """The body of a streamed response; None as soon as it is longer."""
+    content = bytearray()
+    async for chunk in response.aiter_bytes():
+        content += chunk
+        if len(content) > max_bytes:
+            return None
+    return bytes(content)
 
 
 def describe(fault: Exception) -> str:

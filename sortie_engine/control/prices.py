@@ -101,13 +101,11 @@ class Prices:
 async def _download(url: str) -> bytes:
     from sortie_engine import http
 
-    content = bytearray()
     async with http.client(follow_redirects=True) as client, client.stream("GET", url) as response:
-        async for chunk in response.raise_for_status().aiter_bytes():
-            content += chunk
-            if len(content) > PRICE_LIST_MAX_BYTES:
-                raise ValueError(f"it is over {PRICE_LIST_MAX_BYTES:,} bytes.")
-    return bytes(content)
+        content = await http.read_at_most(response.raise_for_status(), PRICE_LIST_MAX_BYTES)
+    if content is None:
+        raise ValueError(f"it is over {PRICE_LIST_MAX_BYTES:,} bytes.")
+    return content
 
 
 @lru_cache(maxsize=256)

@@ -2,20 +2,19 @@
 
 import asyncio
 from contextlib import suppress
-from functools import cache
 from itertools import chain, repeat
 from pathlib import Path
 
 import httpx
 
 from sortie_engine import protocol
+from sortie_engine.http import certificates
 from sortie_engine.task_protocol import INLINE_MAX_BYTES, PARCEL_HEADER, Transfer, Upload
 
 _TIMEOUT = httpx.Timeout(60, connect=5)
 # A heartbeat that went into a dead link must be repeated well within the lease.
 _TIMEOUTS = {"progress": httpx.Timeout(10, connect=5)}
 _LOCAL = "unix:"
-certificates = cache(httpx.create_ssl_context)  # Slow to load, so a keeper may do it ahead.
 
 
 class Refused(Exception):

@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx
 
 from sortie_engine import __version__, protocol
+from sortie_engine.http import certificates
 from sortie_engine.protocol import decode, encode
-from sortie_engine.runner.client import certificates
 from sortie_engine.runner.host_messages import Greeting, Reply, Request
 from sortie_engine.runner.in_place import state_folder
 from sortie_engine.runner.keeper import Keeper, say

@@ -216,14 +216,12 @@ class Rest:
     async def _fetch(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: Any
     ) -> httpx.Response:
-        content = bytearray()
         try:
             async with self._client.stream(method, url, headers=headers, json=body) as response:
-                async for chunk in response.aiter_bytes():
-                    content += chunk
-                    if len(content) > _ANSWER_MAX_BYTES:
-                        text = f"{url.path} answered with over {_ANSWER_MAX_BYTES >> 20} MiB."
-                        raise TrackerError("payload_error", text)
+                content = await http.read_at_most(response, _ANSWER_MAX_BYTES)
+            if content is None:
+                text = f"{url.path} answered with over {_ANSWER_MAX_BYTES >> 20} MiB."
+                raise TrackerError("payload_error", text)
         except (UnicodeEncodeError, httpx.LocalProtocolError):  # These would quote the token.
             cause = "the token holds odd characters"
         except httpx.HTTPError as fault:
@@ -233,7 +231,7 @@ class Rest:
             return httpx.Response(
                 response.status_code,
                 headers=response.headers,
-                content=bytes(content),
+                content=content,
                 request=response.request,
             )
         raise TrackerError("transport_error", f"cannot reach {url.host}: {cause}.")

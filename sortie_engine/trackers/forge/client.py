@@ -38,7 +38,7 @@ class ForgeTracker(Tracker):
         return await self.rest.pages(self.repo + path, sized, self.page_size)
 
     async def issue(self, issue_id: str) -> Issue | None:
-        if not (issue_id.isascii() and issue_id.isdecimal()):
+        if not is_issue_id(issue_id):
             return None
         try:
             data = await self.rest.get(f"{self.repo}/issues/{issue_id}")
@@ -203,3 +203,7 @@ def latest_possible_edit(issue: Issue) -> Change:
 
 def in_order(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: (change.at, change.kind != "edited"))
+
+
+def is_issue_id(text: str) -> bool:
+    return text.isascii() and text.isdecimal()

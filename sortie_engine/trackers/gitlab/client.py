@@ -8,7 +8,13 @@ from sortie_engine.control.ports.tracker import Tracker, TrackerContext, Tracker
 from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, Link, among, standing
 from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.trackers.forge import states
-from sortie_engine.trackers.forge.client import label_dropped, project_hidden, refusal, unfit
+from sortie_engine.trackers.forge.client import (
+    is_issue_id,
+    label_dropped,
+    project_hidden,
+    refusal,
+    unfit,
+)
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.gitlab import payloads, query
 from sortie_engine.trackers.gitlab.api import PLANNER, Api, connect
@@ -40,7 +46,7 @@ class GitLab(Tracker):
         raise project_hidden(self._settings.project)
 
     async def ready_issue(self, issue_id: str) -> Issue | None:
-        if not _is_id(issue_id) or not self._may_have_blockers:
+        if not is_issue_id(issue_id) or not self._may_have_blockers:
             return await self.issue(issue_id)
         issue, links = await asyncio.gather(self.issue(issue_id), self._links_if_readable(issue_id))
         if issue and issue.blocked_by is not None:
@@ -58,7 +64,7 @@ class GitLab(Tracker):
         return await self._api.pages(f"/issues/{issue_id}/links")
 
     async def issue(self, issue_id: str) -> Issue | None:
-        if not _is_id(issue_id):
+        if not is_issue_id(issue_id):
             return None
         with unless_absent():
             return next(iter(self._issues([await self._api.get(f"/issues/{issue_id}")])), None)
@@ -194,7 +200,3 @@ class GitLab(Tracker):
 
     async def close(self) -> None:
         await self._api.rest.close()
-
-
-def _is_id(text: str) -> bool:
-    return text.isascii() and text.isdecimal()
