@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from sortie_engine import kinds
-from sortie_engine.control.ledger import require_known_format
+from sortie_engine.control.context import Platform, Project
 from sortie_engine.control.ports.launcher import Launcher, LaunchError, Placement, Sighting
 from sortie_engine.control.ports.store import Store
-from sortie_engine.control.project import Platform, Project
-from sortie_engine.control.tasks import Unattended, Waker
-from sortie_engine.control.tokens import Signer
+from sortie_engine.control.queue.tasks import Unattended, Waker
+from sortie_engine.control.runners.tokens import Signer
+from sortie_engine.control.storage.tables import require_known_format
 from sortie_engine.core.times import Millis
 from sortie_engine.launchers.shared import OneOfSeveral
 from sortie_engine.stores.memory import MemoryStore

@@ -3,7 +3,8 @@
 from fastapi import APIRouter, FastAPI
 
 from sortie_engine import __version__
-from sortie_webhooks import errors, ingress
+from sortie_webhooks import errors
+from sortie_webhooks.routes import webhooks
 from sortie_webhooks.service import Service
 
 
@@ -16,20 +17,21 @@ def _app(*routers: APIRouter) -> FastAPI:
 
 
 def webhook_app(service: Service) -> FastAPI:
-    return _app(ingress.routes(service))
+    return _app(webhooks.routes(service))
 
 
 def public_app(service: Service) -> FastAPI:
     """All that the world may see."""
-    from sortie_webhooks import dashboard, operator_api, runner_api
+    from sortie_webhooks import dashboard
+    from sortie_webhooks.routes import operator_api, runner_api
 
-    routers = [ingress.routes(service), operator_api.probes(service), operator_api.routes(service)]
+    routers = [webhooks.routes(service), operator_api.probes(service), operator_api.routes(service)]
     if service.first.workflow.config.server.public_url:  # Runners on other machines call there.
         routers.append(runner_api.routes(service))
     return _app(*routers, dashboard.routes(service))
 
 
 def runner_app(service: Service, *first: APIRouter) -> FastAPI:
-    from sortie_webhooks import runner_api
+    from sortie_webhooks.routes import runner_api
 
     return _app(*first, runner_api.routes(service))

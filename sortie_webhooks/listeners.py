@@ -14,7 +14,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from sortie_engine.logs import log
-from sortie_engine.workflow.service_settings import Server
+from sortie_engine.workflow.settings.service import Server
 
 _SOCKET_FOLDER_MAX_CHARS = 50  # A socket's whole path must fit in about 100 bytes.
 _HEADERS_MAX_BYTES = 64 * 1024

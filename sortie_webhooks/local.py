@@ -11,17 +11,17 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from sortie_engine import assembly, child_env, logs
-from sortie_engine.control import passes
+from sortie_engine.control.context import Platform, Project
+from sortie_engine.control.intake.sweep import sweep_state, wake_everything
 from sortie_engine.control.ports.store import StoreError
-from sortie_engine.control.project import Platform, Project
-from sortie_engine.control.scheduler import Scheduler
-from sortie_engine.control.sweep import sweep_state, wake_everything
+from sortie_engine.control.queue.scheduler import Scheduler
 from sortie_engine.core.events import RunnerSuspect
 from sortie_engine.core.record import Entry
 from sortie_engine.launchers.choice import ByHost
 from sortie_engine.launchers.local import LocalLauncher
 from sortie_engine.launchers.ssh import SshLauncher, Standing
 from sortie_engine.logs import log
+from sortie_engine.operations import once
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.reload import Reloader
 from sortie_engine.workflow.together import clash
@@ -58,16 +58,16 @@ async def serve_once(workflows: Sequence[Workflow]) -> tuple[list[dict[str, str]
     in_one_pass = [replace(workflow, once_since=began) for workflow in workflows]
     async with _running(in_one_pass, listens=False) as (service, scheduler):
         projects = service.projects.values()
-        while not (scheduler.is_idle and all([await passes.is_settled(p) for p in projects])):
+        while not (scheduler.is_idle and all([await once.is_settled(p) for p in projects])):
             if await _waited(signalled, 0.05):
-                await asyncio.gather(*map(passes.cut_short, projects), asyncio.sleep(0.05))
+                await asyncio.gather(*map(once.cut_short, projects), asyncio.sleep(0.05))
         for project in projects:
             if (swept := await sweep_state(project)).succeeded_at < began:
                 raise StartupError(swept.error)
-        outcomes = [outcome for project in projects for outcome in await passes.outcomes(project)]
+        outcomes = [outcome for project in projects for outcome in await once.outcomes(project)]
         if signalled.is_set():
             return outcomes, False
-        return outcomes, not any([await passes.left_waiting(project) for project in projects])
+        return outcomes, not any([await once.left_waiting(project) for project in projects])
 
 
 def _on_signal() -> asyncio.Event:

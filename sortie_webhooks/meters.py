@@ -8,10 +8,10 @@ from collections import Counter as Tally
 from collections.abc import Iterable
 
 from sortie_engine import __version__
+from sortie_engine.control.context import Project
 from sortie_engine.control.metrics import Sample
-from sortie_engine.control.project import Project
-from sortie_engine.control.views import state
 from sortie_engine.core.holds import BUDGET_SETTINGS
+from sortie_engine.operations.views import state
 
 _FIRST_BUCKET_S = {"poll_duration_seconds": 0.1, "delivery_to_start_seconds": 0.025}
 

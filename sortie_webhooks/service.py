@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sortie_engine.control.project import Project
+from sortie_engine.control.context import Project
 from sortie_engine.core.times import SECOND, Millis
 
 

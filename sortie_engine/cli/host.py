@@ -2,7 +2,7 @@
 
 import click
 
-from sortie_engine.runner import host
+from sortie_engine.runner.ssh import host
 
 
 @click.command("host")

@@ -7,7 +7,7 @@ import click
 
 from sortie_engine.cli.operator import Ask, Json, operator_command
 from sortie_engine.cli.terminal import say
-from sortie_engine.control.views.shapes import tool_input
+from sortie_engine.operations.views.shapes import tool_input
 
 _RESULT_LINES_MAX = 8
 

@@ -15,9 +15,9 @@ from pydantic import ValidationError
 
 from sortie_engine import assembly
 from sortie_engine.cli import shared
-from sortie_engine.control.operations import OPERATIONS, Rejected
 from sortie_engine.control.ports.store import StoreError
-from sortie_engine.control.queries import Query
+from sortie_engine.operations.catalog import OPERATIONS, Rejected
+from sortie_engine.operations.queries import Query
 
 Json = dict[str, Any]
 Ask = Callable[..., Awaitable[Json]]

@@ -5,12 +5,12 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
 from sortie_engine.control.ports.store import StoreError
-from sortie_engine.control.tools import catalog
 from sortie_engine.workflow.model import Workflow
+from sortie_mcp import catalog
 from sortie_mcp.server import serve_stdio
 
 if TYPE_CHECKING:
-    from sortie_engine.control.project import Project
+    from sortie_engine.control.context import Project
 
 
 def serve(workflow: Workflow) -> None:
@@ -33,9 +33,9 @@ class _OwnTools:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         from sortie_engine import assembly
-        from sortie_engine.control.tools import calls
-        from sortie_engine.control.tools.caller import Caller
         from sortie_engine.protocol import tool_failure
+        from sortie_engine.tools import calls
+        from sortie_engine.tools.caller import Caller
 
         try:
             async with self._opening:

@@ -7,7 +7,7 @@ import click
 
 from sortie_engine import assembly
 from sortie_engine.cli import shared, stacks
-from sortie_engine.control.admit import set_paused
+from sortie_engine.control.reconcile.admission import set_paused
 from sortie_engine.deploy.stack import Stack, default_name
 from sortie_engine.workflow.model import Workflow
 

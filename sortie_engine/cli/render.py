@@ -58,10 +58,10 @@ def _prompt(workflow: Workflow, name: str) -> str:
     import asyncio  # These are slow to import, and a template alone needs none of them.
 
     from sortie_engine import assembly
-    from sortie_engine.control.passes import preview
     from sortie_engine.control.ports.store import StoreError
     from sortie_engine.control.ports.tracker import TrackerError
-    from sortie_engine.control.views.explain import issue_id_of
+    from sortie_engine.operations.once import preview
+    from sortie_engine.operations.views.explain import issue_id_of
 
     async def ask() -> str:
         async with assembly.visit(

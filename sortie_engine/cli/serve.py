@@ -10,9 +10,9 @@ import uvloop
 
 from sortie_engine import assembly, logs
 from sortie_engine.cli import shared, suggest_command
-from sortie_engine.control import passes
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.operations import once
 from sortie_engine.workflow.load import load
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.reload import Reloader
@@ -92,7 +92,7 @@ def command(
 async def _dry_run(workflows: list[Workflow]) -> None:
     for workflow in workflows:
         async with assembly.visit(workflow, scratch=True) as project:
-            await passes.dry_run(project)
+            await once.dry_run(project)
 
 
 def _once(workflows: list[Workflow], result: Path | None) -> int:

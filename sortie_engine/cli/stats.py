@@ -4,7 +4,7 @@ import click
 
 from sortie_engine.cli.operator import Ask, operator_command, print_json
 from sortie_engine.cli.terminal import dollars, heading, say, table
-from sortie_engine.control.rollups import DIMENSIONS
+from sortie_engine.control.storage.rollups import DIMENSIONS
 from sortie_engine.core.times import duration_text
 
 

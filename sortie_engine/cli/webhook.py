@@ -7,7 +7,7 @@ import click
 
 from sortie_engine import assembly
 from sortie_engine.cli import shared
-from sortie_engine.control import hook_setup
+from sortie_engine.control.intake import install_webhooks
 from sortie_engine.workflow.model import Workflow
 
 
@@ -41,7 +41,7 @@ def install(paths: tuple[Path, ...], url: str | None, env_file: Path | None) -> 
 
 async def _install(workflow: Workflow, base_url: str) -> bool:
     async with assembly.visit(workflow, scratch=True) as project:
-        outcomes = [outcome async for outcome in hook_setup.install(project, base_url)]
+        outcomes = [outcome async for outcome in install_webhooks.install(project, base_url)]
     for outcome in outcomes:
         click.echo(
             f"{outcome.place or workflow.name}: {'ready' if outcome.is_done else 'not set up'}"

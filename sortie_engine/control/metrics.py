@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from sortie_engine.core import budgets
 from sortie_engine.core import events as on
 from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Action, Merge, Move, Notify
 from sortie_engine.core.holds import BUDGET_SETTINGS
 from sortie_engine.core.record import Chore, Held, Parked, Record, Review, RunSummary

@@ -14,7 +14,7 @@ from sortie_engine.workflow.limits import PRICE_LIST_MAX_BYTES
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.price_list import parse_price_list
 from sortie_engine.workflow.schema import Config
-from sortie_engine.workflow.service_settings import PriceTable, Rates
+from sortie_engine.workflow.settings.service import PriceTable, Rates
 
 
 class Prices:

@@ -2,22 +2,16 @@
 
 from typing import assert_never
 
-from sortie_engine.core import (
-    endings,
-    leases,
-    orders,
-    outbox,
-    reactions,
-    reads,
-    status_comment,
-    steering,
-    turns,
-)
 from sortie_engine.core import events as on
-from sortie_engine.core.agent_calls import agent_notifies, agent_writes
+from sortie_engine.core import outbox
+from sortie_engine.core.comments import orders, status_comment, steering
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import RUNNER_LANE, heads
+from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Queued, Record
+from sortie_engine.core.runs import endings, leases, turns
+from sortie_engine.core.runs.tool_limits import agent_notifies, agent_writes
+from sortie_engine.core.tickets import observe
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.workflow.model import Workflow
 
@@ -57,9 +51,9 @@ def _handle(decision: Decision, event: on.Event) -> None:
 def _handle_news(decision: Decision, event: on.TrackerEvent) -> None:
     match event:
         case on.Found() | on.Gone() | on.Unreadable():
-            reads.observe(decision, event)
+            observe.observe(decision, event)
         case on.Listed():
-            reads.listed(decision, event.issue)
+            observe.listed(decision, event.issue)
         case on.Reread(only_if_queued=True):
             if isinstance(decision.record.phase, Queued):
                 decision.read_by(decision.now)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from sortie_engine.core.admission import Outage
+from sortie_engine.core.dispatch.admission import Outage
 from sortie_engine.core.effects import RUNNER_LANE, TICKET_LANE, Action, Effect, Write
 from sortie_engine.core.events import Fact
 from sortie_engine.core.holds import Hold

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sortie_engine.core.admission import Capacity
-from sortie_engine.core.commands import Verb
+from sortie_engine.core.comments.commands import Verb
+from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.effects import Notify, Write
 from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue
-from sortie_engine.core.pull import PullFacts
+from sortie_engine.core.pulls.model import PullFacts
 from sortie_engine.core.record import Spend, StopReason
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Finish, Progress, PullRequest, StepReport

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from sortie_engine.core import leases, parks, reactions, stages, writes
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import (
     TICKET_LANE,
@@ -27,9 +26,12 @@ from sortie_engine.core.events import (
     Result,
     TakeEffect,
 )
+from sortie_engine.core.pulls import reactions
+from sortie_engine.core.pulls.watch import Watch
 from sortie_engine.core.record import Held, StatusComment
+from sortie_engine.core.runs import leases, parking, stages
+from sortie_engine.core.tickets import own_writes
 from sortie_engine.core.times import DAY, MINUTE, SECOND, Millis, backoff
-from sortie_engine.core.watch import Watch
 from sortie_engine.protocol import PullRequest
 from sortie_engine.workflow.model import COMMENT
 
@@ -47,7 +49,7 @@ def handle(decision: Decision, event: EffectEvent) -> None:
             decision.taken = replace(head, due_at=due_at, tries=head.tries + 1, is_claimed=True)
             _update(decision, decision.taken)
             if isinstance(head.action, Move | Label):  # A try that seems to fail may have written.
-                writes.remember(decision, head.action)
+                own_writes.remember(decision, head.action)
         return
     effect = next((e for e in decision.record.outbox if e.id == event.effect_id), None)
     if effect is None or effect.tries != event.tries:
@@ -95,7 +97,7 @@ def _succeeded(decision: Decision, effect: Effect, result: Result) -> None:
 
 def _written(decision: Decision, write: Write) -> None:
     if write.purpose != "park":  # A park is released by what the history shows, not by a read.
-        writes.expect(decision, write)
+        own_writes.expect(decision, write)
     decision.read_afresh()
     if isinstance(write, Move) and write.purpose == "handoff":
         message = "handoff transition succeeded, releasing claim"
@@ -123,7 +125,7 @@ def _failed(decision: Decision, effect: Effect, failure: Failed) -> None:
     if gives_up:
         decision.drop(effect)
         if isinstance(action, Move) and failure.outlook == "passing":
-            writes.expect(decision, action)  # It may have been written all the same.
+            own_writes.expect(decision, action)  # It may have been written all the same.
         _give_up(decision, effect, failure.cause)
     else:
         delay = backoff(failures, first=SECOND, longest=5 * MINUTE)
@@ -170,6 +172,6 @@ def _give_up(decision: Decision, effect: Effect, cause: str) -> None:
             reactions.escalate(decision, "merge_completion")
         case Move(purpose="handoff") | Propose() if is_waiting:
             decision.drop(*(e for e in decision.pending(TICKET_LANE) if isinstance(e.action, Move)))
-            parks.park(decision, "write_failed", cause)  # Or it would run again, to the same end.
+            parking.park(decision, "write_failed", cause)  # Or it would run again, to the same end.
     if isinstance(effect.action, Move | Label):
         decision.read_afresh()

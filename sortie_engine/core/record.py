@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from sortie_engine.core.effects import Effect, Write
 from sortie_engine.core.holds import NEEDING_A_PERSON, Hold
 from sortie_engine.core.issue import Change, Issue
+from sortie_engine.core.pulls.watch import Feedback, Watch
 from sortie_engine.core.times import Millis
-from sortie_engine.core.watch import Feedback, Watch
 from sortie_engine.protocol import Evidence, Failure, PullRequest, Pushed
 
 ERROR_MAX_CHARS = 2000

@@ -11,10 +11,10 @@ from sortie_engine.deploy import DeployError
 from sortie_engine.deploy.release import MANIFEST, PACKAGE, Listing, Manifest, Vault, load_released
 from sortie_engine.protocol import encode
 from sortie_engine.workflow import document
-from sortie_engine.workflow.aws_settings import Ecs
 from sortie_engine.workflow.environment import references
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.aws import Ecs
 
 _AGENT_PACKAGES = {
     "claude-code": "@anthropic-ai/claude-code",

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sortie_engine.deploy import DeployError
-from sortie_engine.workflow.aws_settings import Ecs
 from sortie_engine.workflow.load import Source, load
 from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.settings.aws import Ecs
 
 PACKAGE, MANIFEST = "sortie_release", "manifest.json"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from sortie_engine.control.ports.launcher import LaunchError, Placement, Sighting
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.protocol import Launch, encode
-from sortie_engine.runner.presence import Presence
+from sortie_engine.runner.process.pid_lock import Presence
 
 _CLAIM_WITHIN = 10 * SECOND
 

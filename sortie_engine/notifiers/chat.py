@@ -7,7 +7,7 @@ from pydantic import Field
 
 from sortie_engine.core.effects import Notify
 from sortie_engine.notifiers.post import Url, post_json
-from sortie_engine.workflow.fields import Name, Section, Text
+from sortie_engine.workflow.settings.fields import Name, Section, Text
 
 # In UTF-16 units. Escaping can make Slack's text five times as long, and it cuts at 40,000.
 _SLACK_MAX_CHARS, _DISCORD_MAX_CHARS, _TELEGRAM_MAX_CHARS = 8000, 2000, 4096

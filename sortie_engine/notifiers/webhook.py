@@ -5,7 +5,7 @@ import socket
 from sortie_engine.core.effects import Notify
 from sortie_engine.core.times import rfc3339
 from sortie_engine.notifiers.post import Url, post_json
-from sortie_engine.workflow.fields import Section
+from sortie_engine.workflow.settings.fields import Section
 
 
 class Webhook(Section):

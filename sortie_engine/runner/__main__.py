@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-from sortie_engine.runner.keeper import keep
+from sortie_engine.runner.process.fork_server import keep
 
 keep(Path(sys.argv[1]))

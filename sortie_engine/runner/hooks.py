@@ -6,10 +6,10 @@ from pathlib import Path
 
 from sortie_engine import child_env
 from sortie_engine.protocol import HOST_VARIABLE, Job
-from sortie_engine.runner import in_place
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.processes import Processes
+from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.ssh import in_place
 
 # Every user of a machine can read a command line, but only its owner a process's variables.
 _SHELL = ("/bin/sh", "-c", 'eval "unset SORTIE_SCRIPT; $SORTIE_SCRIPT"')

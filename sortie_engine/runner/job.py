@@ -18,23 +18,23 @@ from sortie_engine.protocol import (
     Launch,
     decode,
 )
-from sortie_engine.runner.checkout import Checkout
-from sortie_engine.runner.client import Refused, ServiceClient
 from sortie_engine.runner.clock import TICK_S, AwakeClock
-from sortie_engine.runner.control_files import ControlFiles
-from sortie_engine.runner.disk import Disk
-from sortie_engine.runner.evidence import Inspector
 from sortie_engine.runner.failure import RunFailed, valid_text
-from sortie_engine.runner.git import Git
 from sortie_engine.runner.hooks import Hooks
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.link import Link
-from sortie_engine.runner.mirror import Mirror
-from sortie_engine.runner.processes import Processes
+from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.service.client import Refused, ServiceClient
+from sortie_engine.runner.service.heartbeat import Link
 from sortie_engine.runner.session import Bench, Session
 from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.triage import triage
-from sortie_engine.runner.workspace import Workspace
+from sortie_engine.runner.workspace.checkout import Checkout
+from sortie_engine.runner.workspace.control_files import ControlFiles
+from sortie_engine.runner.workspace.disk import Disk
+from sortie_engine.runner.workspace.evidence import Inspector
+from sortie_engine.runner.workspace.folder import Workspace
+from sortie_engine.runner.workspace.git import Git
+from sortie_engine.runner.workspace.mirror import Mirror
 
 _CLAIM_WITHIN_MS = 60_000
 _LOCK_WAIT_MS = 3000

@@ -11,14 +11,14 @@ from sortie_engine import child_env, kinds, protocol
 from sortie_engine.protocol import AgentJob, CommandResult, End, StepReport, Turn, Verify
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind
 from sortie_engine.runner.clock import AwakeClock
-from sortie_engine.runner.control_files import ControlFiles
-from sortie_engine.runner.evidence import Inspector
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.hooks import Hooks
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.link import Link
-from sortie_engine.runner.processes import Processes
+from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.service.heartbeat import Link
 from sortie_engine.runner.tools import Tools
+from sortie_engine.runner.workspace.control_files import ControlFiles
+from sortie_engine.runner.workspace.evidence import Inspector
 
 _STATUS, _VERDICT = "status", "review_verdict.json"
 _VERDICT_MAX_BYTES = _CHECK_OUTPUT_MAX_BYTES = 64 * 1024

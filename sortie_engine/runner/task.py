@@ -7,10 +7,11 @@ import sys
 
 from sortie_engine import child_env
 from sortie_engine.protocol import URL_VARIABLE, Claim, Launch, decode
-from sortie_engine.runner import descendants, job
-from sortie_engine.runner.client import Refused, ServiceClient
-from sortie_engine.runner.snapshots import Snapshots
+from sortie_engine.runner import job
+from sortie_engine.runner.process import descendants
+from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_engine.runner.tools import load_sdk
+from sortie_engine.runner.workspace.snapshots import Snapshots
 from sortie_engine.task_protocol import SEAT_VARIABLE, Standby
 
 _POLL_S = 1

@@ -15,9 +15,9 @@ from typing import Any
 
 from sortie_engine import child_env
 from sortie_engine.protocol import ToolCall, tool_failure
-from sortie_engine.runner.client import Refused, ServiceClient
-from sortie_engine.runner.presence import socket_folder
-from sortie_engine.runner.processes import LINE_MAX_BYTES
+from sortie_engine.runner.process.children import LINE_MAX_BYTES
+from sortie_engine.runner.process.pid_lock import socket_folder
+from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_mcp.relay import SOCKET_VARIABLE
 
 _PATIENCE_S = 60  # Long enough for a restart of the service.

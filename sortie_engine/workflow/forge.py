@@ -7,9 +7,9 @@ from dataclasses import replace
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
 from sortie_engine.workflow.checks.tracker import for_its_kind
-from sortie_engine.workflow.fields import folded
-from sortie_engine.workflow.pull_settings import FORGES
 from sortie_engine.workflow.schema import Config, Tracker
+from sortie_engine.workflow.settings.fields import folded
+from sortie_engine.workflow.settings.pulls import FORGES
 from sortie_engine.workflow.validation import validate
 
 POLL_MIN_MS = 30_000

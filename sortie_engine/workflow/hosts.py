@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
-from sortie_engine.workflow.fields import VariableName
+from sortie_engine.workflow.settings.fields import VariableName
 
 _ADDRESS = re.compile(r"(?:(\S+)@)?(?:\[([\w:.%]+)\]|(\w[\w.+-]*))(?::([0-9]{1,5}))?")
 

@@ -2,7 +2,7 @@
 
 import json
 
-from sortie_engine.workflow.service_settings import Rates
+from sortie_engine.workflow.settings.service import Rates
 
 _COLUMNS = {
     "input_per_mtok": "input_cost_per_token",

@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from sortie_engine.workflow.aws_settings import Ecs, Store
-from sortie_engine.workflow.fields import (
+from sortie_engine.workflow.hosts import Host, PassedNames
+from sortie_engine.workflow.settings.aws import Ecs, Store
+from sortie_engine.workflow.settings.dispatch import Dispatch, Rule
+from sortie_engine.workflow.settings.fields import (
     Count,
     Dollars,
     Flag,
@@ -21,10 +23,8 @@ from sortie_engine.workflow.fields import (
     VariableName,
     zero_means,
 )
-from sortie_engine.workflow.hosts import Host, PassedNames
-from sortie_engine.workflow.pull_settings import PullRequest, Reactions
-from sortie_engine.workflow.rule_settings import Dispatch, Rule
-from sortie_engine.workflow.service_settings import (
+from sortie_engine.workflow.settings.pulls import PullRequest, Reactions
+from sortie_engine.workflow.settings.service import (
     Deployment,
     Logging,
     PriceTable,

@@ -4,10 +4,10 @@ from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request, Response
 
-from sortie_engine.control.operations import OPERATIONS
+from sortie_engine.operations.catalog import OPERATIONS
 from sortie_webhooks.dashboard.drawing import draw, guarded
 from sortie_webhooks.errors import ApiError, read_body
-from sortie_webhooks.operator_api import perform
+from sortie_webhooks.routes.operator_api import perform
 from sortie_webhooks.service import Service
 
 _FORM_MAX_BYTES = 8192

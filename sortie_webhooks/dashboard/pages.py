@@ -6,12 +6,12 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from sortie_engine.control.operations import OPERATIONS
 from sortie_engine.core.times import DAY, moment
+from sortie_engine.operations.catalog import OPERATIONS
 from sortie_webhooks.dashboard import charts, wording
 from sortie_webhooks.dashboard.drawing import draw, guarded
 from sortie_webhooks.errors import ApiError
-from sortie_webhooks.operator_api import perform
+from sortie_webhooks.routes.operator_api import perform
 from sortie_webhooks.service import Service
 
 _SPANS_DAYS = ("7", "30", "90", "365")

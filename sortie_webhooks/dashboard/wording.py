@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 from markupsafe import Markup, escape
 
-from sortie_engine.control.views.shapes import tool_input
+from sortie_engine.operations.views.shapes import tool_input
 
 STATUSES = {
     "running": ("Running", "busy"),

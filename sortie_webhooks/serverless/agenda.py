@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sortie_engine import aws
-from sortie_engine.control.tasks import Task
+from sortie_engine.control.queue.tasks import Task
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.logs import log
 from sortie_engine.protocol import encode

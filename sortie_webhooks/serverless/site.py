@@ -9,17 +9,17 @@ from importlib import resources
 from pathlib import Path
 
 from sortie_engine import assembly, aws, logs
-from sortie_engine.control.project import Platform, Project
+from sortie_engine.control.context import Platform, Project
 from sortie_engine.deploy.release import MANIFEST, PACKAGE, Manifest, Vault, load_released
 from sortie_engine.launchers.choice import ByHost
-from sortie_engine.launchers.ecs import EcsLauncher
-from sortie_engine.launchers.ecs_cluster import Cluster
-from sortie_engine.launchers.ecs_seats import Seats
+from sortie_engine.launchers.ecs.cluster import Cluster
+from sortie_engine.launchers.ecs.launcher import EcsLauncher
+from sortie_engine.launchers.ecs.task_records import Seats
 from sortie_engine.launchers.ssh import SshLauncher
 from sortie_engine.protocol import decode
 from sortie_engine.stores.blobs import Bucket
 from sortie_engine.stores.dynamodb import DynamoStore
-from sortie_engine.workflow.aws_settings import Ecs
+from sortie_engine.workflow.settings.aws import Ecs
 from sortie_webhooks.meters import CloudWatch
 from sortie_webhooks.serverless.agenda import Agenda
 

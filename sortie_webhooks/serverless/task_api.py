@@ -7,7 +7,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 
 from sortie_engine import protocol
-from sortie_engine.control.tokens import Grant, Scope
+from sortie_engine.control.runners.tokens import Grant, Scope
 from sortie_engine.task_protocol import Standby, Transfer, Upload
 from sortie_webhooks.errors import ApiError, bearer
 from sortie_webhooks.serverless.site import Site

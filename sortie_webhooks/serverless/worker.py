@@ -5,15 +5,15 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from sortie_engine.control import work
-from sortie_engine.control.admit import set_paused
+from sortie_engine.control.context import Project
+from sortie_engine.control.intake.sweep import wake_everything
 from sortie_engine.control.ports.store import Key, Put, StoreError
-from sortie_engine.control.project import Project
-from sortie_engine.control.sweep import wake_everything
-from sortie_engine.control.tasks import Task
+from sortie_engine.control.queue import work
+from sortie_engine.control.queue.tasks import Task
+from sortie_engine.control.reconcile.admission import set_paused
 from sortie_engine.core.events import RunnerSuspect
 from sortie_engine.core.times import SECOND, Millis
-from sortie_engine.launchers.ecs_cluster import Busy
+from sortie_engine.launchers.ecs.cluster import Busy
 from sortie_engine.logs import log, log_crash
 from sortie_engine.protocol import decode
 from sortie_webhooks.serverless.agenda import HORIZON, Message

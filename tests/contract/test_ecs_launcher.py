@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from sortie_engine.control.ports.launcher import LaunchError, Placement
-from sortie_engine.control.tokens import Signer
+from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.core.times import MINUTE
-from sortie_engine.launchers.ecs import EcsLauncher
-from sortie_engine.launchers.ecs_cluster import Cluster
-from sortie_engine.launchers.ecs_seats import Seats
+from sortie_engine.launchers.ecs.cluster import Cluster
+from sortie_engine.launchers.ecs.launcher import EcsLauncher
+from sortie_engine.launchers.ecs.task_records import Seats
 from sortie_engine.stores.memory import MemoryStore
 from tests.fakes.aws_gateway import Gateway, refusal
 from tests.fakes.ecs import ARN, NO_ROOM, FakeEcs

@@ -9,13 +9,13 @@ from contextlib import closing
 import pytest
 
 from sortie_engine import assembly
-from sortie_engine.control.ingress import Receipt
-from sortie_engine.control.ledger import Mark
-from sortie_engine.control.operations import OPERATIONS
+from sortie_engine.control.intake.sweep import SweepState
+from sortie_engine.control.intake.webhooks import Receipt
 from sortie_engine.control.ports.store import Key, Put, StoreError, scan_all
-from sortie_engine.control.sweep import SweepState
+from sortie_engine.control.storage.tables import Mark
 from sortie_engine.core.issue import Issue
 from sortie_engine.core.record import Entry, Record, RunSummary
+from sortie_engine.operations.catalog import OPERATIONS
 from sortie_engine.protocol import decode, encode
 from tests.support import emulators
 from tests.support.parts import ROOT

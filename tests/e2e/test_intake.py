@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from sortie_engine import assembly
-from sortie_engine.control.sweep import sweep
-from sortie_engine.control.tasks import Task
+from sortie_engine.control.intake.sweep import sweep
+from sortie_engine.control.queue.tasks import Task
 from tests.fakes.server import Reply
 from tests.support.scripts import GATED, open_gate
 from tests.support.service import SECRET

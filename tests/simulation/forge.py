@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sortie_engine.core.pull import Check, Pull, Remark, Reviews, Verdict
+from sortie_engine.core.pulls.model import Check, Pull, Remark, Reviews, Verdict
 from tests.simulation.site import PERSON
 
 REPO = "acme/shop"

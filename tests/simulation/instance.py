@@ -3,13 +3,13 @@
 import asyncio
 import json
 
+from sortie_engine.control.context import Platform, Project
+from sortie_engine.control.intake.sweep import wake_everything
 from sortie_engine.control.ports.launcher import Sighting
 from sortie_engine.control.ports.store import Key, StoreError
 from sortie_engine.control.ports.tracker import Delivery, TrackerKind
-from sortie_engine.control.project import Platform, Project
-from sortie_engine.control.scheduler import Scheduler
-from sortie_engine.control.sweep import wake_everything
-from sortie_engine.control.tokens import Signer
+from sortie_engine.control.queue.scheduler import Scheduler
+from sortie_engine.control.runners.tokens import Signer
 from tests.simulation.forge import REPO, ForgeClient
 from tests.simulation.runner import Runner
 from tests.simulation.site import Client

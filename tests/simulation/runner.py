@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
-from sortie_engine.control import runner_calls
 from sortie_engine.control.ports.store import StoreError
+from sortie_engine.control.runners import calls
 from sortie_engine.protocol import Claim, End, Failure, Finish, Progress, Pushed, StepReport, Usage
 
 TOKENS_PER_TURN = 100
@@ -51,11 +51,9 @@ class Runner:
             await asyncio.sleep(0.5)
 
     async def _live(self):
-        with suppress(runner_calls.Refused, TimeoutError):
+        with suppress(calls.Refused, TimeoutError):
             async with asyncio.timeout(60):
-                job = await self._call(
-                    runner_calls.claim, Claim(str(self.world.runners.index(self)))
-                )
+                job = await self._call(calls.claim, Claim(str(self.world.runners.index(self))))
             self.has_claimed = True
             report = await self._supervise() if job.agent else Finish()
             if job.repo and self._has_succeeded and report.evidence == "work":
@@ -63,7 +61,7 @@ class Runner:
                 report = replace(report, pushed=Pushed(job.repo.branch, "main", is_news=True))
             try:
                 async with asyncio.timeout(self._lease / 4000):
-                    await self._call(runner_calls.finish, report)
+                    await self._call(calls.finish, report)
             except TimeoutError:
                 self.last_words = report
 
@@ -86,16 +84,16 @@ class Runner:
                 chore.cancel()
 
     async def _beat(self):
-        with suppress(runner_calls.Refused):
+        with suppress(calls.Refused):
             while True:
                 await asyncio.sleep(self._lease / 8000)
-                if (await self._call(runner_calls.progress, self._progress())).stop:
+                if (await self._call(calls.progress, self._progress())).stop:
                     return
 
     async def _converse(self):
         world, report = self.world, StepReport(0, self._progress())
-        with suppress(runner_calls.Refused):
-            while not isinstance(told := await self._call(runner_calls.next_step, report), End):
+        with suppress(calls.Refused):
+            while not isinstance(told := await self._call(calls.next_step, report), End):
                 world.promises.prompts += told.prompt
                 self._heard = report.step + 1
                 await asyncio.sleep(world.random.choice([0.01, 0.5, 3, 12]))

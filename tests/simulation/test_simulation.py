@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from sortie_engine.control import effects, ledger, project
+from sortie_engine.control import context
+from sortie_engine.control.effects import perform
 from sortie_engine.control.ports.store import ANY
+from sortie_engine.control.storage import tables
 from sortie_engine.core.events import Done
 from tests.simulation.world import SETTINGS, WITH_PULL_REQUESTS, World
 from tests.support.workflows import workflow as load_workflow
@@ -54,39 +56,39 @@ def test_a_seed_replays_exactly(workflow):
 
 
 def without_the_guard_on_slots(monkeypatch):
-    changes = ledger.Ledger.changes
+    changes = tables.Ledger.changes
 
     def unguarded(*arguments):
         return [
             replace(c, if_version=ANY) if c.key.name == "starts" else c for c in changes(*arguments)
         ]
 
-    monkeypatch.setattr(ledger.Ledger, "changes", unguarded)
+    monkeypatch.setattr(tables.Ledger, "changes", unguarded)
 
 
 def without_checking_for_a_late_slot(monkeypatch):
-    read = project.read_capacity
+    read = context.read_capacity
 
     async def trusting(*arguments, **options):
         return replace(await read(*arguments, **options), unseen="")
 
-    monkeypatch.setattr(project, "read_capacity", trusting)
+    monkeypatch.setattr(context, "read_capacity", trusting)
 
 
 def without_looking_for_an_earlier_comment(monkeypatch):
     async def none(*_):
         return ""
 
-    monkeypatch.setattr(effects, "_earlier_comment", none)
+    monkeypatch.setattr(perform, "_earlier_comment", none)
 
 
 def without_yielding_to_a_move(monkeypatch):
     async def blindly(project, record, effect, move):
-        issue = await project.tracker.issue(record.issue_id)
-        await project.tracker.set_label(issue.id, move.state, True)
+        issue = await context.tracker.issue(record.issue_id)
+        await context.tracker.set_label(issue.id, move.state, True)
         return Done()
 
-    monkeypatch.setattr(effects, "_move", blindly)
+    monkeypatch.setattr(perform, "_move", blindly)
 
 
 @pytest.mark.parametrize(

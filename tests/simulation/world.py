@@ -6,7 +6,7 @@ import logging
 import random
 from contextlib import suppress
 
-from sortie_engine.control import ingress
+from sortie_engine.control.intake import webhooks
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.stores.memory import MemoryStore
 from tests.simulation.forge import Branch
@@ -204,7 +204,7 @@ class World:
 
     async def _deliver(self, issue_ids, pulls, delay):
         async def receive(project):
-            await ingress.receive([project], "github", {}, json.dumps([issue_ids, pulls]).encode())
+            await webhooks.receive([project], "github", {}, json.dumps([issue_ids, pulls]).encode())
 
         await asyncio.sleep(delay)
         sent_at = self.now()

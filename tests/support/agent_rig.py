@@ -14,11 +14,11 @@ import pytest
 from sortie_engine import kinds, protocol
 from sortie_engine.runner.agents.port import AgentContext
 from sortie_engine.runner.clock import AwakeClock
-from sortie_engine.runner.control_files import ControlFiles
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.processes import Processes
+from sortie_engine.runner.process.children import Processes
 from sortie_engine.runner.tools import Tools
+from sortie_engine.runner.workspace.control_files import ControlFiles
 from tests.fakes.scripted_model import ScriptedModel
 from tests.support.service import scrubbed_environment
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from sortie_engine.core import events as on
-from sortie_engine.core.admission import Capacity
 from sortie_engine.core.decide import decide
+from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.effects import Label, Move, Notify, StartRunner
 from sortie_engine.core.issue import Actor, Change, Issue
 from sortie_engine.core.record import Record, Spend

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from sortie_engine import assembly
-from sortie_engine.control import rollups
 from sortie_engine.control.ports.store import WRITE_MAX_CHANGES, Add, Key, Put
+from sortie_engine.control.storage import rollups
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.issue import Actor, Issue
 from sortie_engine.core.record import Record, Route, RunSummary, Spend, Totals

@@ -14,7 +14,7 @@ from sortie_engine.runner.agents.port import AgentContext
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.processes import Child, by_line
+from sortie_engine.runner.process.children import Child, by_line
 from tests.simulation.loop import VirtualLoop
 
 KINDS = {

@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx
 import psutil
 
-from sortie_engine.control.tokens import Grant, Signer
-from sortie_engine.runner.presence import Presence
+from sortie_engine.control.runners.tokens import Grant, Signer
+from sortie_engine.runner.process.pid_lock import Presence
 from tests.support.waiting import free_port, until
 from tests.support.workflows import PROMPT, STATES, merged, write_workflow
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from sortie_engine import cli
-from sortie_engine.control.operations import OPERATIONS
+from sortie_engine.operations.catalog import OPERATIONS
 from sortie_engine.workflow.json_schema import json_schema
 from sortie_engine.workflow.load import Source, load
 from sortie_engine.workflow.reference import markdown

@@ -91,7 +91,7 @@ def _service(
 
 def _stop_runners(home: Path) -> None:
     """Runs outlive a service, but these must not outlive their folder."""
-    from sortie_engine.runner.presence import Presence
+    from sortie_engine.runner.process.pid_lock import Presence
 
     for runner in (Presence(home, path.stem) for path in home.glob("*.pid")):
         runner.kill()

@@ -14,15 +14,15 @@ import click
 from sortie_engine import assembly, kinds
 from sortie_engine.child_env import MACHINE, select
 from sortie_engine.cli import operator
-from sortie_engine.control import forges
-from sortie_engine.control.jobs import agent_command, agent_settings
-from sortie_engine.control.operations import Rejected
+from sortie_engine.control.context import Project
 from sortie_engine.control.ports.store import Delete, Key, Put, StoreError
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.control.project import Project
-from sortie_engine.control.views import state
+from sortie_engine.control.reconcile import pulls
+from sortie_engine.control.runners.job_spec import agent_command, agent_settings
 from sortie_engine.core.issue import standing
-from sortie_engine.runner.mirror import login_variables
+from sortie_engine.operations.catalog import Rejected
+from sortie_engine.operations.views import state
+from sortie_engine.runner.workspace.mirror import login_variables
 from sortie_engine.workflow.forge import repo_settings
 from sortie_engine.workflow.model import Workflow
 
@@ -104,9 +104,9 @@ async def _tracker(project: Project) -> list[Finding]:
 
 
 async def _repository(project: Project, setting: str | bool) -> list[Finding]:
-    url = forges.repository(project, setting).url
+    url = pulls.repository(project, setting).url
     try:
-        login = login_variables(url, await forges.git_login(project, setting))
+        login = login_variables(url, await pulls.git_login(project, setting))
     except TrackerError as fault:
         return [Finding("code", "fail", fault.message)]
     if not login and project.workflow.config.worker.ssh_hosts:

@@ -13,7 +13,7 @@ from sortie_engine import kinds
 from sortie_engine.cli.init import plan
 from sortie_engine.cli.init.plan import ENV_FILE, PRESETS, Answers
 from sortie_engine.workflow.load import Source, load
-from sortie_engine.workflow.pull_settings import FORGES
+from sortie_engine.workflow.settings.pulls import FORGES
 
 _IGNORED = (ENV_FILE, ".sortie.db*")
 _TRACKERS = (*FORGES, "jira", "linear", "file")

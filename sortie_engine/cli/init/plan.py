@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from sortie_engine.workflow.pull_settings import FORGES
+from sortie_engine.workflow.settings.pulls import FORGES
 
 PRESETS = ("single", "readiness", "pull-request")
 ENV_FILE = ".sortie.env"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from sortie_engine.core.issue import Access, Actor, Change
-from sortie_engine.core.pull import Check, Pull, Reviews
+from sortie_engine.core.pulls.model import Check, Pull, Reviews
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sortie_engine.control.jobs import agent_command
 from sortie_engine.control.ports.store import Store
+from sortie_engine.control.runners.job_spec import agent_command
 from sortie_engine.launchers.ssh.line import open_line
 from sortie_engine.launchers.ssh.target import HostFault, Target
-from sortie_engine.runner.host_messages import Request
+from sortie_engine.runner.ssh.messages import Request
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.logs import log, log_crash
-from sortie_engine.runner.host_messages import Request
+from sortie_engine.runner.ssh.messages import Request
 
 if TYPE_CHECKING:
     from sortie_engine.launchers.ssh.line import Line

@@ -9,16 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from sortie_engine.control.ledger import Ledger
+from sortie_engine.control.context import Project
 from sortie_engine.control.ports.launcher import LaunchError, Placement, Sighting
 from sortie_engine.control.ports.store import Delete, Store, StoreError
-from sortie_engine.control.project import Project
-from sortie_engine.control.tasks import Task
+from sortie_engine.control.queue.tasks import Task
+from sortie_engine.control.storage.tables import Ledger
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.launchers.ssh.kept_line import KeptLine
 from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.protocol import Launch
-from sortie_engine.runner.host_messages import Request
+from sortie_engine.runner.ssh.messages import Request
 
 if TYPE_CHECKING:
     from sortie_engine.launchers.ssh.line import Line

@@ -11,13 +11,13 @@ import asyncssh
 
 from sortie_engine import __version__, protocol
 from sortie_engine.control.ports.store import Store
-from sortie_engine.control.tokens import Signer
+from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.launchers.ssh import bundle
 from sortie_engine.launchers.ssh.dial import dial
 from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.logs import log
 from sortie_engine.protocol import decode, encode
-from sortie_engine.runner.host_messages import Greeting, Reply, Request
+from sortie_engine.runner.ssh.messages import Greeting, Reply, Request
 
 _GREETING_WITHIN_S = 60
 _NOT_FOUND = 127

@@ -16,9 +16,9 @@ from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.claude_stream import Stream
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Settings
 from sortie_engine.runner.agents.turns import Turns
-from sortie_engine.runner.control_files import ControlFiles
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.processes import Child
+from sortie_engine.runner.process.children import Child
+from sortie_engine.runner.workspace.control_files import ControlFiles
 
 _UNATTENDED_MODES = ("bypassPermissions", "dontAsk", "auto")
 _CLOUD_LOGINS = {

@@ -5,7 +5,7 @@ import time
 
 from sortie_engine.protocol import TOOL_SERVER
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.processes import Child
+from sortie_engine.runner.process.children import Child
 
 _RETRIES_MAX, _WAIT_MAX_MS = 3, 60_000
 _BAD_COMMAND_LINE = re.compile(r"error: |Unknown argument")

@@ -22,7 +22,7 @@ from sortie_engine.runner.agents.port import AgentContext, Json
 from sortie_engine.runner.agents.server import ServerAgent
 from sortie_engine.runner.agents.values import count, dollars, session_id
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.processes import LINE_MAX_BYTES, by_line
+from sortie_engine.runner.process.children import LINE_MAX_BYTES, by_line
 
 _LOGIN = "Set the provider's API key, or log in with `opencode auth login`"
 _LISTENING = re.compile(rb"listening on (http://127\.0\.0\.1:\d+)")

@@ -15,7 +15,7 @@ from sortie_engine.diagnostics import Diagnostic
 from sortie_engine.protocol import AgentJob
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.processes import Child, Framing, Processes, by_line
+from sortie_engine.runner.process.children import Child, Framing, Processes, by_line
 
 Json = dict[str, Any]
 

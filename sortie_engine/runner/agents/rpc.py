@@ -10,7 +10,7 @@ from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.port import AgentContext, Json
 from sortie_engine.runner.agents.turns import Turns
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.processes import by_content_length, by_line
+from sortie_engine.runner.process.children import by_content_length, by_line
 
 _METHOD_NOT_FOUND = -32601
 

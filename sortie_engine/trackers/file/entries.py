@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest
 from sortie_engine.trackers.file import ID_MAX_CHARS
-from sortie_engine.workflow.fields import Name, Section, State, TextOrNumber
+from sortie_engine.workflow.settings.fields import Name, Section, State, TextOrNumber
 
 _FILE_MAX_BYTES = 64 * 1024 * 1024
 

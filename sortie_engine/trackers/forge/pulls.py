@@ -9,7 +9,7 @@ from typing import Any, Literal
 from sortie_engine.control.ports.forge import Forge, Proposal
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, among, same
-from sortie_engine.core.pull import Check, Pull
+from sortie_engine.core.pulls.model import Check, Pull
 from sortie_engine.logs import log
 from sortie_engine.trackers.forge import payloads, repositories
 from sortie_engine.trackers.forge.client import access, label_dropped, project_hidden

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sortie_engine.core.pull import Remark, Reviews, Verdict
+from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers.forge import payloads
 from sortie_engine.trackers.forge.payloads import Json

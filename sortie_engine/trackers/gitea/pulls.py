@@ -8,7 +8,7 @@ from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.store import Key, Put
 from sortie_engine.control.ports.tracker import TrackerContext
 from sortie_engine.core.issue import Change, digest
-from sortie_engine.core.pull import Check, Reviews
+from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import DAY, SECOND
 from sortie_engine.trackers.forge import reviews
 from sortie_engine.trackers.forge.payloads import Json

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.tracker import TrackerContext
 from sortie_engine.core.issue import Change, digest
-from sortie_engine.core.pull import Check, Reviews
+from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import MINUTE, parse_time
 from sortie_engine.trackers.forge import repositories, reviews
 from sortie_engine.trackers.forge.payloads import Json

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from sortie_engine.control.ports.forge import Forge, Proposal
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, Change
-from sortie_engine.core.pull import Check, Pull, Reviews
+from sortie_engine.core.pulls.model import Check, Pull, Reviews
 from sortie_engine.trackers.forge import repositories
 from sortie_engine.trackers.forge.client import project_hidden
 from sortie_engine.trackers.forge.payloads import Json, unmarked

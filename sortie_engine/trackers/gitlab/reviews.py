@@ -1,6 +1,6 @@
 """Makes reviews of what GitLab has instead: approvals, reviewers' states and discussions."""
 
-from sortie_engine.core.pull import Remark, Reviews, Verdict
+from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers.forge.payloads import Json, unmarked
 from sortie_engine.trackers.gitlab import payloads

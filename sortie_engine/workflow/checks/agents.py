@@ -8,8 +8,8 @@ from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, error, one_of, warning
 from sortie_engine.workflow.checks import removed
 from sortie_engine.workflow.credentials import Credentials
-from sortie_engine.workflow.rule_settings import Rule
 from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.dispatch import Rule
 from sortie_engine.workflow.templates import Template
 from sortie_engine.workflow.validation import validate
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
-from sortie_engine.workflow.fields import folded
 from sortie_engine.workflow.schema import Config, Tracker
+from sortie_engine.workflow.settings.fields import folded
 
 
 def check(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:

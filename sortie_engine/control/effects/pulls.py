@@ -1,0 +1,83 @@
+"""The effects on a pull request. Each raises TrackerError."""
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.ports.forge import Forge, Proposal
+from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.reconcile import pulls
+from sortie_engine.core.effects import (
+    CommentOnPull,
+    Effect,
+    Merge,
+    Propose,
+    PullAction,
+    UnlabelPull,
+)
+from sortie_engine.core.events import Done
+from sortie_engine.core.issue import same
+from sortie_engine.core.pulls.description import title_and_body
+from sortie_engine.core.pulls.rules import may_merge
+from sortie_engine.core.record import Record
+from sortie_engine.core.tickets.markup import inert
+from sortie_engine.diagnostics import SourceError
+from sortie_engine.logs import log
+from sortie_engine.protocol import PullRequest
+
+
+async def perform(project: Project, record: Record, effect: Effect, action: PullAction) -> Done:
+    if not (forge := project.forge):
+        raise TrackerError("payload_error", "the workflow no longer names a forge.")
+    match action:
+        case Propose():
+            repo, proposal = await _proposal(project, record, action)
+            pull, (owner, _, name) = await forge.propose(repo, proposal), repo.rpartition("/")
+            return Done(pull=PullRequest(owner, name, pull.number, action.branch, pull.url))
+        case Merge() if effect.tries > 1 and not await _is_still_due(project, forge, record):
+            log("info", "merge called off", issue_id=record.issue_id, pull_request=action.number)
+            return Done()
+        case Merge():
+            commit = await forge.merge(action.repo, action.number, action.sha, action.strategy)
+            try:
+                if commit is not None and action.delete_branch:
+                    await forge.delete_branch(action.repo, action.delete_branch)
+            except TrackerError as fault:
+                log("warn", "merged branch not deleted", issue_id=record.issue_id, error=str(fault))
+            return Done(commit="" if commit is None else commit or action.sha)
+        case UnlabelPull():
+            await forge.remove_label(action.repo, action.number, action.label)
+        case CommentOnPull():
+            marker = project.platform.signer.marker(project.name, record.issue_id, effect.id)
+            await forge.comment(action.repo, action.number, inert(action.text), marker)
+    return Done()
+
+
+async def _is_still_due(project: Project, forge: Forge, record: Record) -> bool:
+    """A merge may be retried hours later, when its approval has been withdrawn."""
+    config, watch = project.workflow.config, record.watch
+    if not watch or not (facts := await pulls.facts(project, forge, watch)):
+        return False
+    if facts.pull.state == "merged":  # An earlier try did it, and the branch is yet to go.
+        return True
+    issue = await project.tracker.issue(record.issue_id)
+    return bool(
+        issue
+        and same(issue.state, config.tracker.handoff_state)
+        and not issue.has_label(config.parking_label)
+        and config.reactions.auto_merge.provider
+        and may_merge(facts, watch, config.reactions)
+    )
+
+
+async def _proposal(project: Project, record: Record, action: Propose) -> tuple[str, Proposal]:
+    workflow, repo = project.workflow, pulls.repository(project, action.repo).name
+    settings, issue = workflow.config.pull_request, await project.ledger.brief(record.issue_id)
+    if not (repo and settings and issue and workflow.forge):
+        raise TrackerError("payload_error", "workspace.repo is not on the workflow's forge.")
+    tracker = workflow.config.tracker
+    is_beside = workflow.forge.tracker.kind == tracker.kind and same(repo, tracker.project)
+    try:
+        title, body = title_and_body(workflow, record, issue, is_beside)
+    except SourceError as fault:
+        raise TrackerError("payload_error", str(fault)) from None
+    return repo, Proposal(
+        action.branch, action.base, title, body, settings.draft, settings.labels, settings.reviewers
+    )

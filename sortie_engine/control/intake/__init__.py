@@ -1,0 +1,1 @@
+"""How Sortie learns that something has changed: webhooks, and the sweep behind them."""

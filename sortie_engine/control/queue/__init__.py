@@ -1,0 +1,1 @@
+"""The tasks that the service works through, and what runs them."""

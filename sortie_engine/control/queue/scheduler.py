@@ -1,0 +1,95 @@
+"""Runs tasks in a long-lived process: at once when woken, and otherwise when the store says so."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.ports.store import StoreError
+from sortie_engine.control.queue import work
+from sortie_engine.control.queue.tasks import Task
+from sortie_engine.core.times import SECOND, Millis
+from sortie_engine.logs import log, log_crash
+
+_POLL = SECOND  # Only work that another instance left behind waits this long.
+_READS_AT_ONCE = 16  # Besides the pressing ones, of which there are about as many as slots.
+_CRASH_PAUSE_S = 5
+
+
+class Scheduler:
+    def __init__(self, projects: Mapping[str, Project], clock: Callable[[], Millis]) -> None:
+        self._projects, self._clock = projects, clock
+        self._running: dict[Task, asyncio.Task[None]] = {}
+        self._again: set[Task] = set()
+        self._reading: set[Task] = set()
+        self._backlog: dict[Task, None] = {}  # Reads that wait for their turn, in order.
+        self._next_look: Millis = 0
+        self._nudge = asyncio.Event()
+        self._is_closed = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
+
+    def wake(self, task: Task) -> None:
+        if task in self._running:
+            self._again.add(task)
+        elif self._takes_turns(task) and len(self._reading) >= _READS_AT_ONCE:
+            self._backlog[task] = None
+        elif not self._is_closed:
+            self._backlog.pop(task, None)
+            if self._takes_turns(task):
+                self._reading.add(task)
+            self._running[task] = asyncio.create_task(self._run(task))
+
+    def _takes_turns(self, task: Task) -> bool:
+        pressing = self._projects[task.workflow].pressing
+        return task.kind == "pull" or (task.kind == "read" and task.issue_id not in pressing)
+
+    def wake_at(self, at: Millis) -> None:
+        if at < self._next_look:
+            self._nudge.set()
+
+    async def _run(self, task: Task) -> None:
+        self._again.discard(task)
+        try:
+            await work.run(self._projects[task.workflow], task)
+        except Exception as fault:  # Its mark or timer is still there, so it will run again.
+            if isinstance(fault, StoreError):
+                log("error", "store unavailable", error=str(fault))
+            else:
+                log_crash("task crashed", task=task.kind, issue_id=task.issue_id)
+            await asyncio.sleep(_CRASH_PAUSE_S)
+        finally:
+            del self._running[task]
+            self._reading.discard(task)
+        while self._backlog and len(self._reading) < _READS_AT_ONCE and not self._is_closed:
+            self.wake(next(iter(self._backlog)))
+        if task in self._again:
+            self.wake(task)
+
+    async def poll_forever(self) -> None:
+        while True:
+            self._nudge.clear()
+            self._next_look = self._clock() + _POLL
+            for project in list(self._projects.values()):
+                try:
+                    tasks, next_at = await work.find_due(project)
+                except StoreError as fault:
+                    log("error", "store unavailable", error=str(fault))
+                    continue
+                for task in (task for task in tasks if task not in self._running):
+                    self.wake(task)
+                self._next_look = min(self._next_look, next_at or self._next_look)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(self._next_look - self._clock(), _POLL) / 1000):
+                    await self._nudge.wait()
+
+    async def close(self, grace_s: float) -> None:
+        """Lets tasks under way finish, for a while. The store keeps whatever is left."""
+        self._is_closed = True
+        if tasks := list(self._running.values()):
+            await asyncio.wait(tasks, timeout=grace_s)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)

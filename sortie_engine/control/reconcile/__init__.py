@@ -1,0 +1,1 @@
+"""Reads the present state of an issue, a pull request or the queue, for `decide`."""

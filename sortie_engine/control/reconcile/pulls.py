@@ -1,0 +1,124 @@
+"""Reads pull requests, and finds the repository that a setting means."""
+
+import asyncio
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.ports.forge import Forge
+from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.queue.tasks import Task
+from sortie_engine.core.events import PullSeen, RereadPull, Unreadable
+from sortie_engine.core.issue import Actor, among
+from sortie_engine.core.pulls.model import Check, PullFacts, Reviews
+from sortie_engine.core.pulls.watch import Feedback, Watch
+from sortie_engine.protocol import GitLogin
+from sortie_engine.workflow.forge import repo_settings
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_LOG_MAX_CHARS = 50_000
+
+
+class Repository(NamedTuple):
+    url: str
+    name: str  # On the workflow's forge; empty if it is elsewhere.
+
+
+def repository(project: Project, setting: str | bool) -> Repository:
+    """`true` is the forge's own project, and `owner/name` another one there."""
+    forge, config = project.forge, project.workflow.forge
+    if not forge or not config:
+        return Repository(str(setting), "")
+    written = config.tracker.project if setting is True else str(setting)
+    if setting is True or re.fullmatch(r"\w[\w.-]*(/[\w.-]+)+", written):
+        return Repository(forge.clone_url(written), written)
+    return Repository(written, forge.locate(written) or "")
+
+
+async def git_login(project: Project, setting: str | bool) -> GitLogin:
+    repo = repository(project, setting)
+    if project.forge and repo.name and repo.url.startswith(("http://", "https://")):
+        return GitLogin(*await project.forge.git_login(repo.name))
+    return GitLogin()
+
+
+def configured(project: Project) -> tuple[str, ...]:
+    """The only repositories whose pull requests are watched."""
+    own = project.workflow.forge.tracker.project if project.workflow.forge else ""
+    named = (
+        repository(project, setting).name for setting in repo_settings(project.workflow.config)
+    )
+    return tuple(sorted({own, *named} - {""}))
+
+
+async def route_topic(project: Project, task: Task) -> None:
+    async with project.marked(task):
+        for row in await project.ledger.rows(f"watchers/{task.issue_id}"):
+            await project.apply(row.name, RereadPull())
+
+
+async def read_pull(project: Project, task: Task) -> None:
+    watch = (await project.ledger.record(task.issue_id)).watch
+    if not watch or watch.read_at is None or watch.read_at > project.clock():
+        return
+    event = PullSeen(watch.repo, watch.number, watch.epoch)
+    try:
+        if project.forge and among(watch.repo, configured(project)):
+            event = replace(event, facts=await facts(project, project.forge, watch))
+    except TrackerError as fault:
+        event = replace(event, failure=Unreadable(project.mask(str(fault)), fault.retry_at))
+    await project.apply(task.issue_id, event)
+
+
+async def facts(project: Project, forge: Forge, watch: Watch) -> PullFacts | None:
+    repo, number, reactions = watch.repo, watch.number, project.workflow.config.reactions
+    enabled = dict(reactions.enabled()).keys()
+
+    async def checks(sha: str) -> tuple[Check, ...]:
+        is_wanted = sha and enabled & {"ci_failure", "auto_merge"}
+        return await forge.checks(repo, sha) if is_wanted else ()
+
+    async def reviews() -> Reviews:
+        is_wanted = enabled & {"review_comments", "bot_review", "auto_merge", "label_commands"}
+        return await forge.reviews(repo, number) if is_wanted else Reviews()
+
+    # The head has seldom moved, so its checks are read beside the pull request.
+    pull, checked, reviewed = await asyncio.gather(
+        forge.pull(repo, number), checks(watch.head_sha), reviews()
+    )
+    if pull is None:
+        return None
+    if pull.head_sha != watch.head_sha:
+        checked = await checks(pull.head_sha)
+    commands = reactions.label_commands.review_label, reactions.label_commands.fix_label
+    is_labelled = any(among(name, commands) for name in pull.labels)
+    is_commanded = is_labelled and "label_commands" in enabled
+    labelings = await forge.labelings(repo, number) if is_commanded else []
+    actors: list[Actor] = [
+        *(verdict.reviewer for verdict in reviewed.verdicts),
+        *(remark.author for remark in reviewed.remarks),
+        *(change.actor for change in labelings if change.actor),
+    ]
+    known = await project.members_of(repo).looked_up(actors)
+    reviewed = Reviews(
+        tuple(replace(verdict, reviewer=known[verdict.reviewer]) for verdict in reviewed.verdicts),
+        tuple(replace(remark, author=known[remark.author]) for remark in reviewed.remarks),
+    )
+    return PullFacts(
+        pull,
+        checked,
+        reviewed,
+        tuple(replace(c, actor=c.actor and known[c.actor]) for c in labelings),
+    )
+
+
+async def with_log(project: Project, watch: Watch | None, item: Feedback) -> Feedback:
+    lines = project.workflow.config.reactions.ci_failure.max_log_lines
+    if item.check and lines and project.forge and watch:
+        with suppress(TrackerError):  # The agent can still run the check itself.
+            log = _ESCAPES.sub("", await project.forge.log(watch.repo, item.check))
+            tail = project.mask("\n".join(log.splitlines()[-lines:]))[-_LOG_MAX_CHARS:]
+            return replace(item, subject=item.subject | {"log_excerpt": tail})
+    return item

@@ -1,0 +1,1 @@
+"""The service's side of a run: the job, the runner's calls and their tokens."""

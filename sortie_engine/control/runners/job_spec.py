@@ -1,0 +1,159 @@
+"""Puts together what a runner needs for its job, and no more."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sortie_engine import kinds
+from sortie_engine.control.context import Project
+from sortie_engine.control.reconcile import pulls
+from sortie_engine.control.runners.host_jobs import for_host
+from sortie_engine.control.runners.tokens import Grant
+from sortie_engine.core.issue import digest
+from sortie_engine.core.pulls.description import branch_name
+from sortie_engine.core.pulls.watch import Feedback
+from sortie_engine.core.record import Record, Run
+from sortie_engine.diagnostics import SourceError
+from sortie_engine.protocol import RUN_VARIABLE, TOOL_SERVER, AgentJob, Job, RepoJob, Script
+from sortie_engine.workflow.document import read_text
+from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.dispatch import Rule
+from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS
+from sortie_engine.workflow.validation import validate
+from sortie_mcp import catalog
+
+
+async def job_for(project: Project, record: Record, grant: Grant) -> Job:
+    """Raises ValueError if the operator's `mcp_config` cannot be used."""
+    workflow = replace(project.workflow, credentials=project.credentials)
+    config, run, signer = workflow.config, record.run, project.platform.signer
+    triaged = None if run else next((item for item in record.feedback if item.needs_triage), None)
+    settings = config.reactions.fix(triaged.kind) if triaged else None
+    triage = settings.triage if settings else None
+    scripts = {"triage": triage.script} if triage else {}
+    scripts |= {name: text for name in _hook_names(record) if (text := getattr(config.hooks, name))}
+    root = config.workspace.root and str(Path(config.workspace.root).absolute())
+    host = record.lease.host if record.lease else ""
+    baseline = record.baseline if host == record.host else ""  # Elsewhere the workspace is new.
+    job = Job(
+        token=signer.token("run", grant),
+        lease_ms=config.worker.lease_ms,
+        stop_grace_ms=config.agent.stop_grace_ms,
+        # A workspace is removed from where it is, even if the root has changed since.
+        workspace_root=root if run else str(Path(record.workspace).parent),
+        identifier=Path(record.workspace).name or record.identifier,  # A Jira key can change.
+        # Another store may have a workflow of the same name, with the same default root.
+        owner=f"{signer.marker('workspace')} {workflow.name} {record.issue_id}",
+        env={
+            RUN_VARIABLE: grant.run_id,
+            "SORTIE_ISSUE_ID": record.issue_id,
+            "SORTIE_ISSUE_IDENTIFIER": record.identifier,
+            "SORTIE_ATTEMPT": str(run.attempt if run else 0),
+        },
+        hooks={
+            name: Script(text, workflow.credentials.for_script(text, config.hooks.pass_env))
+            for name, text in scripts.items()
+        },
+        hook_timeout_ms=triage.timeout_ms if triage else config.hooks.timeout_ms,
+        repo=_repo_job(project, record, run) if run and run.repo else None,
+        triage=await _triage_input(project, record, triaged) if triaged else None,
+        agent=_agent_job(workflow, run, baseline) if run else None,
+    )
+    return for_host(job, host, workflow) if host else job
+
+
+def _only_reviews(record: Record) -> bool:
+    return [item.kind for item in record.feedback] == ["label_review"]
+
+
+def _hook_names(record: Record) -> tuple[str, ...]:
+    if not record.run:
+        return () if record.feedback else ("before_remove",)
+    return () if _only_reviews(record) else ("after_create", "before_run", "after_run")
+
+
+def _repo_job(project: Project, record: Record, run: Run) -> RepoJob:
+    proposal, repo = project.workflow.config.pull_request, pulls.repository(project, run.repo)
+    named = branch_name(project.workflow.config.tracker, repo.name, record.identifier)
+    return RepoJob(
+        url=repo.url,
+        branch=record.pushed.branch if record.pushed else named,
+        base=proposal.base if proposal else "",
+        message=f"Work on {record.identifier}",
+        pushes=not _only_reviews(record),
+    )
+
+
+async def _triage_input(project: Project, record: Record, item: Feedback) -> dict[str, Any]:
+    settings = project.workflow.config.reactions.fix(item.kind)
+    runs = record.watch.tally(item.kind).runs if record.watch else 1
+    return {
+        "schema_version": 1,
+        "reaction_kind": UPSTREAM_KINDS[item.kind],
+        "issue": {
+            "id": record.issue_id,
+            "identifier": record.identifier,
+            "display_id": record.identifier,
+        },
+        "attempt": runs,
+        "fingerprint": digest(*item.keys),
+        "attempts_used": runs - 1,
+        "max_attempts": settings.runs_max if settings else 0,
+        "subject": (await pulls.with_log(project, record.watch, item)).subject,
+    }
+
+
+def agent_command(config: Config, name: str) -> tuple[str, ...]:
+    """Empty for an agent that is no program."""
+    written = config.agent.command if name == config.default_agent else ()
+    return written or kinds.find("agents", name).command or ()
+
+
+def agent_settings(config: Config, name: str, rule: Rule | None) -> Any:
+    return validate(kinds.find("agents", name).settings, config.agent_settings(name, rule))[0]
+
+
+def _agent_job(workflow: Workflow, run: Run, baseline: str) -> AgentJob:
+    config, name, credentials = workflow.config, run.route.agent, workflow.credentials
+    kind = kinds.find("agents", name)
+    parsed = agent_settings(config, name, config.rule(run.route.rule))
+    settings = parsed.model_dump(mode="json") if parsed else {}
+    return AgentJob(
+        kind=name,
+        command=agent_command(config, name),
+        settings=settings,
+        env=credentials.granted(config.agent.pass_env),
+        login=credentials.granted(kind.login_variables(credentials.environ)),
+        earlier_baseline=baseline,
+        mcp_servers=_mcp_servers(workflow.path.parent, settings.get("mcp_config")),
+        tools=catalog.listing(catalog.in_a_run(workflow)),
+        resume=run.session.id,
+        read_timeout_ms=config.agent.read_timeout_ms,
+        turn_timeout_ms=config.agent.turn_timeout_ms,
+        stall_timeout_ms=config.agent.stall_timeout_ms,
+        wants_evidence=bool(config.tracker.handoff_state) and run.evidence_policy != "off",
+    )
+
+
+def _mcp_servers(folder: Path, name: str | None) -> dict[str, Any]:
+    if not name:
+        return {}
+    try:
+        servers = json.loads(read_text(folder / name))["mcpServers"]
+        enabled = {
+            k: v for k, v in servers.items() if not v.get("disabled") and v.get("enabled", True)
+        }
+    except (
+        SourceError,
+        ValueError,
+        RecursionError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as fault:
+        raise ValueError(f'mcp_config "{name}" must be JSON with "mcpServers": {fault}') from None
+    if TOOL_SERVER in enabled:
+        raise ValueError(f'mcp_config "{name}" defines "{TOOL_SERVER}", which is ours. Rename it')
+    return enabled

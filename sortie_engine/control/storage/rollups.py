@@ -1,0 +1,108 @@
+"""Sums of finished runs. The sweep keeps them, so that statistics need not read every run."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from sortie_engine.control.ports.store import Conflict, Item, Put
+from sortie_engine.control.storage.tables import Ledger, stamp
+from sortie_engine.core.record import RunSummary
+from sortie_engine.core.times import DAY, MINUTE, Millis
+from sortie_engine.protocol import decode
+
+DIMENSIONS = ("status", "agent", "rule", "template", "model", "trigger")
+FIGURES = ("runs", "turns", "tokens", "micro_usd", "duration_ms")
+_RUNS_A_ROLLUP = 1000
+_SETTLED = 10 * MINUTE  # By then, no instance can still be committing a run of that time.
+_BUCKET = 1.1  # Each bucket of durations is this much wider than the one before.
+
+
+@dataclass(slots=True)
+class Rollup:
+    """The runs from `first` to `last` in the history, all of one day."""
+
+    first: str
+    last: str
+    groups: dict[str, list[int]] = field(default_factory=dict)  # DIMENSIONS by line: FIGURES.
+    durations: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def day(self) -> Millis:
+        return _day(self.first)
+
+
+def _day(name: str) -> Millis:
+    return int(name.partition(" ")[0]) // DAY * DAY
+
+
+def bucket_ms(bucket: str) -> float:
+    return float(_BUCKET ** int(bucket))
+
+
+def _summed(items: Iterable[Item]) -> list[Rollup]:
+    rollups = []
+    for _, group in groupby(items, key=lambda item: _day(item.name)):
+        rollup, durations = Rollup("", ""), Counter[str]()
+        for item in group:
+            run = decode(RunSummary, item.body)
+            rollup.first, rollup.last = rollup.first or item.name, item.name
+            took, route = max(run.ended_at - run.started_at, 1), run.route
+            key = "\n".join(
+                (run.status, route.agent, route.rule, route.template, run.model, run.trigger)
+            )
+            figures = 1, run.turns, run.spend.budget_tokens, run.spend.micro_usd, took
+            sums = rollup.groups.get(key, [0] * len(FIGURES))
+            rollup.groups[key] = [a + b for a, b in zip(sums, figures, strict=True)]
+            durations[str(round(math.log(took, _BUCKET)))] += 1
+        rollup.durations = dict(durations)
+        rollups.append(rollup)
+    return rollups
+
+
+async def _runs_between(ledger: Ledger, after: str, before: str, limit: int = 2**62) -> list[Item]:
+    items: list[Item] = []
+    while len(items) < limit and after < before:
+        size = _RUNS_A_ROLLUP if items else 50
+        page = await ledger.store.scan(ledger.partition("history"), after=after, limit=size)
+        items += (item for item in page if item.name < before)
+        after = page[-1].name if len(page) == size else before
+    return items[:limit]
+
+
+async def catch_up(ledger: Ledger, now: Millis) -> None:
+    """Sums whole days, and whole thousands of today."""
+    key = ledger.key("meta", "rolled-up")
+    while True:
+        mark = await ledger.store.get(key)
+        items = await _runs_between(
+            ledger, mark.body if mark else "", stamp(now - _SETTLED), _RUNS_A_ROLLUP
+        )
+        is_full = len(items) == _RUNS_A_ROLLUP and _day(items[0].name) == _day(items[-1].name)
+        if not items or not (is_full or _day(items[0].name) + DAY <= now - _SETTLED):
+            return
+        (rollup,) = _summed(item for item in items if _day(item.name) == _day(items[0].name))
+        body = json.dumps([rollup.first, rollup.groups, rollup.durations])
+        try:
+            await ledger.store.write(
+                [
+                    Put(ledger.key("rollups", rollup.last), body),
+                    Put(key, rollup.last, mark.version if mark else None),
+                ]
+            )
+        except Conflict:  # Another instance is at it.
+            return
+
+
+async def between(ledger: Ledger, since: Millis, until: Millis) -> list[Rollup]:
+    start, end = stamp(since), stamp(until)
+    whole = []
+    for item in await ledger.rows("rollups", after=start):
+        first, groups, durations = json.loads(item.body)
+        if start <= first and item.name < end:
+            whole.append(Rollup(first, item.name, groups, durations))
+    head = await _runs_between(ledger, start, whole[0].first) if whole else []
+    tail = await _runs_between(ledger, whole[-1].last if whole else start, end)
+    return [*_summed(head), *whole, *_summed(tail)]

@@ -1,0 +1,115 @@
+"""The one comment that shows what Sortie is doing. It carries no error text or session id."""
+
+import re
+
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.effects import ShowStatus
+from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, release_advice
+from sortie_engine.core.issue import standing
+from sortie_engine.core.record import (
+    Held,
+    Parked,
+    Queued,
+    Run,
+    Running,
+    Settling,
+    Totals,
+)
+from sortie_engine.core.tickets.markup import inert
+from sortie_engine.core.times import SECOND, duration_text
+from sortie_engine.workflow.model import STATUS
+
+_STATUS_GAP = SECOND
+_ACTIVITY_GAP = 30 * SECOND
+_MOMENTARY_HOLDS = ("write_pending", "stage_hop_unconfirmed", "tracker_unreadable")
+DOING = {
+    "starting": "Preparing the workspace",
+    "verify": "Running the checks",
+    "review": "Reviewing its own change",
+    "fix": "Mending what the review found",
+    "ending": "Wrapping up",
+}
+_ENDINGS = {
+    "succeeded": "The run finished",
+    "failed": "The run failed",
+    "cancelled": "The run was stopped",
+    "needs_person": "The run needs a person",
+    "budget_stopped": "The run reached a budget",
+    "usage_limited": "The run reached the provider's limit",
+}
+
+
+def refresh(decision: Decision) -> None:
+    """Keeps the issue's one status comment in step with its record, at a limited rate."""
+    record = decision.record
+    if not decision.workflow.shows_status or not record.ticket:
+        return
+    text, shown, pending = _text(decision), record.status_comment, decision.pending(STATUS)
+    if not text or any(effect.tries for effect in pending):
+        return
+    if not pending or pending[0].action != ShowStatus(text):
+        decision.drop(*pending)
+        if text != shown.text:
+            is_news = text.partition("\n")[0] != shown.text.partition("\n")[0]
+            gap = _STATUS_GAP if is_news else _ACTIVITY_GAP
+            decision.emit(STATUS, ShowStatus(text), due_at=shown.at + gap)
+
+
+def _text(decision: Decision) -> str:
+    record = decision.record
+    match record.phase:
+        case Running(run=run) | Settling(run=run):
+            stage = f" (stage `{run.route.rule}`)" if run.route.rule else ""
+            return f"**Sortie is working on this{stage}.**\n\n{_activity(run)}."
+        case Parked(park=park):
+            asked = inert(park.statement) if park.reason == "agent_blocked" else ""
+            lines = [f"**{PARK_REASONS[park.reason]}.**", asked, release_advice(park.label)]
+        case Held(hold=held) if held.code in ("awaiting_approval", *BUDGET_SETTINGS):
+            lines = ["**Sortie is waiting.**", held.text]
+        case Held() | Queued() if record.retry and record.last_run:
+            lines = [f"**{_ENDINGS[record.last_run.status]}; Sortie will run it again.**"]
+        case Queued() if record.last_run:
+            lines = ["**Sortie is waiting for a free slot.**"]
+        case Held(hold=held) if record.last_run and held.code not in _MOMENTARY_HOLDS:
+            lines = ["**Sortie is waiting.**", held.text if held.code == "blocked_by" else ""]
+        case Held() | Queued():
+            return ""
+        case _ if record.last_run:
+            is_handed_off = standing(decision.ticket, decision.config.tracker) == "inactive"
+            state = f"; the issue is in `{decision.ticket.state}`" if is_handed_off else ""
+            lines = [
+                f"**{_ENDINGS[record.last_run.status]}{state}.**",
+                inert(record.last_run.statement),
+            ]
+        case _:
+            lines = ["**Sortie has not worked on this issue.**"] if record.status_comment.id else []
+    return "\n\n".join(filter(None, [*lines, _figures(decision)]))
+
+
+def _activity(run: Run) -> str:
+    if run.doing in DOING:
+        return DOING[run.doing]
+    tool = re.sub(r"[^\w.-]", "", run.tool.rpartition("__")[2])[:40]
+    return f"Turn {run.turn}, using `{tool}`" if tool else f"Turn {run.turn}"
+
+
+def cost_text(totals: Totals) -> str:
+    cost = f"${totals.micro_usd / 1e6:.2f}"
+    if totals.unmeasured_sessions or totals.unpriced_sessions:
+        return f"at least {cost}" if totals.micro_usd else "unknown"
+    return cost
+
+
+def _figures(decision: Decision) -> str:
+    record, totals = decision.record, decision.record.totals
+    if not (run := record.last_run):
+        return ""
+    figures = [
+        *([f"Stage: `{run.route.rule}`"] if run.route.rule else []),
+        f"Duration: {duration_text(run.ended_at - run.started_at)}",
+        f"Runs: {totals.sessions}",
+        f"Cost: {cost_text(totals)}",
+    ]
+    if pull := record.pull_request:
+        figures.append(f"Pull request: {pull.url or f'{pull.owner}/{pull.repo}#{pull.number}'}")
+    return " · ".join(figures)

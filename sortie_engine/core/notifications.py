@@ -1,0 +1,135 @@
+"""What Sortie tells people. Issues may be public, so no error text or session id goes in."""
+
+from dataclasses import replace
+from typing import Any
+
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.effects import Merge, Notify
+from sortie_engine.core.holds import PARK_REASONS, Hold, release_advice
+from sortie_engine.core.issue import digest
+from sortie_engine.core.pulls.watch import Watch
+from sortie_engine.core.record import (
+    Hop,
+    Park,
+    Run,
+    Settling,
+)
+from sortie_engine.core.times import duration_text, rfc3339
+
+ESCALATIONS = {
+    "ci_failure": "the checks still fail",
+    "review_comments": "changes are still being requested",
+    "bot_review": "a bot still has comments",
+    "merge_conflicts": "the pull request still conflicts with its base",
+    "auto_merge": "the pull request could not be merged",
+    "merge_completion": "the pull request is merged, but the issue could not be moved",
+}
+
+
+def publish(decision: Decision, message: Notify, run: Run | None) -> str:
+    """Queues the message for each destination that lists its event, and returns its id."""
+    record = decision.record
+    fields = {
+        "notification_id": digest(record.key, record.effects_made, decision.now),
+        "issue_id": record.issue_id,
+        "identifier": record.identifier,
+        "dispatch_id": run.id if run else "",
+        "session_id": run.session.id if run else "",
+        "attempt": (run.attempt or None) if run else None,
+        "agent": run.route.agent if run else "",
+    }
+    for destination in decision.workflow.subscribers(message.event):
+        decision.emit(destination.id, replace(message, fields=fields | message.fields))
+    return str(fields["notification_id"])
+
+
+def _announce(
+    decision: Decision,
+    event: str,
+    severity: str,
+    lines: list[str],
+    run: Run | None = None,
+    agent_text: str = "",
+    **fields: Any,
+) -> None:
+    title = f"{decision.record.identifier}: {event}"
+    message = Notify(event, severity, title, "\n".join(lines), decision.now, agent_text, fields)
+    publish(decision, message, run)
+
+
+def _duration(ended: Settling) -> str:
+    return f"Duration: {duration_text(ended.ended_at - ended.run.started_at)}"
+
+
+def started(decision: Decision, run: Run) -> None:
+    _announce(decision, "session.started", "info", ["Sortie session started."], run)
+
+
+def ended(decision: Decision, phase: Settling, runs_again: bool) -> None:
+    run = phase.run
+    figures = [_duration(phase), f"Turns: {run.turn}"]
+    if run.signal:
+        headline = f"Sortie session completed (agent signaled: {run.signal})."
+        severity = "info" if run.signal == "no-change-needed" else "warning"
+        _announce(decision, "session.stopped", severity, [headline, *figures], run, run.statement)
+    else:
+        headline = f"Sortie session completed{' (re-queuing)' if runs_again else ''}."
+        _announce(decision, "session.completed", "info", [headline, *figures], run)
+
+
+def failed(decision: Decision, phase: Settling, retry: str) -> None:
+    lines = ["Sortie session failed.", _duration(phase), f"Retry: {retry}"]
+    _announce(decision, "session.failed", "warning", lines, phase.run)
+
+
+def hopped(decision: Decision, hop: Hop, refusal: str = "") -> None:
+    lines = [
+        f"Sortie {'did not move' if refusal else 'moved'} this issue to its next stage.",
+        f"From: {hop.source}",
+        f"To: {hop.target}",
+        *([f"Reason: {refusal}"] if refusal else []),
+        f"Hop count: {hop.count}",
+        f"Chain: {hop.chain_id}",
+    ]
+    stage = {
+        "source_rule": hop.source,
+        "target_rule": hop.target,
+        "chain_id": hop.chain_id,
+        "hop_count": hop.count,
+        "reason": refusal,
+    }
+    event, severity = ("stage.not_advanced", "warning") if refusal else ("stage.advanced", "info")
+    _announce(decision, event, severity, lines, stage=stage)
+
+
+def budget_held(decision: Decision, held: Hold, setting: str) -> None:
+    lines = [
+        "Sortie is holding this issue: it has reached a budget.",
+        f"Recorded: {rfc3339(decision.now)}",
+        f"Ceiling: {held.code} ({setting})",
+        held.text,
+    ]
+    _announce(decision, "budget.held", "warning", lines)
+
+
+def parked(decision: Decision, park: Park) -> None:
+    lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]
+    _announce(decision, "issue.parked", "warning", lines, reason=park.reason)
+
+
+def escalated(decision: Decision, kind: str, watch: Watch) -> None:
+    lines = [
+        f"Sortie needs a person: {ESCALATIONS[kind]}.",
+        f"Pull request: {watch.url or f'{watch.repo}#{watch.number}'}",
+        f"Attempts: {watch.tally(kind).runs}",
+    ]
+    _announce(decision, f"escalation.{kind}", "warning", lines)
+
+
+def merged(decision: Decision, merge: Merge, commit: str) -> None:
+    lines = [
+        f"Sortie merged pull request {merge.repo}#{merge.number}.",
+        f"Strategy: {merge.strategy}",
+        f"Merge commit: {commit}",
+    ]
+    _announce(decision, "auto_merge.merged", "info", lines)

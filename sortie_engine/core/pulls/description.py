@@ -1,0 +1,44 @@
+"""The branch and the text of an issue's pull request."""
+
+import re
+from dataclasses import replace
+
+from sortie_engine.core.comments.status_comment import cost_text
+from sortie_engine.core.issue import Issue, same
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.prompts import issue_fields
+from sortie_engine.core.tickets.markup import inert
+from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.schema import Tracker
+
+_TITLE_MAX_CHARS = 240
+_BODY_MAX_CHARS = 60_000
+
+
+def branch_name(tracker: Tracker, repo: str, identifier: str) -> str:
+    """`repo` is its name on the forge, if it is there. Every project has an issue number 1."""
+    if identifier.isdecimal() and tracker.project and repo and not same(repo, tracker.project):
+        identifier = f"{tracker.project.replace('/', '-')}-{identifier}"
+    return "sortie/" + re.sub(r"[^A-Za-z0-9_-]", "_", identifier)
+
+
+def title_and_body(
+    workflow: Workflow, record: Record, issue: Issue, is_beside: bool
+) -> tuple[str, str]:
+    """`is_beside`: the issue is in the same repository, where its number is a link."""
+    issue = replace(issue, title=inert(issue.title), description=inert(issue.description))
+    linked = f"[{issue.identifier}]({issue.url})" if issue.url else issue.identifier
+    review = record.last_run.review if record.last_run else None
+    parts = {
+        "link": f"Closes #{issue.identifier}" if is_beside else f"For {linked}",
+        "summary": inert("\n\n".join(record.summaries)),
+        "checks": inert("\n\n".join(review.log[-2:])) if review else "",
+        "cost": f"By Sortie. Runs: {record.totals.sessions} · Cost: {cost_text(record.totals)}",
+    }
+    variables = {"issue": issue_fields(issue), **parts}
+    texts = {
+        "title": issue.title if is_beside else f"{issue.identifier}: {issue.title}",
+        "body": "\n\n".join(filter(None, parts.values())),
+    } | {name: template.render(variables) for name, template in workflow.pull_templates.items()}
+    title = " ".join(texts["title"].split())
+    return title[:_TITLE_MAX_CHARS], texts["body"][:_BODY_MAX_CHARS]

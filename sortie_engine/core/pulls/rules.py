@@ -1,0 +1,134 @@
+"""One small rule for each thing on a pull request that calls for a run.
+
+A rule gives the feedback that stands now, CLEAR if its cause has gone, or None if it cannot tell.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Final, Literal
+
+from sortie_engine.core.issue import Actor, among, same
+from sortie_engine.core.pulls.model import PullFacts, Remark
+from sortie_engine.core.pulls.watch import Feedback, Watch
+from sortie_engine.core.tickets.markup import visible_text
+from sortie_engine.core.times import rfc3339
+from sortie_engine.workflow.settings.pulls import Kind, Reactions
+
+CLEAR: Final = "clear"
+Finding = Feedback | Literal["clear"] | None
+_REMARK_MAX_CHARS = 8000
+_REMARKS_MAX_CHARS = 60_000  # For one run. The rest goes into the next.
+_CHECKS_MAX = 30
+
+
+def is_member(actor: Actor, reactions: Reactions) -> bool:
+    is_bot = actor.is_bot or among(actor.login, reactions.bot_review.bot_usernames)
+    return actor.access == "write" and not is_bot
+
+
+def _ci_failure(facts: PullFacts, _: Watch, __: Reactions) -> Finding:
+    failed = [check for check in facts.checks if check.result == "failed"]
+    if not failed:
+        return CLEAR if {check.result for check in facts.checks} == {"passed"} else None
+    runs = [
+        {"name": c.name, "status": "completed", "conclusion": c.conclusion, "details_url": c.url}
+        for c in failed[:_CHECKS_MAX]
+    ]
+    sha = facts.pull.head_sha
+    subject = {"status": "failing", "failing_count": len(failed), "ref": sha, "check_runs": runs}
+    return Feedback("ci_failure", (sha,), subject | {"log_excerpt": ""}, check=failed[0])
+
+
+def _remarks(
+    kind: Kind, remarks: Iterable[Remark], watch: Watch, quiet_ms: int = 0
+) -> Feedback | None:
+    shown: list[dict[str, object]] = []
+    size = latest = 0
+    for remark in (r for r in remarks if r.id not in watch.tally(kind).handled):
+        is_plain = remark.author.access == "write" and kind != "bot_review"
+        body = (remark.body if is_plain else visible_text(remark.body))[:_REMARK_MAX_CHARS]
+        if (size := size + len(body) + 200) > _REMARKS_MAX_CHARS:
+            break
+        place = {"file": remark.file, "start_line": remark.start_line, "end_line": remark.end_line}
+        shown.append({"id": remark.id, "reviewer": remark.author.login, "body": body, **place})
+        latest = max(latest, remark.at)
+    keys = tuple(str(item["id"]) for item in shown)
+    return Feedback(kind, keys, shown, latest + quiet_ms if quiet_ms else 0) if shown else None
+
+
+def _review_comments(facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
+    asked = [
+        r for r in facts.reviews.remarks if r.requests_changes and is_member(r.author, reactions)
+    ]
+    verdicts = {v.approves for v in facts.reviews.verdicts if is_member(v.reviewer, reactions)}
+    found = _remarks("review_comments", asked, watch, reactions.review_comments.debounce_ms)
+    return found or (CLEAR if verdicts == {True} else None)
+
+
+def _bot_review(facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
+    listed = reactions.bot_review.bot_usernames
+    return _remarks(
+        "bot_review", (r for r in facts.reviews.remarks if among(r.author.login, listed)), watch
+    )
+
+
+def _merge_conflicts(facts: PullFacts, _: Watch, __: Reactions) -> Finding:
+    pull = facts.pull
+    if pull.mergeability != "dirty":
+        return None if pull.mergeability == "unknown" else CLEAR
+    subject = {"pr_number": pull.number, "branch": pull.head_branch, "head_sha": pull.head_sha}
+    return Feedback("merge_conflicts", (pull.head_sha,), subject | {"base": pull.base_branch})
+
+
+def command_label(kind: str, reactions: Reactions) -> str:
+    labels = reactions.label_commands
+    return {"label_review": labels.review_label, "label_fix": labels.fix_label}.get(kind, "")
+
+
+def _label_command(kind: Kind, facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
+    label = command_label(kind, reactions)
+    last = next((c for c in reversed(facts.labelings) if same(c.value, label)), None)
+    if not last or last.kind != "labeled" or not among(label, facts.pull.labels):
+        return None
+    if not last.actor or last.actor.is_bot or last.actor.access not in ("triage", "write"):
+        return None
+    owner, _, repo = watch.repo.rpartition("/")
+    open_remarks = _remarks(
+        kind, (r for r in facts.reviews.remarks if is_member(r.author, reactions)), watch
+    )
+    subject = {
+        "pr_number": watch.number,
+        "owner": owner,
+        "repo": repo,
+        "branch": facts.pull.head_branch,
+        "base": facts.pull.base_branch,
+        "actor": last.actor.login,
+        "requested_at": rfc3339(last.at),
+        "comments": open_remarks.subject if open_remarks else [],
+    }
+    return Feedback(kind, (last.id,), subject)
+
+
+# Each kind, the block that turns it on, and its rule.
+RULES: dict[Kind, tuple[str, Callable[[PullFacts, Watch, Reactions], Finding]]] = {
+    "ci_failure": ("ci_failure", _ci_failure),
+    "review_comments": ("review_comments", _review_comments),
+    "bot_review": ("bot_review", _bot_review),
+    "merge_conflicts": ("merge_conflicts", _merge_conflicts),
+    "label_fix": ("label_commands", partial(_label_command, "label_fix")),
+    "label_review": ("label_commands", partial(_label_command, "label_review")),
+}
+
+
+def may_merge(facts: PullFacts, watch: Watch, reactions: Reactions) -> bool:
+    pull, settings = facts.pull, reactions.auto_merge
+    verdicts = [v for v in facts.reviews.verdicts if is_member(v.reviewer, reactions)]
+    is_own = same(pull.head_repo, watch.repo) and pull.head_branch == watch.own_branch
+    return (
+        is_own
+        and not pull.is_draft
+        and pull.mergeability == "clean"
+        and all(verdict.approves for verdict in verdicts)
+        and (not settings.require_approval or any(v.sha == pull.head_sha for v in verdicts))
+        and (not settings.require_ci or {check.result for check in facts.checks} == {"passed"})
+    )

@@ -1,0 +1,71 @@
+"""What Sortie remembers about an issue's pull request. It is part of the record."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from sortie_engine.core.pulls.model import Check
+from sortie_engine.core.times import Millis
+from sortie_engine.workflow.settings.pulls import Kind
+
+
+@dataclass(frozen=True, slots=True)
+class Feedback:
+    """Something on the pull request that a run is to deal with."""
+
+    kind: Kind
+    keys: tuple[str, ...]  # What it is made of: a commit, or comments. Each is dealt with once.
+    subject: Any  # The value of its template variable.
+    not_before: Millis = 0
+    check: Check | None = None  # Its log is fetched when a prompt needs it.
+    needs_triage: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    runs: int = 0
+    handled: tuple[str, ...] = ()
+    escalated_at: Millis = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    repo: str
+    number: int
+    own_branch: str  # Empty if the pull request's branch is not known to be this issue's.
+    url: str = ""
+    head_sha: str = ""
+    head_moved_at: Millis = 0
+    base_branch: str = ""
+    read_at: Millis | None = None
+    epoch: int = 0  # Changes with each request for a read, so that none is swallowed.
+    failures: int = 0
+    tallies: dict[str, Tally] = field(default_factory=dict)
+
+    def tally(self, kind: str) -> Tally:
+        return self.tallies.get(kind, Tally())
+
+    def topics(self) -> list[str]:
+        return topics(self.repo, (self.number,), (self.head_sha,), (self.base_branch,))
+
+
+def topics(
+    repo: str, pulls: tuple[int, ...], commits: tuple[str, ...], branches: tuple[str, ...]
+) -> list[str]:
+    """The names under which deliveries find the watches that they concern."""
+    named = {"pull": pulls, "commit": commits, "branch": branches}
+    return [
+        f"{repo.lower()}:{kind}:{name}" for kind, names in named.items() for name in names if name
+    ]
+
+
+def is_named_after(branch: str, identifier: str) -> bool:
+    """Issue 3 has `fix/3-menu`, but neither `fix/12-python-3` nor `bump/lodash-3.1`."""
+    pattern = rf"(?:^|/)[^\d/]*(?<![a-z]){re.escape(identifier)}(?![a-z\d]|\.[\dx])"
+    found = re.search(pattern, branch, re.I)
+    return bool(found and not re.search(r"(?<![a-z\d])\d", branch[: found.start()], re.I))
+
+
+def drives_state(feedback: tuple[Feedback, ...]) -> bool:
+    """A run that only answers a label on the pull request leaves the issue where it is."""
+    return not feedback or any(not item.kind.startswith("label_") for item in feedback)

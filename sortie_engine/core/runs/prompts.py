@@ -1,0 +1,202 @@
+"""The text that an agent is sent. Each function raises SourceError if a template fails."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from sortie_engine.core.comments import feed
+from sortie_engine.core.dispatch import routing
+from sortie_engine.core.issue import Comment, Issue
+from sortie_engine.core.pulls import prompts
+from sortie_engine.core.pulls.watch import Feedback
+from sortie_engine.core.record import Record, Run
+from sortie_engine.core.runs.turns import parse_verdict
+from sortie_engine.core.times import parse_time, rfc3339
+from sortie_engine.diagnostics import SourceError
+from sortie_engine.protocol import STATUS_MAX_BYTES, TOOL_SERVER, StepReport
+from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.settings.fields import folded
+from sortie_engine.workflow.variables import REACTION_VARIABLES
+
+_CARRY_ON = "Carry on with the task from where you stopped. Do not repeat finished work."
+_STATUS_INSTRUCTIONS = f"""\
+## Telling Sortie that you are done
+
+When you can go no further, write one of these words on the first line of `.sortie/status`:
+
+- `needs-human-review`: the work is finished and ready for review.
+- `no-change-needed`: what the issue asks for already holds, and you changed nothing.
+- `blocked`: you need a person's answer or decision.
+
+Give your reason, or your questions, on the lines after it:
+
+    mkdir -p .sortie && printf '%s\\n' "<word>" "<reason>" > .sortie/status
+
+The reason may be posted on the issue, so put no credentials in it. Only the first \
+{STATUS_MAX_BYTES} bytes are read. Leave the file alone while you still have work to do."""
+_VERDICT_INSTRUCTIONS = """\
+Judge whether the change does what the issue asks, and whether the checks show a fault. Change no \
+code in this turn. Write your verdict to `.sortie/review_verdict.json`:
+
+    {"verdict": "pass" or "iterate", "summary": "...",
+     "issues": [{"file": "...", "line": 1, "severity": "error", "message": "..."}]}
+
+A severity is "error", "warning" or "info"."""
+
+
+def comment_fields(comment: Comment) -> dict[str, Any]:
+    return {
+        "id": comment.id,
+        "author": comment.author.login,
+        "body": comment.body,
+        "created_at": comment.created_at,
+    }
+
+
+def issue_fields(issue: Issue, comments: Sequence[Comment] | None = None) -> dict[str, Any]:
+    scalars = (
+        *("id", "identifier", "title", "description", "state", "priority", "url", "assignee"),
+        *("issue_type", "branch_name", "created_at", "updated_at"),
+    )
+    blockers = [
+        {"id": b.id, "identifier": b.identifier, "state": b.state, "display_id": b.identifier}
+        for b in issue.blocked_by or ()
+    ]
+    return {name: getattr(issue, name) for name in scalars} | {
+        "labels": [folded(label) for label in issue.labels],
+        "parent": issue.parent and {"id": issue.parent.id, "identifier": issue.parent.identifier},
+        "blocked_by": None if issue.blocked_by is None else blockers,
+        "comments": None if comments is None else [comment_fields(c) for c in comments],
+    }
+
+
+def turn_prompt(
+    workflow: Workflow,
+    record: Record,
+    run: Run,
+    issue: Issue,
+    comments: Sequence[Comment],
+    tools: Mapping[str, str],
+    advice: str = "",
+) -> str:
+    pending = feed.for_prompt(record, run, comments)
+    if run.route.template not in workflow.templates and run.turn > 1:  # A reload has removed it.
+        return "\n\n".join(filter(None, (_CARRY_ON, feed.block(pending))))
+    template = (
+        workflow.templates.get(run.route.template)
+        or workflow.templates[routing.route(issue, workflow.config, record.hop).template]
+    )
+
+    def render(shown: feed.Pending, feedback: Iterable[Feedback] = record.feedback) -> str:
+        variables = _variables(workflow, record, run, issue, comments, shown)
+        for item in feedback:
+            variables |= prompts.variable(item)
+        return template.render(variables)
+
+    untold = [item for item in record.feedback if not _tells_of(item, record.feedback, render)]
+    if untold and len(untold) == len(record.feedback):  # Its text would be the original task.
+        task = f"You have worked on {issue.identifier}: {issue.title}\n\n{issue.description}"
+        text, placed = task if run.turn == 1 else "", False
+    else:
+        text, placed = _with_comments(render, pending)
+    parts = [
+        text if text.strip() or run.turn == 1 else _CARRY_ON,
+        *(prompts.built_in(item) for item in untold if run.turn == 1),
+        advice,
+        "" if placed else feed.block(pending),
+    ]
+    if run.turn == 1:
+        parts += _tool_list(tools), _STATUS_INSTRUCTIONS
+    return "\n\n".join(filter(None, parts))
+
+
+def _tells_of(item: Feedback, every: Sequence[Feedback], render: Callable[..., str]) -> bool:
+    """Whether the template's text depends on this feedback."""
+    text, others = render(feed.Pending()), [other for other in every if other is not item]
+    try:
+        return bool(text.strip()) and text != render(feed.Pending(), others)
+    except SourceError:
+        return True
+
+
+def _with_comments(
+    render: Callable[[feed.Pending], str], pending: feed.Pending
+) -> tuple[str, bool]:
+    """The text, and whether the template has placed the comments itself."""
+    bare = render(feed.Pending())
+    filled = render(pending) if pending else bare
+    return (filled, True) if filled.strip() and filled != bare else (bare, False)
+
+
+def _variables(
+    workflow: Workflow,
+    record: Record,
+    run: Run,
+    issue: Issue,
+    comments: Sequence[Comment],
+    pending: feed.Pending,
+) -> dict[str, Any]:
+    def listed(chosen: Sequence[Comment]) -> list[dict[str, Any]]:
+        return [comment_fields(c) | {"replacing": c.id in pending.replacing} for c in chosen]
+
+    rule = workflow.config.rule(run.route.rule)
+    hop = record.hop if record.hop and record.hop.target == run.route.rule else None
+    park = None
+    if (release := run.release) and run.turn == 1:
+        since = release.park.last_prompt_at // 1000 * 1000  # Trackers give whole seconds.
+        recent = [c for c in comments if not c.marker and parse_time(c.created_at) >= since]
+        park = {
+            "reason": release.park.reason,
+            "statement": release.park.statement,
+            "gesture": release.gesture,
+            "parked_at": rfc3339(release.park.since),
+            "released_at": rfc3339(release.at),
+            "comments": listed(pending.earlier + pending.new if run.feed_is_on else recent),
+        }
+    return dict.fromkeys(REACTION_VARIABLES) | {
+        "issue": issue_fields(issue, comments if run.attempt or run.release else None),
+        "attempt": run.attempt,
+        "run": {
+            "turn_number": run.turn,
+            "max_turns": workflow.config.agent.max_turns,
+            "is_continuation": run.turn > 1,
+        },
+        "stage": {
+            "current": rule.name if rule and rule.stage else "",
+            "previous": hop.source if hop else "",
+            "previous_outcome": hop.outcome if hop else "",
+        },
+        "park": park,
+        "comment_feed": {"new": listed(pending.new), "earlier": listed(pending.earlier)},
+    }
+
+
+def _tool_list(tools: Mapping[str, str]) -> str:
+    lines = [f"- `{name}`: {purpose}" for name, purpose in tools.items()]
+    return f"## Tools of the MCP server {TOOL_SERVER}\n\n" + "\n".join(lines) if tools else ""
+
+
+def review_prompt(
+    record: Record, run: Run, issue: Issue, comments: Sequence[Comment], report: StepReport
+) -> str:
+    if run.doing == "fix":
+        verdict = parse_verdict(report.verdict)
+        parts = [
+            "Mend what the review found, and whatever made a check fail."
+            if verdict
+            else "The review left no valid verdict. Mend whatever is still wrong or failing.",
+            json.dumps(verdict, ensure_ascii=False, indent=2) if verdict else "",
+        ]
+    else:
+        parts = [
+            f"Review your own work on {issue.identifier}: {issue.title}",
+            issue.description,
+            f"## The change\n\n<diff>\n{report.diff or '(nothing has changed)'}\n</diff>",
+            "## The checks",
+        ]
+        parts += (
+            f"### `{check.command}`: {check.verdict}\n<output>\n{check.output}\n</output>"
+            for check in report.checks
+        )
+        parts.append(_VERDICT_INSTRUCTIONS)
+    return "\n\n".join(filter(None, [*parts, feed.block(feed.for_prompt(record, run, comments))]))

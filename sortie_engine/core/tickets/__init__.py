@@ -1,0 +1,1 @@
+"""What Sortie knows about the ticket, and whose words and changes it trusts."""

@@ -1,0 +1,1 @@
+"""Runs each job in an ECS task."""

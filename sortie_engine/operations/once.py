@@ -1,0 +1,111 @@
+"""Single passes over the tracker: a prompt's preview, `--dry-run`, and the end of `--once`."""
+
+from dataclasses import replace
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.reconcile.issues import act_on
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch import admission, start
+from sortie_engine.core.events import Found, StopRequested
+from sortie_engine.core.record import Chore, Held, Parked, Queued, Record, Running, Settling
+from sortie_engine.core.runs import prompts
+from sortie_engine.core.tickets import trust
+from sortie_engine.logs import log
+from sortie_mcp import catalog
+
+
+async def preview(project: Project, issue_id: str) -> str:
+    """The first prompt of a run that started now. Raises TrackerError and SourceError."""
+    if not (issue := await project.tracker.issue(issue_id)):
+        raise TrackerError("not_found", f"there is no issue with the id {issue_id}.")
+    workflow, record = project.workflow, await project.ledger.record(issue_id)
+    if issue.blocked_by is None:
+        issue = replace(issue, blocked_by=await project.tracker.blockers(issue))
+    issue = trust.as_read_by_agents(issue, await project.members.access(issue.author))
+    comments = await project.members.readable_comments(issue_id, workflow.config.comment_feed)
+    run = replace(start.new_run(Decision(record, workflow, project.clock()), issue), turn=1)
+    return prompts.turn_prompt(
+        workflow, record, run, issue, comments, catalog.summaries(workflow, run.route.agent)
+    )
+
+
+async def dry_run(project: Project) -> None:
+    """Runs the real decisions on a scratch store, whose effects nobody carries out."""
+    issues = sorted(await project.tracker.active_issues(), key=admission.rank)
+    chosen, project.logs_decisions = 0, False  # They would tell of starts that do not happen.
+    for issue in issues:
+        record = await act_on(project, Record(project.name, issue.id), Found(issue))
+        reason, rule = "", record.run.route.rule if record.run else ""
+        match record.phase:
+            case Held(hold=held):
+                reason = held.code
+            case Queued():
+                reason = "agent_slots_full"
+            case Parked():
+                reason = "parked"
+        chosen += not reason
+        about = {"issue_id": issue.id, "issue_identifier": issue.identifier, "state": issue.state}
+        log(
+            "info",
+            "dry-run: candidate",
+            **about,
+            would_dispatch=not reason,
+            skip_reason=reason,
+            rule_name=rule,
+        )
+    log("info", "dry-run: complete", candidates_fetched=len(issues), would_dispatch=chosen)
+
+
+async def is_settled(project: Project) -> bool:
+    """Whether nothing runs, and nothing could happen without a wait."""
+    if await project.ledger.rows("marks"):
+        return False
+    for record in await project.ledger.live_records():
+        is_due = record.read_at is not None and record.read_at <= project.clock()
+        is_sending = any(effect.failures < 2 for effect in record.outbox[:1])
+        if is_due or is_sending or isinstance(record.phase, Running | Chore):
+            return False
+        is_confirming = isinstance(record.phase, Held) and record.phase.hold.code == "write_pending"
+        if isinstance(record.phase, Settling) and record.rereads < 3:
+            return False
+        if is_confirming and not record.outbox:
+            return False
+    return True
+
+
+async def outcomes(project: Project) -> list[dict[str, str]]:
+    """How each run of this --once pass ended."""
+    results = []
+    for row in await project.ledger.rows("issues"):
+        record = await project.ledger.record(row.name)
+        run, outcome = record.last_run, ""
+        if isinstance(record.phase, Running | Settling):
+            outcome = "cancelled" if record.phase.run.stop else "failed"
+        elif run and run.ended_at >= project.workflow.once_since:
+            is_plain = (
+                run.status in ("succeeded", "failed", "cancelled") and run.signal != "blocked"
+            )
+            outcome = run.status if is_plain else "stopped"
+        if outcome:
+            results.append(
+                {"id": record.issue_id, "identifier": record.identifier, "outcome": outcome}
+            )
+    return results
+
+
+async def left_waiting(project: Project) -> bool:
+    """Whether a ready issue could not be started. Logs why."""
+    capacity = await project.capacity(at_least=1)
+    holds = {
+        held for _, held in admission.admit(capacity, project.workflow, project.clock()) if held
+    }
+    for held in holds:
+        log("warn", "ready issues were not started", reason=held.code, text=held.text)
+    return bool(holds)
+
+
+async def cut_short(project: Project) -> None:
+    project.workflow = replace(project.workflow, fault="Sortie is shutting down.")
+    for row in await project.ledger.rows("live"):
+        await project.apply(row.name, StopRequested("shutdown"))

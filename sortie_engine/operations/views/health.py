@@ -1,0 +1,87 @@
+"""Whether work can come in to a workflow, and the settings that it runs under."""
+
+from collections.abc import Iterable
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.intake.sweep import SweepState, webhooks_work
+from sortie_engine.core.effects import PULL_LANE
+from sortie_engine.core.record import Record
+from sortie_engine.core.times import SECOND, Millis
+from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.workflow.schema import Config
+
+_SWEEP_OVERDUE_AFTER = 90 * SECOND
+# Only what can hold no credential: no command, script, address or agent's block.
+_SHOWN: Json = {
+    "tracker": {
+        *("kind", "project", "active_states", "terminal_states"),
+        *("in_progress_state", "handoff_state"),
+    },
+    "polling": True,
+    "worker": {"ssh_hosts", "max_concurrent_agents_per_host"},
+    "dispatch": {
+        "rules": {"__all__": {"name", "stage", "next"}},
+        "max_consecutive_hops": True,
+    },
+    "token_rates": True,
+}
+
+
+def of(project: Project, swept: SweepState, delivered_at: Millis, needy: Iterable[Record]) -> Json:
+    return {
+        "workflow": project.name,
+        "config": _config(project.workflow.config),
+        "webhooks": {
+            "has_secret": project.workflow.takes_webhooks,
+            "healthy": webhooks_work(project, swept, delivered_at),
+            "last_delivery_at": time(delivered_at),
+            "found_only_by_sweep": swept.found,
+            "next_sweep_at": time(swept.next_at),
+            "sweep_overdue": is_overdue(swept, project.clock()),
+        },
+        "health": _checks(project, swept, needy),
+    }
+
+
+def is_overdue(swept: SweepState, now: Millis) -> bool:
+    """Then no service is likely to be running."""
+    return 0 < swept.next_at < now - _SWEEP_OVERDUE_AFTER
+
+
+def _config(config: Config) -> Json:
+    shown = config.model_dump(mode="json", include=_SHOWN)
+    shown["dispatch"] |= {"chains": config.dispatch.chains, "hop_ceiling": config.hop_limit}
+    return shown | {
+        "agent": config.agent.model_dump(mode="json", exclude={"command", "pass_env"}),
+        "reactions": {
+            key: settings.model_dump(mode="json", exclude={"triage"})
+            for key, settings in config.reactions.enabled()
+        },
+    }
+
+
+def _check(error: str, checked_at: Millis) -> Json:
+    return {
+        "status": "fail" if error else "pass",
+        "checked_at": time(checked_at),
+        "last_success_at": None if error else time(checked_at),
+        "consecutive_failures": int(bool(error)),
+        "error": error or None,
+    }
+
+
+def _checks(project: Project, swept: SweepState, needy: Iterable[Record]) -> Json:
+    fault, now = project.workflow.fault, project.clock()
+    pull_faults = (record.faults[PULL_LANE] for record in needy if PULL_LANE in record.faults)
+    sweeps = {
+        "last_success_at": time(swept.succeeded_at),
+        "consecutive_failures": swept.failures,
+        "next_poll_at": time(swept.next_at),
+    }
+    return {
+        "database": _check("", now),  # This answer has just been read from it.
+        "preflight": _check(fault or " ".join(swept.problems), now),
+        "workflow": _check(fault, now) | {"file": project.workflow.path.name},
+        "poll": _check(swept.error, swept.checked_at) | sweeps,
+        "scm": _check(next(pull_faults, ""), now),
+    }

@@ -1,0 +1,253 @@
+"""What has happened: runs, transcripts and deliveries, newest first and a page at a time."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import cache
+from typing import NamedTuple
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.intake.webhooks import Receipt
+from sortie_engine.control.metrics import NO_NAME
+from sortie_engine.control.storage.tables import Transcript, stamp
+from sortie_engine.core.record import Record, Running, RunSummary, Settling
+from sortie_engine.core.times import Millis
+from sortie_engine.operations.views import attention, outlook, rows, shapes, stages
+from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.protocol import decode
+
+_LOOKED_AT_MAX = 2000  # For one page. A rare filter gives short pages, with a cursor.
+_BATCHES_A_PAGE = 100
+_EVENTS_A_PAGE = 1000
+_RECENT_EVENTS = 50
+_MESSAGE_MAX_CHARS = 1000
+_TICKET_KEYS = ("title", "url", "issue_type", "labels", "state")
+
+
+class Found(NamedTuple):
+    name: str
+    project: Project
+    body: str
+
+
+async def newest(
+    projects: Sequence[Project],
+    table: str,
+    cursor: str,
+    limit: int,
+    fits: Callable[[Found], bool] | None = None,
+    oldest: str = "",
+) -> tuple[list[Found], str | None]:
+    reach, found, horizons = _LOOKED_AT_MAX if fits else limit + 1, [], []
+    for project in projects:
+        items = await project.platform.store.scan(
+            project.ledger.partition(table), after=cursor, limit=reach, backwards=True
+        )
+        found += [Found(item.name, project, item.body) for item in items]
+        horizons += [items[-1].name] if len(items) == reach else []
+    horizon, page = max(horizons, default=""), list[Found]()
+    for item in sorted(found, key=lambda item: item.name, reverse=True):
+        if item.name < max(horizon, oldest):
+            break
+        if not fits or fits(item):
+            if len(page) == limit:
+                return page, page[-1].name
+            page.append(item)
+    return page, horizon if horizon > oldest else None
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+class Wanted(NamedTuple):
+    rule: str = ""
+    status: str = ""
+    stage: str = ""
+    since: Millis | None = None
+    until: Millis | None = None
+    ended_since: Millis | None = None
+    ended_until: Millis | None = None
+
+    def test(self, text: str = "") -> Callable[[Found], bool] | None:
+        """A look at the stored JSON spares decoding most of the runs that do not fit."""
+        if not (
+            self.rule or self.status or self.stage or text or self.since or self.until is not None
+        ):
+            return None
+        name = "" if self.rule == NO_NAME else self.rule
+        rule, status, part = map(_in_json, (name, self.status, text.lower()))
+
+        @cache
+        def before_stage(project: Project) -> list[str]:
+            rules = project.workflow.config.dispatch.rules
+            return [_in_json(one.name) for one in rules if one.next == self.stage]
+
+        def fits(item: Found) -> bool:
+            _, project, body = item
+            if self.stage and not any(source in body for source in before_stage(project)):
+                return False
+            if rule not in body or status not in body or (part and part not in body.lower()):
+                return False
+            run = decode(RunSummary, body)
+            return (
+                (not self.rule or name == run.route.rule)
+                and (not self.stage or self.stage == stages.target(project.workflow.config, run))
+                and self.status in ("", run.status)
+                and text.lower() in f"{run.identifier}\n{run.title}".lower()
+                and run.started_at >= (self.since or 0)
+                and (self.until is None or run.started_at < self.until)
+            )
+
+        return fits
+
+
+async def runs(
+    projects: Sequence[Project], issue_id: str, wanted: Wanted, cursor: str, limit: int
+) -> Json:
+    ends = [] if wanted.ended_until is None else [stamp(wanted.ended_until)]
+    start = min([cursor, *ends] if cursor else ends, default="")
+    oldest = stamp(max(wanted.since or 0, wanted.ended_since or 0))
+    table = f"runs/{issue_id}" if issue_id else "history"
+    page, more = await newest(projects, table, start, limit, wanted.test(), oldest)
+    return {
+        "runs": [rows.finished(item.project, decode(RunSummary, item.body)) for item in page],
+        "next_cursor": more,
+    }
+
+
+async def runs_by_issue(
+    projects: Sequence[Project], text: str, wanted: Wanted, cursor: str, limit: int
+) -> Json:
+    """Issues by the end of their latest run, which is the one that the filters look at."""
+    page, more = await newest(projects, "last-runs", cursor, limit, wanted.test(text))
+    last_runs = [(item.project, decode(RunSummary, item.body)) for item in page]
+    return {"groups": await groups(last_runs), "next_cursor": more}
+
+
+async def groups(last_runs: Sequence[tuple[Project, RunSummary]]) -> list[Json]:
+    async def group(project: Project, last: RunSummary) -> Json:
+        latest = await project.ledger.runs(last.issue_id, limit=5)
+        return {
+            "workflow": project.name,
+            "issue_id": last.issue_id,
+            "issue_identifier": last.identifier,
+            "issue_title": last.title,
+            "runs": [rows.finished(project, run) for run in latest],
+        }
+
+    return await asyncio.gather(*(group(*pair) for pair in last_runs))
+
+
+async def issue(project: Project, record: Record) -> Json:
+    totals, ticket = record.totals, record.ticket
+    attempt = record.run.attempt if record.run else record.retry.attempt if record.retry else 0
+    listed = next((name for name in rows.lists_with(record) if name != "attention"), "history")
+    row, reactions = rows.row(project, record), list(rows.reactions(project, record))
+    if listed == "running":
+        row["last_message"] = await last_message(project, row["dispatch_id"])
+    past, events = await asyncio.gather(
+        runs([project], record.issue_id, Wanted(), "", 50), _recent_events(project, record)
+    )
+    return {
+        **shapes.issue(record),
+        "status": listed,
+        "status_text": row["status_text"],
+        "status_text_full": row["status_text"],
+        "issue": {key: getattr(ticket, key) for key in _TICKET_KEYS} if ticket else {},
+        "tracked": {},  # Upstream's is always empty, too.
+        "stage_position": row["stage_position"],
+        "next_outcomes": outlook.next_outcomes(project.workflow.config, record),
+        "pr_loop": rows.pull_request_loop(project, record),
+        "is_handed_off": rows.is_handed_off(project, record),
+        "workspace": {"path": record.workspace or None, "host": record.host or None},
+        "attempts": {"restart_count": max(attempt - 1, 0), "current_retry_attempt": attempt},
+        **{
+            name: row if listed == name else None
+            for name in ("running", "budget_exhausted", "parked", "between_stages", "held")
+        },
+        "retry": row if listed == "retrying" else None,
+        "pending_reactions": reactions,
+        "pull_request": record.pull_request and asdict(record.pull_request),
+        "attention": attention.for_issue(record),
+        "recent_events": events,
+        "last_error": (record.last_run and record.last_run.error) or None,
+        "history": past
+        | {
+            "hops": list(stages.hops(record, past["runs"])),
+            "last_stage": stages.last(past["runs"]),
+            "totals": {
+                "run_count": totals.sessions,
+                "unmeasured_runs": totals.unmeasured_sessions,
+                "uncached_tokens": totals.tokens,
+                "estimated_cost_usd": totals.micro_usd / 1e6,
+                "cost_complete": shapes.is_cost_complete(record),
+            },
+        },
+    }
+
+
+async def last_message(project: Project, run_id: str) -> str:
+    last = await project.ledger.newest(Transcript, f"events/{run_id}", 1)
+    return last[0].events[-1].text[:_MESSAGE_MAX_CHARS] if last else ""
+
+
+async def _recent_events(project: Project, record: Record) -> list[Json]:
+    latest = record.phase.run if isinstance(record.phase, Running | Settling) else record.last_run
+    if not latest:
+        return []
+    partition = project.ledger.partition(f"events/{latest.id}")
+    last = await project.platform.store.scan(partition, limit=1, backwards=True)
+    after = max(int(last[0].name) - _RECENT_EVENTS, 0) if last else 0
+    return (await transcript(project, latest.id, after))[0]
+
+
+async def run(projects: Sequence[Project], run_id: str) -> tuple[Project, Json, bool] | None:
+    """The run's project and row, and whether it is still live."""
+    for project in projects:
+        if not (pointer := await project.platform.store.get(project.ledger.key("run-ids", run_id))):
+            continue
+        issue_id, _, name = pointer.body.rpartition("\n")
+        if name and (summary := await project.ledger.get(RunSummary, "history", name)):
+            return project, rows.finished(project, summary), False
+        record = await project.ledger.record(issue_id)
+        if isinstance(record.phase, Running | Settling) and record.phase.run.id == run_id:
+            return project, rows.row(project, record) | {"status": "running"}, True
+    return None
+
+
+async def transcript(project: Project, run_id: str, after: int) -> tuple[list[Json], bool]:
+    """The events past that number, and whether more are stored."""
+    partition = project.ledger.partition(f"events/{run_id}")
+    batches = await project.platform.store.scan(
+        partition, after=stamp(after), limit=_BATCHES_A_PAGE
+    )
+    events: list[Json] = []
+    for count, batch in enumerate(batches, 1):
+        events += (
+            {"seq": e.seq, "at": time(e.at), "event": e.kind, "text": e.text, "detail": e.detail}
+            | {"message": e.text[:_MESSAGE_MAX_CHARS]}
+            for e in decode(Transcript, batch.body).events
+            if e.seq > after
+        )
+        if len(events) >= _EVENTS_A_PAGE:
+            return events, count < len(batches) or count == _BATCHES_A_PAGE
+    return events, len(batches) == _BATCHES_A_PAGE
+
+
+async def deliveries(projects: Sequence[Project], issue_id: str, cursor: str, limit: int) -> Json:
+    quoted = f'"{_in_json(issue_id)}"'
+
+    def concerns(item: Found) -> bool:
+        return quoted in item.body and issue_id in decode(Receipt, item.body).issue_ids
+
+    page, more = await newest(projects, "deliveries", cursor, limit, concerns if issue_id else None)
+    receipts = ((item.project.name, decode(Receipt, item.body)) for item in page)
+    return {
+        "deliveries": [
+            asdict(r) | {"workflow": name, "at": time(r.at), "ignored": r.ignored or None}
+            for name, r in receipts
+        ],
+        "next_cursor": more,
+    }

@@ -1,0 +1,52 @@
+"""What can happen to an issue next, and what Sortie then does."""
+
+from collections.abc import Iterator
+
+from sortie_engine.core.record import Held, Parked, Queued, Record, Run, Running, Settling
+from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.workflow.schema import Config
+
+_PULL_OUTCOMES = {
+    "ci_failure": ("A check fails", "The agent is asked to fix it."),
+    "review_comments": ("A member requests changes", "The agent is asked to make them."),
+    "bot_review": ("A listed bot comments", "The agent is asked to deal with it."),
+    "merge_conflicts": ("The pull request conflicts", "The agent is asked to resolve that."),
+    "auto_merge": ("The pull request is fit to merge", "Sortie merges it."),
+    "merge_completion": ("The pull request is merged", "Sortie finishes the issue."),
+}
+
+
+def next_outcomes(config: Config, record: Record) -> list[Json]:
+    return [{"condition": when, "text": then} for when, then in _outcomes(config, record)]
+
+
+def _outcomes(config: Config, record: Record) -> Iterator[tuple[str, str]]:
+    match record.phase:
+        case Running(run=run) | Settling(run=run) if run.stop:
+            yield "The agent has stopped", "The run ends."
+        case Running(run=run) | Settling(run=run):
+            yield "The run succeeds", _after_success(config, record, run)
+            yield "The agent needs a person", "The issue is parked."
+            yield "The run fails", "It is retried, or parked if a retry cannot help."
+        case Parked():
+            yield "A member releases it", "It runs again."
+        case Held(hold=held) if held.code == "retry_backoff" and record.retry:
+            yield f"It is {time(record.retry.due_at)}", "It runs again."
+        case Held():
+            yield "The hold ends", "It waits for its turn."
+        case Queued():
+            yield "Its turn comes", "A run starts."
+        case _ if record.watch:
+            for kind, _ in config.reactions.enabled():
+                if kind in _PULL_OUTCOMES and not record.watch.tally(kind).escalated_at:
+                    yield _PULL_OUTCOMES[kind]
+
+
+def _after_success(config: Config, record: Record, run: Run) -> str:
+    rule, handoff = config.rule(run.route.rule), config.tracker.handoff_state
+    has_room = (record.hop.count if record.hop else 0) < config.hop_limit
+    if record.feedback:
+        return "Sortie goes on watching the pull request."
+    if rule and rule.next and has_room:
+        return f'The stage "{rule.next}" follows.'
+    return f'The issue moves to "{handoff}".' if handoff else "It runs again while it is active."

@@ -1,0 +1,88 @@
+"""Outcomes, durations and cost over a span of time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.storage import rollups
+from sortie_engine.control.storage.rollups import DIMENSIONS, FIGURES
+from sortie_engine.core.times import Millis, moment
+from sortie_engine.operations.views import stages
+from sortie_engine.operations.views.shapes import Json, time
+
+Groups = dict[str, list[list[int]]]
+
+
+def _figures(groups: Groups) -> Json:
+    every = [figures for listed in groups.values() for figures in listed] or [[0] * len(FIGURES)]
+    runs, turns, tokens, micro_usd, duration = map(sum, zip(*every, strict=True))
+    by_status = Counter[str]()
+    for key, listed in groups.items():
+        by_status[key.partition("\n")[0]] += sum(figures[0] for figures in listed)
+    return {
+        "runs": runs,
+        "statuses": dict(by_status),
+        "success_rate": by_status["succeeded"] / runs if runs else None,
+        "turns": turns,
+        "tokens": tokens,
+        "estimated_cost_usd": micro_usd / 1e6,
+        "mean_duration_seconds": duration / runs / 1000 if runs else None,
+    }
+
+
+def _percentile(durations: Counter[str], share: float) -> float | None:
+    buckets = sorted(durations, key=int)
+    reached = zip(buckets, accumulate(durations[bucket] for bucket in buckets), strict=True)
+    bucket = next((name for name, count in reached if count >= share * durations.total()), None)
+    return None if bucket is None else round(rollups.bucket_ms(bucket) / 1000, 2)
+
+
+async def summary(projects: Sequence[Project], since: Millis, until: Millis) -> Json:
+    overall: Groups = defaultdict(list)
+    days: dict[Millis, Groups] = defaultdict(lambda: defaultdict(list))
+    durations = Counter[str]()
+    chains: dict[str, Groups] = defaultdict(lambda: defaultdict(list))
+    for project in projects:
+        own: Groups = defaultdict(list)
+        for rollup in await rollups.between(project.ledger, since, until):
+            durations.update(rollup.durations)
+            day = days[rollup.day]
+            for key, figures in rollup.groups.items():
+                own[key].append(figures)
+                day[key].append(figures)
+        for key, listed in own.items():
+            overall[key].append(summed := list(map(sum, zip(*listed, strict=True))))
+            rule = key.split("\n")[DIMENSIONS.index("rule")]
+            if chain := stages.chain_with(project.workflow.config, rule):
+                chains[" > ".join(chain)][key].append(summed)
+    split: dict[str, dict[str, Groups]] = {name: defaultdict(dict) for name in DIMENSIONS}
+    for key, listed in overall.items():
+        for name, value in zip(DIMENSIONS, key.split("\n"), strict=False):
+            split[name][value][key] = listed
+    return {
+        "since": time(since),
+        "until": time(until),
+        **_figures(overall),
+        "p50_duration_seconds": _percentile(durations, 0.5),
+        "p95_duration_seconds": _percentile(durations, 0.95),
+        **{
+            f"by_{name}": {value: _figures(g) for value, g in sorted(split[name].items())}
+            for name in DIMENSIONS
+        },
+        "by_chain": {name: _figures(groups) for name, groups in sorted(chains.items())},
+        "by_day": {moment(day).date().isoformat(): _figures(days[day]) for day in sorted(days)},
+    }
+
+
+async def span(projects: Sequence[Project]) -> Json:
+    """When the first and the last stored run ended."""
+    ends = [
+        int(item.name.partition(" ")[0])
+        for project in projects
+        for backwards in (False, True)
+        for item in await project.platform.store.scan(
+            project.ledger.partition("history"), limit=1, backwards=backwards
+        )
+    ]
+    return {"first": time(min(ends, default=0)), "last": time(max(ends, default=0))}

@@ -1,0 +1,1 @@
+"""Starting, finding and ending the processes of a run."""

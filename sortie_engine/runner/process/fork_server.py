@@ -1,0 +1,112 @@
+"""The parent of a machine's runners.
+
+It has everything imported, and forks a runner for each `Launch` that it reads on standard input.
+When one dies, it ends what that one had started and writes the run's id to standard output. It
+outlives the service, and exits once its input is closed and its last runner has gone.
+"""
+
+import asyncio
+import gc
+import os
+import select
+import signal
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from sortie_engine.protocol import Launch, decode
+from sortie_engine.runner import job
+from sortie_engine.runner.process import descendants
+from sortie_engine.runner.process.pid_lock import Presence, prepare_home
+from sortie_engine.runner.process.warmup import warm_up
+from sortie_engine.runner.tools import load_sdk
+
+_LULL_S = 0.3  # The MCP SDK is imported in the first lull, so that no launch waits for it.
+
+
+def keep(home: Path) -> None:
+    keeper = Keeper(home, on_death=say)
+    for line in keeper.lines():
+        keeper.launch(decode(Launch, line))
+    keeper.outlast_runners()
+
+
+def say(line: str) -> None:
+    with suppress(ConnectionError), open(1, "wb", closefd=False) as output:
+        output.write(f"{line}\n".encode())
+
+
+class Keeper:
+    def __init__(self, home: Path, on_death: Callable[[str], None]) -> None:
+        self._home, self._on_death = home, on_death
+        self.runners: dict[int, str] = {}
+        self._has_sdk = False
+        prepare_home(home)
+        descendants.adopt_orphans()
+        warm_up()
+        gc.freeze()  # So that collections in a runner do not copy the pages that it shares with us.
+        self._exits, self._alarm = os.pipe()
+        os.set_blocking(self._alarm, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._alarm, warn_on_full_buffer=False)
+
+    def lines(self, patience_s: float | None = None) -> Iterator[bytes]:
+        """Standard input, until it is closed or nothing has happened for that long."""
+        unread = b""
+        while ready := self._wait(patience_s):
+            if self._exits in ready:
+                self._collect()
+            if 0 in ready:
+                if not (data := os.read(0, 65536)):
+                    return
+                *lines, unread = (unread + data).split(b"\n")
+                yield from lines
+
+    def _wait(self, patience_s: float | None) -> list[int]:
+        sources = [0, self._exits]
+        if not self._has_sdk and not select.select(sources, [], [], _LULL_S)[0]:
+            load_sdk()
+            gc.freeze()
+            self._has_sdk = True
+        return select.select(sources, [], [], patience_s)[0]
+
+    def launch(self, launch: Launch) -> None:
+        if not (pid := os.fork()):
+            _become_runner(self._home, launch, inherited=(self._exits, self._alarm))
+        self.runners[pid] = launch.run_id
+
+    def outlast_runners(self) -> None:
+        while self.runners:
+            self._collect()
+
+    def _collect(self) -> None:
+        os.read(self._exits, 4096)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if (run_id := self.runners.pop(ended[0], None)) and ended[1]:
+                    descendants.kill_all(partial(descendants.below_us, spared=self.runners))
+                    descendants.kill_all(partial(descendants.marked, run_id))
+                    self._on_death(run_id)
+
+
+def _become_runner(home: Path, launch: Launch, inherited: tuple[int, ...]) -> None:
+    status = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for descriptor in (0, 1):
+            os.dup2(nothing, descriptor)
+        for descriptor in (nothing, *inherited):
+            os.close(descriptor)
+        presence, last_words = Presence(home, launch.run_id), None
+        if presence.enter():
+            last_words = asyncio.new_event_loop().run_until_complete(job.serve(launch))
+            presence.leave(last_words)
+        status = 2 if last_words else 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)

@@ -1,0 +1,95 @@
+"""How a runner shows on its machine that it is alive, and leaves word if it must."""
+
+import fcntl
+import os
+import shutil
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sortie_engine.protocol import Finish, decode, encode
+from sortie_engine.runner.process import descendants
+
+_LEFTOVERS_KEPT_S = 30 * 24 * 3600
+_SOCKETS = Path("/tmp")  # Under the user's own TMPDIR, the path may be too long for a socket.
+_SOCKET_FOLDER = "sortie-tools-{}-"
+
+
+def prepare_home(home: Path) -> None:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    remove_older(home.glob("*.json"), _LEFTOVERS_KEPT_S)
+
+
+def remove_older(files: Iterable[Path], seconds: float) -> None:
+    for file in files:
+        with suppress(FileNotFoundError):
+            if file.stat().st_mtime < time.time() - seconds:
+                file.unlink()
+
+
+def socket_folder(run_id: str) -> TemporaryDirectory[str]:
+    """If the runner is killed, the probe that finds it gone removes this."""
+    return TemporaryDirectory(prefix=_SOCKET_FOLDER.format(run_id), dir=_SOCKETS)
+
+
+class Presence:
+    """A runner holds a lock on its file for as long as it lives, so no reused pid can mislead."""
+
+    def __init__(self, home: Path, run_id: str) -> None:
+        self._run_id = run_id
+        self._lock, self._words = home / f"{run_id}.pid", home / f"{run_id}.json"
+
+    def enter(self) -> bool:
+        """False if this run has a runner already."""
+        file = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
+        for _ in range(20):  # A probe holds the lock for an instant.
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.ftruncate(file, os.write(file, str(os.getpid()).encode()))
+                return True
+            time.sleep(0.01)
+        return False
+
+    def leave(self, last_words: Finish | None) -> None:
+        if last_words:
+            draft = self._words.with_suffix(".part")
+            draft.write_bytes(encode(last_words))
+            draft.replace(self._words)
+        self._lock.unlink(missing_ok=True)
+
+    def pid(self) -> int | None:
+        """That of the live runner; 0 if it has only just started."""
+        with suppress(FileNotFoundError), self._lock.open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return int(file.read() or 0)
+        return None
+
+    def kill(self) -> None:
+        if pid := self.pid():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            for _ in range(100):
+                if self.pid() is None:
+                    return
+                time.sleep(0.01)
+
+    def is_gone(self) -> bool:
+        """Whether the runner has exited. If it has, ends whatever it left running."""
+        if self.pid() is not None or not descendants.kill_all(
+            lambda: descendants.marked(self._run_id)
+        ):
+            return False
+        for folder in _SOCKETS.glob(f"{_SOCKET_FOLDER.format(self._run_id)}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._lock.unlink(missing_ok=True)
+        return True
+
+    def last_words(self) -> Finish | None:
+        with suppress(OSError, ValueError):
+            return decode(Finish, self._words.read_bytes())
+        return None

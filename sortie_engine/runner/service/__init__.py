@@ -1,0 +1,1 @@
+"""The runner's connection to the service."""

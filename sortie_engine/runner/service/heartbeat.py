@@ -1,0 +1,108 @@
+"""The runner's line to the service: heartbeats, orders, and the lease."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from sortie_engine.protocol import (
+    Failure,
+    Instruction,
+    Job,
+    Listen,
+    Orders,
+    Outcome,
+    Progress,
+    Steer,
+    StepReport,
+    decode,
+    decode_instruction,
+)
+from sortie_engine.runner.clock import TICK_S, AwakeClock
+from sortie_engine.runner.journal import Journal
+from sortie_engine.runner.service.client import Refused, ServiceClient
+
+_EVENTS_EVERY_MS = 500
+_ORDERS_EVERY_MS = 2000
+_GIVE_UP_AT = 0.7  # Of the lease. Stopping the agent takes at most another fifth.
+
+
+class Link:
+    def __init__(
+        self, client: ServiceClient, job: Job, journal: Journal, clock: AwakeClock
+    ) -> None:
+        self._client, self._job, self._journal, self._clock = client, job, journal, clock
+        self._renewed_at = clock.now_ms()
+        self.stop_outcome: Outcome | None = None
+        self.stop_cause: Failure | None = None
+        self.must_stop = asyncio.Event()
+        self.steers: asyncio.Queue[Steer] = asyncio.Queue()
+        self._steers_known = 0
+        self.is_disowned = False  # Another runner may take over, so nothing more may be touched.
+
+    def interrupt(self, cause: str) -> None:
+        if not self.stop_outcome:
+            self.stop_outcome, self.stop_cause = "cancelled", Failure("interrupted", cause)
+            self.must_stop.set()
+
+    def _disown(self, cause: str) -> None:
+        self.is_disowned = True
+        self.interrupt(cause)
+
+    def check_lease(self) -> None:
+        if self._clock.now_ms() - self._renewed_at > self._job.lease_ms * _GIVE_UP_AT:
+            self._disown("the service could not be reached before the lease ran out")
+
+    async def _send(self, name: str, message: object, progress: Progress) -> bytes:
+        sent_at = self._clock.now_ms()
+        try:
+            answer = await self._client.call(name, message)
+        except Refused as refusal:
+            self._disown(str(refusal))
+            raise
+        self._renewed_at = max(self._renewed_at, sent_at)
+        self._journal.acknowledge(progress)
+        return answer
+
+    async def next(self, report: StepReport) -> Instruction:
+        """Raises Refused."""
+        progress = self._journal.report()
+        return decode_instruction(
+            await self._send("next", replace(report, progress=progress), progress)
+        )
+
+    async def beat(self) -> None:
+        progress = self._journal.report()
+        self._obey(await self._send("progress", progress, progress))
+
+    def _obey(self, answer: bytes) -> None:
+        orders = decode(Orders, answer)
+        if orders.stop and not self.stop_outcome:
+            self.stop_outcome = orders.stop
+            self.must_stop.set()
+        if orders.steer and orders.steer.number > self._steers_known:
+            self._steers_known = orders.steer.number
+            self.steers.put_nowait(orders.steer)
+
+    async def keep_beating(self) -> None:
+        with suppress(Refused):
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(TICK_S):
+                        await self._journal.is_urgent.wait()
+                pause = _EVENTS_EVERY_MS if self._journal.unsent else self._job.lease_ms
+                silence = self._clock.now_ms() - self._renewed_at
+                if (
+                    silence >= min(pause, self._job.lease_ms / 8)
+                    or self._journal.is_urgent.is_set()
+                ):
+                    await self.beat()
+
+    async def keep_listening(self) -> None:
+        try:
+            while not self.stop_outcome:
+                asked_at = self._clock.now_ms()
+                self._obey(answer := await self._client.call("orders", Listen(self._steers_known)))
+                if decode(Orders, answer) == Orders():  # On Lambda the service does not wait.
+                    await asyncio.sleep((asked_at + _ORDERS_EVERY_MS - self._clock.now_ms()) / 1000)
+        except Refused as refusal:
+            self._disown(str(refusal))

@@ -1,0 +1,1 @@
+"""The part of Sortie that runs on an SSH host."""

@@ -1,0 +1,1 @@
+"""The issue's folder, and the git repository in it."""

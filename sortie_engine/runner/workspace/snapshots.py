@@ -1,0 +1,116 @@
+"""Carries the workspace and the agent's sessions between tasks, through presigned URLs."""
+
+import asyncio
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+import httpx
+
+from sortie_engine.protocol import Failure, decode
+from sortie_engine.runner.agents.port import Agent
+from sortie_engine.runner.failure import RunFailed, valid_text
+from sortie_engine.runner.service.client import Refused, ServiceClient
+from sortie_engine.runner.workspace import archive
+from sortie_engine.runner.workspace.disk import Disk
+from sortie_engine.runner.workspace.exclusions import Exclusions
+from sortie_engine.task_protocol import Transfer, Upload
+
+_PAUSES_S = (0, 1, 3, 8)
+_TIMEOUT_S = 60
+
+
+class Snapshots(Disk):
+    def __init__(self, client: ServiceClient) -> None:
+        super().__init__(client)
+        self._stage = Path(tempfile.mkdtemp(prefix="sortie-snapshot-"))
+        self._sessions = self._stage / "sessions"  # A folder for each agent kind.
+        self._rules = Transfer()
+        self._agents: dict[str, Agent] = {}
+
+    async def _ask(self, call: str, message: Upload | None = None) -> Transfer:
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                return decode(Transfer, await self._client.call(call, message))
+        except (Refused, TimeoutError) as fault:
+            raise RunFailed("interrupted", f"could not {call} the snapshot: {fault!r}") from None
+
+    async def restore(self, workspace: Path) -> None:
+        self._rules = await self._ask("restore")
+        if not self._rules.url:
+            return
+        with tempfile.TemporaryFile() as file:
+            await _transfer(_download, self._rules.url, file)
+            file.seek(0)
+            try:
+                await asyncio.to_thread(self._unpack, file)
+            except (tarfile.TarError, EOFError) as fault:
+                await self.discard()  # Or no later run could start.
+                text = f"the snapshot was unusable, so the next run starts afresh: {fault}"
+                raise RunFailed("workspace_error", valid_text(text)) from None
+        (self._stage / "workspace").rename(workspace)
+
+    def _unpack(self, file: IO[bytes]) -> None:
+        archive.unpack(file, self._stage)
+        tops = (self._stage / "workspace", self._sessions)
+        if any(top.is_symlink() or not top.is_dir() for top in tops):
+            raise tarfile.TarError("it lacks the workspace or the sessions")
+        if any(path.is_symlink() for path in self._sessions.rglob("*")):  # We write there later.
+            raise tarfile.TarError("its sessions have a symbolic link")
+
+    async def attach(self, kind: str, agent: Agent) -> None:
+        self._agents[kind] = agent
+        if (self._sessions / kind).is_dir():
+            await agent.import_session(self._sessions / kind)
+
+    async def save(self, workspace: Path) -> Failure | None:
+        rules, folders = self._rules, {"workspace": workspace, "sessions": self._sessions}
+        try:
+            self._sessions.mkdir(exist_ok=True)
+            for kind, agent in self._agents.items():
+                await agent.export_session(exported := Path(tempfile.mkdtemp(dir=self._stage)))
+                shutil.copytree(exported, self._sessions / kind, dirs_exist_ok=True)
+            leave_out = (await asyncio.to_thread(Exclusions, workspace, rules.exclude)).leave_out
+            with tempfile.TemporaryFile() as file:
+                await asyncio.to_thread(archive.pack, file, folders, leave_out, rules.max_bytes)
+                place = await self._ask("save", Upload(file.tell()))
+                await _transfer(_upload, place.url, file)
+        except archive.TooLarge:
+            text = (
+                f"the workspace is over {rules.max_bytes // 2**20} MB, so it was not kept. "
+                "Add to worker.ecs.snapshot_exclude, or raise worker.ecs.snapshot_max_mb"
+            )
+            return Failure("invalid_workspace", text)
+        except OSError as fault:
+            return Failure("workspace_error", valid_text(f"the workspace was not kept: {fault}"))
+        except RunFailed as failed:
+            return failed.failure
+        return None
+
+    async def discard(self) -> None:
+        await self._ask("discard")
+
+
+async def _transfer(move: Callable[[str, IO[bytes]], None], url: str, file: IO[bytes]) -> None:
+    for pause in _PAUSES_S:
+        await asyncio.sleep(pause)
+        file.seek(0)
+        try:
+            return await asyncio.to_thread(move, url, file)
+        except httpx.HTTPStatusError as fault:  # Its own text would show the URL.
+            cause = f"HTTP {fault.response.status_code}"
+        except httpx.HTTPError as fault:
+            cause = type(fault).__name__
+    raise RunFailed("workspace_error", f"the snapshot could not be moved: {cause}")
+
+
+def _download(url: str, file: IO[bytes]) -> None:
+    with httpx.stream("GET", url, timeout=_TIMEOUT_S) as response:
+        file.writelines(response.raise_for_status().iter_raw())
+
+
+def _upload(url: str, file: IO[bytes]) -> None:
+    httpx.put(url, content=file, timeout=_TIMEOUT_S).raise_for_status()

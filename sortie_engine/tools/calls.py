@@ -1,0 +1,49 @@
+"""Checks a tool call, has it carried out, and words the result."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic import ValidationError
+
+from sortie_engine.control.context import Project
+from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.runners.calls import Refused
+from sortie_engine.control.runners.tokens import Grant
+from sortie_engine.protocol import ToolCall, tool_failure
+from sortie_engine.tools import run_tools, tracker_api
+from sortie_engine.tools.caller import Caller, ToolError
+from sortie_mcp import catalog
+
+_HANDLERS: dict[str, Callable[[Caller, Any], Awaitable[Any]]] = {
+    "tracker_api": tracker_api.call,
+    "sortie_status": run_tools.status,
+    "workspace_history": run_tools.history,
+    "cost_budget": run_tools.budget,
+    "notify_operator": run_tools.notify,
+}
+
+
+async def answer_run(project: Project, grant: Grant, call: ToolCall) -> dict[str, Any]:
+    """Answers a call that a runner has passed on for its agent. Raises Refused."""
+    record = await project.ledger.record(grant.issue_id)
+    if not record.run or record.run.id != grant.run_id or record.run.stop:
+        raise Refused("This run is over.")
+    return await answer(Caller(project, record), call.name, call.arguments)
+
+
+async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    project = caller.project
+    offered = catalog.in_a_run(project.workflow) if caller.record else catalog.OUTSIDE_A_RUN
+    if name not in offered:
+        return tool_failure("unsupported_operation", f"The workflow no longer offers {name}.")
+    try:
+        parsed = offered[name].arguments.model_validate(arguments)
+        return {"success": True, "data": await _HANDLERS[name](caller, parsed)}
+    except ValidationError as fault:
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in fault.errors())
+        kind, message = "invalid_input", "; ".join(faults)
+    except TrackerError as fault:
+        kind, message = f"tracker_{fault.kind}", fault.message
+    except ToolError as fault:
+        kind, message = fault.kind, str(fault)
+    return tool_failure(kind, project.mask(message))

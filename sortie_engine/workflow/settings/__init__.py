@@ -1,0 +1,1 @@
+"""The blocks of a workflow's settings. `schema.Config` joins them."""

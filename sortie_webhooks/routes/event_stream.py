@@ -1,0 +1,43 @@
+"""Server-sent events: that something has changed, and what the agents of chosen runs do."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator
+
+from sortie_engine.operations.views import history
+from sortie_webhooks.service import Service
+
+RUNS_MAX = 16
+_HEARTBEAT_EVERY = 15
+
+
+def _event(name: str, data: object, seen: dict[str, int]) -> str:
+    position = ",".join(f"{run}:{seq}" for run, seq in seen.items())
+    return f"event: {name}\nid: {position}\ndata: {json.dumps(data)}\n\n"
+
+
+async def stream(service: Service, run_ids: list[str], last_event_id: str) -> AsyncIterator[str]:
+    resumed = dict(re.findall(r"(\w+):([0-9]{1,12})", last_event_id))
+    seen, ended = {run: int(resumed.get(run, 0)) for run in run_ids}, set[str]()
+    last, quiet = None, 0
+    while not service.is_draining:
+        projects = list(service.projects.values())
+        # Our own commits, and for other instances' the phases in the store.
+        version = [(p.commits, await p.ledger.live()) for p in projects]
+        quiet += 1
+        if version != last or quiet == _HEARTBEAT_EVERY:
+            yield _event("change" if version != last else "heartbeat", {}, seen)
+            last, quiet = version, 0
+        for run_id in (run_id for run_id in seen if run_id not in ended):
+            found = await history.run(projects, run_id)
+            events, has_more = (
+                await history.transcript(found[0], run_id, seen[run_id]) if found else ([], False)
+            )
+            for event in events:
+                seen[run_id] = event["seq"]
+                yield _event("agent_event", event | {"dispatch_id": run_id}, seen)
+            if not has_more and not (found and found[2]):
+                ended.add(run_id)
+                yield _event("run_ended" if found else "reset", {"dispatch_id": run_id}, seen)
+        await asyncio.sleep(1)

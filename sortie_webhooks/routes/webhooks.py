@@ -1,0 +1,51 @@
+"""Where trackers send their webhooks."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+
+from sortie_engine.control.intake import webhooks
+from sortie_engine.control.metrics import sample
+from sortie_engine.core.times import MINUTE
+from sortie_engine.logs import log
+from sortie_webhooks.errors import ApiError, read_body
+from sortie_webhooks.service import Service
+
+
+def routes(service: Service) -> APIRouter:
+    router, measure = APIRouter(tags=["webhooks"]), service.first.measure
+
+    @router.post("/webhooks/{provider}")
+    async def receive(request: Request, provider: str) -> Response:
+        """Answers 200 to every authentic delivery, once it is on disk."""
+        body = await read_body(request, webhooks.BODY_MAX_BYTES)
+        try:
+            receipt = await webhooks.receive(
+                service.projects.values(), provider, request.headers, body
+            )
+        except webhooks.Forged:
+            measure(sample("deliveries_total", result="refused"))
+            if (now := service.first.clock()) >= service.refusal_logged_at + MINUTE:
+                service.refusal_logged_at = now  # Anyone can send these, so they must not flood it.
+                log(
+                    "warn",
+                    "delivery refused: its signature fits no webhook secret",
+                    provider=provider[:50],
+                )
+            text = "The signature does not match tracker.webhook_secret, or none is set."
+            raise ApiError(401, "invalid_signature", text) from None
+        except ValueError as fault:
+            measure(sample("deliveries_total", result="malformed"))
+            raise ApiError(
+                400, "invalid_json", f"The body must be a JSON object: {fault}"
+            ) from None
+        measure(sample("deliveries_total", result="ignored" if receipt.ignored else "accepted"))
+        log(
+            "debug",
+            "delivery received",
+            event=receipt.event,
+            issues=",".join(receipt.issue_ids),
+            ignored=receipt.ignored,
+        )
+        return JSONResponse({"issues": receipt.issue_ids, "ignored": receipt.ignored or None})
+
+    return router

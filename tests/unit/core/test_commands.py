@@ -1,0 +1,140 @@
+from dataclasses import replace
+
+import pytest
+
+from sortie_engine.core import events as on
+from sortie_engine.core.comments import feed
+from sortie_engine.core.comments.commands import parse_command
+from sortie_engine.core.effects import React
+from sortie_engine.core.issue import Comment
+from sortie_engine.core.times import rfc3339
+from sortie_engine.protocol import Progress
+from tests.support.life import BOT, MEMBER, OUTSIDER, TRIAGER, Life
+from tests.support.workflows import workflow
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("/sortie stop\r\n", ("stop", True)),
+        ("Thanks!\n/Sortie Resume use blue", ("resume", False)),
+        ("> /sortie stop", None),
+        ("> You wrote\n/sortie stop", None),
+        ("```\n/sortie stop\n```", None),
+        ("    /sortie stop", None),
+        ("`\n/sortie stop\n`", None),
+        ("<!--\n/sortie stop\n-->", None),
+        ("Try /sortie stop", None),
+        ("/sortie stop-all", None),
+    ],
+)
+def test_only_a_line_in_the_authors_own_voice_is_a_command(body, expected):
+    assert parse_command(body) == expected
+
+
+def write(one, body, by=MEMBER, marker=""):
+    one.comments += (Comment(str(len(one.comments)), by, body, rfc3339(one.wait(1).now), marker),)
+
+
+def say(one, *comment):
+    write(one, *comment)
+    one.apply(on.Commented(one.comments, str(len(one.comments))))
+    return one.read()
+
+
+@pytest.fixture
+def one(tmp_path):
+    return Life(workflow(tmp_path)).read()
+
+
+@pytest.mark.parametrize(
+    ("by", "marker"), [(OUTSIDER, ""), (TRIAGER, ""), (BOT, ""), (MEMBER, "ab")]
+)
+def test_a_stranger_a_bot_and_the_agent_itself_command_nothing(one, by, marker):
+    assert say(one, "/sortie stop", by, marker).phase == "running"
+
+
+def test_stop_parks_resume_releases_and_neither_acts_twice(one):
+    one.step()
+    assert say(one, "/sortie stop").finish().phase == "stopped"
+    run = say(one, "/sortie resume Use blue").record.run
+    assert (run.release.gesture, run.session.id, one.issue.labels) == ("command", "s1", ())
+    assert say(one, "A remark").record.run.stop is None
+
+
+def test_retry_skips_the_backoff_and_takes_a_handed_off_issue_back(one):
+    assert one.run(evidence="none").phase == "retry_backoff"
+    assert say(one, "/sortie retry").record.run.attempt == 1
+    assert one.run().issue.state == "review"
+    assert (say(one, "/sortie retry").phase, one.issue.state) == ("running", "ready")
+
+
+def test_resume_approves_an_outsiders_edit_made_before_it(tmp_path):
+    one = (
+        Life(workflow(tmp_path), author=OUTSIDER)
+        .change("moved", "ready", MEMBER)
+        .read()
+        .run("blocked")
+    )
+    one.wait(5).change("edited", "", OUTSIDER, description="The answer")
+    assert say(one, "/sortie resume").phase == "running"
+
+
+def test_a_comment_too_late_for_the_last_turn_continues_the_session_before_the_handoff(one):
+    one.step()
+    assert one.step(status="needs-human-review") == "ending"
+    run = say(one, "One more thing").finish().record.run
+    assert (run.trigger, run.session.id, one.issue.state) == ("comment", "s1", "ready")
+    assert one.run().issue.state == "review"
+
+
+def answer_steer(one, was_heard):
+    run = one.record.run
+    progress = Progress(
+        run.progress_seq + 1, steered=run.steering.number, steer_was_heard=was_heard
+    )
+    one.apply(on.Progressed(run.id, progress, run.spend))
+
+
+def reacted_to(one):
+    return [e.action.comment_id for e in one.record.outbox if isinstance(e.action, React)]
+
+
+@pytest.mark.parametrize("was_heard", [True, False])
+def test_a_comment_that_is_read_again_on_its_way_is_still_heard_and_gets_its_reaction(
+    one, was_heard
+):
+    one.step()
+    say(one, "Use blue").apply(on.Commented(one.comments, "1"))
+    answer_steer(one, was_heard)
+    if not was_heard:
+        assert one.step(status="needs-human-review") == "turn"
+        one.apply(on.Commented(one.comments, "1"))
+    assert one.step(status="needs-human-review") == "ending"
+    assert reacted_to(one) == ["0"]
+
+
+def test_a_stop_takes_back_a_resume_that_has_not_taken_effect(one):
+    one.run("blocked")
+    write(one, "/sortie resume")
+    assert say(one, "/sortie stop").phase == "agent_blocked"
+
+
+@pytest.mark.parametrize("verb", ["retry", "resume"])
+def test_a_command_to_go_on_waits_for_the_stop_before_it(one, verb):
+    one.step()
+    stopped = say(one, "/sortie stop").record.run
+    say(one, f"/sortie {verb}").finish()
+    assert feed.are_unread(one.record)
+    one.apply(on.Commented(one.comments, "2"))
+    assert (one.read().phase, one.record.last_run.id) == ("running", stopped.id)
+
+
+def test_a_stop_just_before_the_issue_is_taken_up_does_not_wait_for_the_next_comment(tmp_path):
+    one = Life(workflow(tmp_path))
+    write(one, "/sortie stop")
+    one.issue = replace(one.issue, updated_at=rfc3339(one.now), comment_count=1)
+    one.read().step()
+    assert feed.are_unread(one.record)
+    one.apply(on.Commented(one.comments, "1"))
+    assert one.finish().phase == "stopped"

@@ -1,0 +1,261 @@
+from dataclasses import replace
+
+import pytest
+
+from sortie_engine.core import events as on
+from sortie_engine.core.effects import CommentOnPull, Merge, Propose, UnlabelPull
+from sortie_engine.core.issue import Actor, Change
+from sortie_engine.core.pulls.description import branch_name
+from sortie_engine.core.pulls.model import Check, Pull, PullFacts, Remark, Reviews, Verdict
+from sortie_engine.core.record import Spend
+from sortie_engine.core.runs import prompts
+from sortie_engine.protocol import Finish, PullRequest, Pushed
+from tests.support.life import MEMBER, OUTSIDER, Life
+from tests.support.workflows import PROMPT, try_load, workflow
+
+ON = {"provider": "github"}
+FAILED, PASSED = (Check("1", "tests", "failed", "failure"),), (Check("1", "tests", "passed"),)
+LINTER = Actor("linter", is_bot=True, access="none")
+
+
+class PullLife(Life):
+    """An issue that has been handed off with a pull request."""
+
+    def __init__(self, folder, prompt=PROMPT, scm=None, **reactions):
+        own = {} if scm else {"workspace": {"repo": True}, "pull_request": {}}
+        super().__init__(workflow(folder, prompt, reactions=reactions, **own))
+        self.facts = PullFacts(
+            Pull(7, "url", "open", "acme/shop", "sortie/1", "a", "main", "clean")
+        )
+        self.done, self.scm = [], scm
+        self.read().run()
+
+    def finish(self, evidence="work"):
+        report = Finish(
+            evidence=evidence,
+            pull_request=self.scm,
+            pushed=None if self.scm else Pushed("sortie/1", "main", True),
+        )
+        self.apply(on.Finished(self.record.run.id, report, Spend()))
+        return self.read()
+
+    def perform(self, action):
+        self.done.append(action)
+        if isinstance(action, Propose):
+            return on.Done(pull=PullRequest("acme", "shop", 7))
+        return on.Done(commit="m") if isinstance(action, Merge) else super().perform(action)
+
+    def see(self, checks=None, reviews=None, labelings=None, **pull):
+        changed = {"checks": checks, "reviews": reviews, "labelings": labelings}
+        self.facts = replace(
+            self.facts,
+            pull=replace(self.facts.pull, **pull),
+            **{k: v for k, v in changed.items() if v is not None},
+        )
+        self.apply(on.PullSeen("acme/shop", 7, self.record.watch.epoch, self.facts))
+        return self.read()
+
+    def prompt(self):
+        run = replace(self.record.run, turn=1)
+        return prompts.turn_prompt(self.workflow, self.record, run, self.issue, (), {})
+
+    def did(self, kind):
+        return [action for action in self.done if isinstance(action, kind)]
+
+
+def asks(*bodies, by=MEMBER, at=0):
+    return Reviews(
+        (Verdict(by, False, "a"),), tuple(Remark(body, by, body, at, True) for body in bodies)
+    )
+
+
+def approval(by=MEMBER, sha="a"):
+    return Reviews((Verdict(by, True, sha),))
+
+
+def test_each_failing_head_gets_one_fix_until_a_person_is_called_and_passing_resets_it(tmp_path):
+    one = PullLife(tmp_path, ci_failure=ON)
+    for sha in "ab":
+        assert one.see(FAILED, head_sha=sha).record.run.trigger == "ci_failure"
+        assert f"failing on the pull request, at {sha}" in one.prompt()
+        assert one.run().see().phase == "idle"
+    assert (one.see(head_sha="c").see().phase, one.issue.labels) == ("idle", ("needs-human",))
+    assert [notice.event for notice in one.notices] == ["escalation.ci_failure"]
+    assert one.see(PASSED, head_sha="d").issue.labels == ()
+    assert one.see(FAILED, head_sha="e").phase == "running"
+
+
+def test_feedback_that_arrives_together_shares_a_run_and_none_is_lost_or_repeated(tmp_path):
+    one = PullLife(tmp_path, ci_failure=ON, review_comments=ON, merge_conflicts=ON)
+    first = one.see(FAILED, asks("Rename it", at=one.now), mergeability="dirty").prompt()
+    assert all(text in first for text in ("Checks are failing", "Rename it", "Merge origin/main"))
+    one.see(reviews=asks("Rename it", "Add a test"))  # While that run is under way.
+    second = one.run().see(PASSED, head_sha="b", mergeability="clean").prompt()
+    assert ("Add a test" in second, "Rename it" in second) == (True, False)
+    assert one.run().see().phase == "idle"
+
+
+def test_a_review_alone_waits_until_it_has_been_quiet(tmp_path):
+    one = PullLife(tmp_path, review_comments=ON)
+    assert one.see(reviews=asks("Rename it", at=one.now)).phase == "idle"
+    assert one.wait(60).see().phase == "running"
+
+
+def test_only_members_and_listed_bots_reach_the_agent(tmp_path):
+    one = PullLife(tmp_path, review_comments=ON, bot_review=ON | {"bot_usernames": ["Linter"]})
+    for stranger in (OUTSIDER, Actor("other", is_bot=True, access="write")):
+        assert one.see(reviews=asks("MARK", by=stranger)).phase == "idle"
+    assert "Unused import" in one.see(reviews=asks("Unused import", by=LINTER)).prompt()
+
+
+def test_a_template_that_uses_the_variable_replaces_the_built_in_text(tmp_path):
+    one = PullLife(
+        tmp_path, "Go{{ with .ci_failure }} fix {{ .failing_count }}{{ end }}", ci_failure=ON
+    )
+    assert one.see(FAILED).prompt().startswith("Go fix 1\n\n## Telling")
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        {"checks": ()},
+        {"checks": FAILED},
+        {"reviews": Reviews()},
+        {"reviews": approval(OUTSIDER)},
+        {"reviews": approval(sha="older")},
+        {
+            "reviews": Reviews(
+                approval().verdicts + asks(by=Actor("second", access="write")).verdicts
+            )
+        },
+        {"is_draft": True},
+        {"mergeability": "blocked"},
+        {"head_repo": "stranger/shop"},
+        {"head_branch": "other"},
+    ],
+)
+def test_only_an_approved_checked_commit_of_the_issues_own_branch_is_merged(tmp_path, obstacle):
+    one = PullLife(tmp_path, auto_merge=ON)
+    sound = one.facts.pull
+    assert one.see(**{"checks": PASSED, "reviews": approval()} | obstacle).did(Merge) == []
+    one.facts = PullFacts(sound, PASSED, approval())
+    assert one.see().did(Merge) == [Merge("acme/shop", 7, "a", "squash", "sortie/1")]
+
+
+@pytest.mark.parametrize(
+    ("branch", "merges"),
+    [
+        ("fix/1", 1),
+        ("dev2/issue-1-menu", 1),
+        ("release-12", 0),
+        ("bump/lodash-4.17.1", 0),
+        ("release-1.2", 0),
+        ("fix/12-step-1", 0),
+        ("fix/12/1", 0),
+    ],
+)
+def test_a_scm_file_that_names_another_branchs_pull_request_merges_nothing(
+    tmp_path, branch, merges
+):
+    one = PullLife(tmp_path, scm=PullRequest("acme", "shop", 7, branch), auto_merge=ON)
+    assert len(one.see(PASSED, approval(), head_branch=branch).did(Merge)) == merges
+
+
+def test_two_projects_issues_never_share_a_branch_on_the_forge(tmp_path):
+    tracker = workflow(tmp_path).config.tracker
+    asked = [("Acme/Shop", "1"), ("acme/code", "1"), ("acme/code", "ENG-1")]
+    names = [branch_name(tracker, repo, identifier) for repo, identifier in asked]
+    assert names == ["sortie/1", "sortie/acme-shop-1", "sortie/ENG-1"]
+
+
+def test_a_merge_completes_the_issue_and_ends_the_watch(tmp_path):
+    one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"}).see(state="merged")
+    assert (one.issue.state, one.record.watch) == ("done", None)
+
+
+def test_the_state_after_a_merge_may_have_a_decomposed_accent(tmp_path):
+    state = "termine\u0301"
+    tracker = {
+        "kind": "github",
+        "project": "a/b",
+        "api_key": "key",
+        "handoff_state": "review",
+        "terminal_states": [state],
+    }
+    reactions = {"merge_completion": ON | {"target_state": state}}
+    assert try_load(tmp_path, tracker=tracker, reactions=reactions).workflow
+
+
+def test_a_completion_that_yielded_to_a_lagging_read_is_tried_again(tmp_path):
+    one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"})
+    one.perform = lambda _: on.Yielded()
+    assert one.see(state="merged").issue.state == "review"
+    del one.perform
+    assert one.wait(10).record.watch.read_at <= one.now
+    assert one.see().issue.state == "done"
+
+
+def test_a_members_label_has_the_pull_request_reviewed_once_and_moves_nothing(tmp_path):
+    one = PullLife(tmp_path, label_commands=ON)
+    labelings = [Change("1", "labeled", "sortie:review", OUTSIDER, 0)]
+    assert one.see(labelings=tuple(labelings), labels=("sortie:review",)).phase == "idle"
+    labelings.append(Change("2", "labeled", "sortie:review", MEMBER, 0))
+    assert "asks you to review" in one.see(labelings=tuple(labelings)).prompt()
+    assert one.run("no-change-needed\nLooks right.").see().phase == "idle"
+    assert one.done[-1] == CommentOnPull("acme/shop", 7, "Looks right.")
+    assert (len(one.did(UnlabelPull)), len(one.did(Propose)), one.issue.state) == (1, 1, "review")
+
+
+@pytest.mark.parametrize(
+    ("disposition", "phase", "labels"),
+    [("handled", "idle", ()), ("escalate", "idle", ("needs-human",)), ("", "running", ())],
+)
+def test_a_triage_script_goes_first(tmp_path, disposition, phase, labels):
+    one = PullLife(tmp_path, ci_failure=ON | {"triage": {"script": "x"}}).see(FAILED)
+    one.apply(on.Finished(one.record.lease.id, Finish(disposition=disposition), Spend()))
+    assert (one.read().phase, one.issue.labels) == (phase, labels)
+
+
+def test_a_watch_lasts_until_the_pull_request_closes_unless_a_window_is_written(tmp_path):
+    assert PullLife(tmp_path, ci_failure=ON).see().wait(10**7).see(FAILED).phase == "running"
+    assert PullLife(tmp_path, ci_failure=ON).see(state="closed").record.watch is None
+    brief = PullLife(tmp_path, ci_failure=ON | {"watch_window_ms": 1000})
+    assert brief.see().wait(2).see(FAILED).record.watch is None
+
+
+def test_a_pull_request_that_cannot_be_opened_parks_the_issue_unmoved(tmp_path):
+    class Refused(PullLife):
+        def perform(self, action):
+            return (
+                on.Failed("422", "hopeless")
+                if isinstance(action, Propose)
+                else super().perform(action)
+            )
+
+    one = Refused(tmp_path)
+    assert (one.phase, one.issue.state) == ("write_failed", "ready")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"pull_request": {}}, "needs workspace.repo"),
+        ({"workspace": {"repo": "https://x:token@example.com/a.git"}}, "a login in a repo's URL"),
+        ({"reactions": {"review_comments": ON | {"max_retries": 9}}}, "max_retries has no effect"),
+        (
+            {"workspace": {"repo": True}, "pull_request": {"body": "{{ .sumary }}"}},
+            'Did you mean "summary"',
+        ),
+        ({"reactions": {"ci_failure": {"provider": "gitub"}}}, "error: scm_adapter"),
+        (
+            {"reactions": {"ci_failure": ON, "auto_merge": {"provider": "gitea"}}},
+            "scm_provider_conflict",
+        ),
+        ({"reactions": {"ci_failure": {"provider": "gitea"}}}, "gitea.api_key is required"),
+        ({"reactions": {"merge_completion": ON}}, "error: reactions.merge_completion"),
+        ({"reactions": {"ci_failure": ON | {"poll_interval_ms": 5}}}, "poll_interval_ms.clamped"),
+        ({"reactions": {"ci_failures": ON}}, 'Did you mean "ci_failure"'),
+    ],
+)
+def test_each_fault_draws_its_diagnostic(tmp_path, settings, expected):
+    assert expected in "\n".join(map(str, try_load(tmp_path, **settings).diagnostics))

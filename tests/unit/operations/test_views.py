@@ -1,0 +1,246 @@
+"""The API's answers, from records put straight into a store."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from sortie_engine import assembly
+from sortie_engine.control.intake.sweep import SweepState
+from sortie_engine.control.ports.store import Put
+from sortie_engine.control.storage.tables import Transcript, stamp
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch.admission import Outage
+from sortie_engine.core.holds import Hold
+from sortie_engine.core.issue import Actor, Issue
+from sortie_engine.core.pulls.watch import Feedback, Tally, Watch
+from sortie_engine.core.record import (
+    Entry,
+    Held,
+    Hop,
+    Lease,
+    Queued,
+    Route,
+    Run,
+    Running,
+    Session,
+    Spend,
+    Totals,
+)
+from sortie_engine.core.times import rfc3339
+from sortie_engine.operations.catalog import OPERATIONS
+from sortie_engine.operations.views import state
+from sortie_engine.protocol import RunEvent, encode
+from tests.support.past import add_past
+from tests.support.workflows import workflow
+
+RULES = [
+    {"name": "readiness", "match": {"labels": "ready"}, "next": "implement"},
+    {"name": "implement", "stage": "s-build"},
+]
+BLOCKED = Held(Hold("blocked_by", "It is blocked."), 1000)
+
+
+@pytest.fixture
+async def project(tmp_path):
+    reactions = {name: {"provider": "github"} for name in ("ci_failure", "merge_conflicts")}
+    flow = workflow(tmp_path, dispatch={"rules": RULES}, reactions=reactions)
+    async with assembly.visit(flow, scratch=True) as opened:
+        yield opened
+
+
+async def ask(project, name, **given):
+    return await OPERATIONS[name].call([project], OPERATIONS[name].query(**given))
+
+
+async def store(project, issue_id, **fields):
+    old, version = await project.ledger.load(issue_id)
+    ticket = Issue(issue_id, issue_id, "Fix the menu", "ready", Actor("member"), issue_type="Bug")
+    decision = Decision(replace(old, ticket=ticket, **fields), project.workflow, project.clock())
+    await project.ledger.store.write(project.ledger.changes(old, version, decision, None))
+
+
+def running(rule, started_at=1000, **fields):
+    route = Route(rule, "mock", "")
+    run = Run("r1", route, 0, "dispatch", started_at, Session(1), "c1", "off", False, **fields)
+    return Running(Lease("r1"), run)
+
+
+async def test_an_issue_that_moves_while_the_lists_are_read_is_listed_where_it_is_now(
+    project, monkeypatch
+):
+    await store(project, "1", phase=BLOCKED)
+    await store(project, "2", phase=BLOCKED)
+    members = state.members
+
+    async def overtaken(project):
+        await store(project, "1", phase=BLOCKED)
+        ids = await members(project)
+        await store(project, "1", phase=running("readiness"))
+        return ids
+
+    monkeypatch.setattr(state, "members", overtaken)
+    now = await ask(project, "overview")
+    for name, issue_id in (("running", "1"), ("held", "2")):
+        assert ([row["issue_id"] for row in now[name]], now["counts"][name]) == ([issue_id], 1)
+    assert [r["issue_id"] for r in (await ask(project, "issues", list="held"))["issues"]] == ["2"]
+
+
+@pytest.fixture
+async def past(project):
+    made = add_past(project.ledger, project.workflow, project.clock(), runs=60, issues=3, days=2)
+    return (await made)[::-1]
+
+
+def leads_on(run):
+    return (run.route.rule, run.status) == (
+        "readiness",
+        "succeeded",
+    ) and run.trigger != "ci_failure"
+
+
+async def test_runs_are_found_by_the_stage_they_lead_to_and_summed_by_chain(project, past):
+    found = (await ask(project, "runs", stage="implement"))["runs"]
+    wanted = [run for run in past if leads_on(run)]
+    assert [run["run_id"] for run in found] == [run.id for run in wanted] != []
+    assert found[0]["stage_chain"] == ["readiness", "implement"]
+    (usage,) = found[0]["model_usage"]
+    assert (usage["model"], usage["uncached_tokens"]) == (
+        wanted[0].model,
+        wanted[0].spend.budget_tokens,
+    )
+    for query in ({"stage": "readiness"}, {"rule": "<none>"}):
+        assert (await ask(project, "runs", **query))["runs"] == []
+        assert (await ask(project, "runs_by_issue", **query))["groups"] == []
+    ((name, chain),) = (await ask(project, "statistics"))["by_chain"].items()
+    assert (name, chain["turns"]) == ("readiness > implement", sum(run.turns for run in past))
+
+
+async def test_an_issue_has_the_hops_that_its_runs_made(project, past):
+    own = [run for run in past if run.issue_id == "101"]
+    made = [r.id for later, r in pairwise(own) if leads_on(r) and later.route.rule == "implement"]
+    history = (await ask(project, "issue", identifier="101"))["history"]
+    assert [hop["run_id"] for hop in history["hops"]] == made != []
+    assert history["last_stage"] == {"chain": ["readiness", "implement"], "rule": own[0].route.rule}
+
+
+async def test_the_totals_count_finished_runs_and_live_ones(project, past):
+    now = project.clock()
+    project.clock = lambda: now
+    await store(project, "1", phase=running("", now - 5000, spend=Spend(7, 2, is_measured=True)))
+    totals = (await ask(project, "overview"))["agent_totals"]
+    assert totals["total_tokens"] == 9 + sum(run.spend.budget_tokens for run in past)
+    assert totals["seconds_running"] == 5 + sum(r.ended_at - r.started_at for r in past) / 1000
+
+
+async def test_a_running_issue_says_where_it_stands_and_what_follows(project):
+    await store(project, "1", phase=running("readiness"))
+    detail = await ask(project, "issue", identifier="1")
+    assert (detail["issue"]["title"], detail["issue"]["issue_type"]) == ("Fix the menu", "Bug")
+    assert detail["next_outcomes"][0]["text"] == 'The stage "implement" follows.'
+    hop = Hop("readiness", "implement", "s-build", "succeeded", 1, "c1", 1000)
+    await store(project, "1", phase=running("implement"), hop=hop)
+    detail = await ask(project, "issue", identifier="1")
+    assert detail["next_outcomes"][0]["text"] == 'The issue moves to "review".'
+    assert detail["running"]["stage_position"] == {
+        "chain": ["readiness", "implement"],
+        "current": "implement",
+        "hop_count": 1,
+        "hop_ceiling": 10,
+    }
+
+
+async def test_a_pull_request_shows_what_each_reaction_has_done_and_may_still_do(project):
+    await store(
+        project, "1", watch=Watch("acme/shop", 8, "", tallies={"ci_failure": Tally(2, (), 1000)})
+    )
+    detail, now = await ask(project, "issue", identifier="1"), await ask(project, "overview")
+    assert (
+        detail["pr_loop"]
+        == now["active"][0]["pr_loop"]
+        == {
+            "ci_failure": {"result": "escalated", "continuations": 2},
+            "merge_conflicts": {"result": "quiet", "continuations": 0},
+        }
+    )
+    assert [one["condition"] for one in detail["next_outcomes"]] == ["The pull request conflicts"]
+
+
+async def test_reactions_go_by_upstreams_names(project):
+    watch = Watch("acme/shop", 8, "", "https://forge/8", tallies={"ci_failure": Tally(2, (), 1000)})
+    feedback = (Feedback("merge_conflicts", ("sha",), None),)
+    await store(project, "1", watch=watch, feedback=feedback, phase=running(""))
+    now = await ask(project, "overview")
+    assert [(row["kind"], row["config_key"]) for row in now["pending_reactions"]] == [
+        ("ci", "ci_failure"),
+        ("merge-conflict", "merge_conflicts"),
+    ]
+    (row,), (item,) = now["running"], now["attention"]
+    assert (row["reaction_kind"], row["pull_request"]["number"]) == ("merge-conflict", 8)
+    assert item["action"] == {"kind": "open_pull_request", "url": "https://forge/8"}
+    assert item["evidence"]["reaction_kind"] == "ci"
+    for kind in ("ci", "ci_failure"):
+        assert (await ask(project, "check_pull_request", identifier="1", kind=kind))["queued"]
+
+
+async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_shown(project):
+    phase = running("", doing="turn", last_event_at=60_000)
+    await store(project, "1", phase=phase, totals=Totals(sessions=3))
+    said = encode(Transcript((RunEvent(1, 60_000, "message", "Nearly there"),))).decode()
+    await project.ledger.store.write([Put(project.ledger.key("events/r1", stamp(1)), said)])
+    (row,) = (await ask(project, "overview"))["running"]
+    assert row == (await ask(project, "issue", identifier="1"))["running"]
+    assert (row["last_message"], row["stall_at"]) == ("Nearly there", "1970-01-01T00:06:00Z")
+    assert (row["used_sessions"], row["budget_sessions"]) == (2, None)
+    assert "Nearly there" not in str(await state.of_one(project))
+
+
+async def test_the_cost_of_an_issue_is_a_lower_bound_while_its_run_has_no_price(project):
+    for is_priced in (True, False):
+        await store(project, "1", phase=running("", spend=Spend(7, is_priced=is_priced)))
+        detail = await ask(project, "issue", identifier="1")
+        assert detail["history"]["totals"]["cost_complete"] is is_priced
+
+
+async def test_a_sweep_long_overdue_shows_that_no_service_runs(project):
+    for late_ms, is_overdue in ((1000, False), (600_000, True)):
+        swept = encode(SweepState(next_at=project.clock() - late_ms)).decode()
+        await project.ledger.store.write([Put(project.ledger.key("meta", "sweep"), swept)])
+        assert (await ask(project, "overview"))["webhooks"]["sweep_overdue"] is is_overdue
+
+
+async def test_an_issue_held_by_a_usage_limit_says_until_when(project):
+    until = project.clock() + 60_000
+    outage = encode(Outage(Hold("usage_limit", "Limited."), 1000, until, 1)).decode()
+    await project.ledger.store.write([Put(project.ledger.key("outages", "mock"), outage)])
+    await store(project, "1", phase=Queued(Entry("1", "a", "mock", ()), 1000))
+    (row,) = (await ask(project, "overview"))["held"]
+    assert (row["hold"]["reason"], row["hold"]["resets_at"]) == ("usage_limit", rfc3339(until))
+
+
+async def test_the_settings_shown_hold_no_script_and_no_agents_block(tmp_path):
+    rules = [RULES[0] | {"claude-code": {"model": "PRIVATE"}}, RULES[1]]
+    reactions = {"ci_failure": {"provider": "github", "triage": {"script": "PRIVATE"}}}
+    flow = workflow(tmp_path, dispatch={"rules": rules}, reactions=reactions)
+    async with assembly.visit(flow, scratch=True) as project:
+        config = (await ask(project, "overview"))["config"]
+    assert config["dispatch"]["chains"] == [["readiness", "implement"]]
+    assert config["reactions"]["ci_failure"]["max_retries"] == 2
+    assert not any(secret in str(config) for secret in ("PRIVATE", "tracker-key-1"))
+
+
+async def test_health_and_rate_limits_name_what_is_wrong(project):
+    async def failing():
+        (one,) = (await ask(project, "health"))["workflows"]
+        return {name: c["error"] for name, c in one["health"].items() if c["status"] == "fail"}
+
+    assert await failing() == {}
+    await store(project, "1", faults={"pull": "The forge refused."})
+    for key, stored in {
+        ("meta", "sweep"): SweepState(problems=("There is no such state.",)),
+        ("outages", "mock"): Outage(Hold("usage_limit", "Limited."), 1000, 60_000, 1),
+    }.items():
+        await project.ledger.store.write([Put(project.ledger.key(*key), encode(stored).decode())])
+    assert await failing() == {"preflight": "There is no such state.", "scm": "The forge refused."}
+    limits = (await ask(project, "overview"))["rate_limits"]
+    assert limits["mock"]["resets_at"] == "1970-01-01T00:01:00Z"
