@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from sortie_engine import kinds
-from sortie_engine.control.context import Platform, Project
-from sortie_engine.control.ports.launcher import Launcher, LaunchError, Placement, Sighting
+from sortie_engine.control.context import Runtime, WorkflowContext
+from sortie_engine.control.ports.launcher import Launcher, LaunchError, Placement, ProbeResult
 from sortie_engine.control.ports.store import Store
-from sortie_engine.control.queue.tasks import Unattended, Waker
+from sortie_engine.control.queue.tasks import NoWaker, Waker
 from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.control.storage.tables import require_known_format
 from sortie_engine.core.times import Millis
@@ -50,11 +50,11 @@ async def signer_of(store: Store) -> Signer:
     return await Signer.load(store)
 
 
-async def open_project(
+async def open_workflow(
     workflow: Workflow, store: Store, launcher: Launcher, waker: Waker
-) -> Project:
-    platform = Platform(store, launcher, waker, await signer_of(store), wall_clock)
-    return add_project(workflow, platform)
+) -> WorkflowContext:
+    runtime = Runtime(store, launcher, waker, await signer_of(store), wall_clock)
+    return add_workflow(workflow, runtime)
 
 
 def local_launcher(launcher: Launcher, workflow: Workflow, store: Store) -> Launcher:
@@ -64,27 +64,27 @@ def local_launcher(launcher: Launcher, workflow: Workflow, store: Store) -> Laun
     return OneOfSeveral(launcher, store, machine, wall_clock)
 
 
-def add_project(workflow: Workflow, platform: Platform) -> Project:
-    return Project(workflow, kinds.find("trackers", workflow.config.tracker.kind), platform)
+def add_workflow(workflow: Workflow, runtime: Runtime) -> WorkflowContext:
+    return WorkflowContext(workflow, kinds.find("trackers", workflow.config.tracker.kind), runtime)
 
 
 class _NoLauncher:
     async def start(self, run: Placement, token: str) -> Millis:
         raise LaunchError("only the service starts runners")
 
-    async def probe(self, run: Placement, *, kill: bool) -> Sighting:
-        return Sighting("unknown")
+    async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
+        return ProbeResult("unknown")
 
 
 @asynccontextmanager
-async def visit(workflow: Workflow, *, scratch: bool = False) -> AsyncIterator[Project]:
+async def visit(workflow: Workflow, *, scratch: bool = False) -> AsyncIterator[WorkflowContext]:
     """A project for a command that is not the service. A scratch one leaves nothing behind."""
     store = MemoryStore() if scratch else open_store(workflow)
     try:
-        project = await open_project(workflow, store, _NoLauncher(), Unattended())
+        context = await open_workflow(workflow, store, _NoLauncher(), NoWaker())
         try:
-            yield project
+            yield context
         finally:
-            await project.close()
+            await context.close()
     finally:
         await store.close()

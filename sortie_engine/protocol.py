@@ -181,7 +181,7 @@ class Steer:
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class RunnerSignals:
     stop: Outcome | None = None
     steer: Steer | None = None
 

@@ -63,7 +63,7 @@ def _same(offered: str, secret: str) -> bool:
 
 def _is_open(service: Service, request: Request) -> bool:
     """A webhook secret suggests a tunnel; a foreign Host, a proxy or DNS rebinding."""
-    has_secret = any(project.workflow.takes_webhooks for project in service.projects.values())
+    has_secret = any(context.workflow.takes_webhooks for context in service.contexts.values())
     if (
         not service.may_be_open
         or has_secret

@@ -11,12 +11,12 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from sortie_engine import assembly, child_env, logs
-from sortie_engine.control.context import Platform, Project
+from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state, wake_everything
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.queue.scheduler import Scheduler
 from sortie_engine.core.events import RunnerSuspect
-from sortie_engine.core.record import Entry
+from sortie_engine.core.record import QueueEntry
 from sortie_engine.launchers.choice import ByHost
 from sortie_engine.launchers.local import LocalLauncher
 from sortie_engine.launchers.ssh import SshLauncher, Standing
@@ -47,7 +47,7 @@ async def serve(reloaders: Sequence[Reloader]) -> None:
             for reloader in reloaders:
                 if workflow := reloader.poll():
                     await _reload(service, workflow)
-        if live := await service.first.ledger.slots():
+        if live := await service.first.tables.slots():
             text = "runs go on; they stop within worker.lease_ms unless the service returns"
             log("warn", text, running=len(live))
 
@@ -57,17 +57,17 @@ async def serve_once(workflows: Sequence[Workflow]) -> tuple[list[dict[str, str]
     signalled, began = _on_signal(), assembly.wall_clock()
     in_one_pass = [replace(workflow, once_since=began) for workflow in workflows]
     async with _running(in_one_pass, listens=False) as (service, scheduler):
-        projects = service.projects.values()
-        while not (scheduler.is_idle and all([await once.is_settled(p) for p in projects])):
+        contexts = service.contexts.values()
+        while not (scheduler.is_idle and all([await once.is_settled(p) for p in contexts])):
             if await _waited(signalled, 0.05):
-                await asyncio.gather(*map(once.cut_short, projects), asyncio.sleep(0.05))
-        for project in projects:
-            if (swept := await sweep_state(project)).succeeded_at < began:
+                await asyncio.gather(*map(once.cut_short, contexts), asyncio.sleep(0.05))
+        for context in contexts:
+            if (swept := await sweep_state(context)).succeeded_at < began:
                 raise StartupError(swept.error)
-        outcomes = [outcome for project in projects for outcome in await once.outcomes(project)]
+        outcomes = [outcome for context in contexts for outcome in await once.outcomes(context)]
         if signalled.is_set():
             return outcomes, False
-        return outcomes, not any([await once.left_waiting(project) for project in projects])
+        return outcomes, not any([await once.left_waiting(context) for context in contexts])
 
 
 def _on_signal() -> asyncio.Event:
@@ -91,20 +91,20 @@ async def _waited(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def _reload(service: Service, workflow: Workflow) -> None:
-    projects = service.projects.values()
-    project = next((p for p in projects if p.workflow.path == workflow.path), None)
-    if not project and (reason := clash(workflow, [p.workflow for p in projects])):
+    contexts = service.contexts.values()
+    context = next((p for p in contexts if p.workflow.path == workflow.path), None)
+    if not context and (reason := clash(workflow, [p.workflow for p in contexts])):
         log("error", "workflow not served", error=reason)
         return
-    project = project or assembly.add_project(workflow, service.first.platform)
-    project.workflow, logging = workflow, service.first.workflow.config.logging
-    logs.configure(logging.level, logging.format == "json", project.mask)
+    context = context or assembly.add_workflow(workflow, service.first.runtime)
+    context.workflow, logging = workflow, service.first.workflow.config.logging
+    logs.configure(logging.level, logging.format == "json", context.mask)
     if workflow.fault:
         log("error", "workflow reload failed, keeping the last good version", error=workflow.fault)
         return
     log("info", "workflow reloaded")
     try:
-        await wake_everything(project)
+        await wake_everything(context)
     except StoreError as fault:
         log("error", "store unavailable", error=str(fault))
 
@@ -125,7 +125,7 @@ async def _running(
         store = assembly.open_store(workflow)
         stack.push_async_callback(store.close)
         private, folder = stack.enter_context(listeners.runner_socket(database))
-        projects: dict[str, Project] = {}
+        contexts: dict[str, WorkflowContext] = {}
         deaths: asyncio.Queue[str] = asyncio.Queue()
         environ = child_env.select(os.environ, [*child_env.MACHINE, "PYTHONPATH"])
         launcher = LocalLauncher(
@@ -133,33 +133,33 @@ async def _running(
         )
         launcher.open()
         stack.callback(launcher.close)
-        scheduler = Scheduler(projects, assembly.wall_clock)
+        scheduler = Scheduler(contexts, assembly.wall_clock)
         standing = Standing(listeners.own_socket(folder), deaths.put_nowait)
-        ssh = SshLauncher(store, projects, server.public_url if public else "", standing)
-        platform = Platform(
+        ssh = SshLauncher(store, contexts, server.public_url if public else "", standing)
+        runtime = Runtime(
             store,
             ByHost(assembly.local_launcher(launcher, workflow, store), ssh),
             scheduler,
             await assembly.signer_of(store),
             assembly.wall_clock,
-            projects,
+            contexts,
             meter=Prometheus(),
         )
         for each in workflows:
-            stack.push_async_callback(assembly.add_project(each, platform).close)
+            stack.push_async_callback(assembly.add_workflow(each, runtime).close)
 
         token_file = Path(f"{database}.token")
         token = server.token or _stored_token(token_file)
         may_be_open = ip_address(server.host).is_loopback and not server.token
-        service = Service(projects, assembly.wall_clock(), token, may_be_open)
+        service = Service(contexts, assembly.wall_clock(), token, may_be_open)
         await stack.enter_async_context(listeners.serving(runner_app(service), private))
         if public:
             await stack.enter_async_context(listeners.serving(public_app(service), public))
         await stack.enter_async_context(ssh.connected())
         stack.push_async_callback(scheduler.close, _DRAIN_S)
-        for project in projects.values():
-            await wake_everything(project)
-        for chore in (scheduler.poll_forever(), _report_deaths(projects, deaths)):
+        for context in contexts.values():
+            await wake_everything(context)
+        for chore in (scheduler.poll_forever(), _report_deaths(contexts, deaths)):
             stack.callback(asyncio.create_task(chore).cancel)
         _announce(service, is_listening=bool(public), token_file=token_file)
         yield service, scheduler
@@ -174,7 +174,7 @@ def _announce(service: Service, *, is_listening: bool, token_file: Path) -> None
     log(
         "info",
         "sortie started",
-        workflow=",".join(service.projects),
+        workflow=",".join(service.contexts),
         url=url,
         dashboard=url and dashboard.link(url, "" if server.token else service.operator_token),
         webhook=f"{url}/webhooks/{tracker.kind}" if url and tracker.webhook_secret else "",
@@ -194,10 +194,12 @@ def _stored_token(path: Path) -> str:
     return token
 
 
-async def _report_deaths(projects: dict[str, Project], deaths: "asyncio.Queue[str]") -> None:
+async def _report_deaths(
+    contexts: dict[str, WorkflowContext], deaths: "asyncio.Queue[str]"
+) -> None:
     while run_id := await deaths.get():
-        for project in projects.values():
+        for context in contexts.values():
             with suppress(StoreError):  # The end of its lease will tell, too.
-                slot = await project.ledger.shared.get(Entry, "slots", run_id)
-                if slot and slot.workflow == project.name:
-                    await project.apply(slot.issue_id, RunnerSuspect(run_id))
+                slot = await context.tables.shared.get(QueueEntry, "slots", run_id)
+                if slot and slot.workflow == context.name:
+                    await context.apply(slot.issue_id, RunnerSuspect(run_id))

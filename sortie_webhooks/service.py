@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.core.times import SECOND, Millis
 
 
 @dataclass(slots=True)
 class Service:
-    projects: dict[str, Project]
+    contexts: dict[str, WorkflowContext]
     started_at: Millis
     operator_token: str = field(repr=False)
     may_be_open: bool  # It listens on loopback only, and the operator has set no token.
@@ -17,5 +17,5 @@ class Service:
     refusal_logged_at: Millis = 0
 
     @property
-    def first(self) -> Project:
-        return next(iter(self.projects.values()))
+    def first(self) -> WorkflowContext:
+        return next(iter(self.contexts.values()))

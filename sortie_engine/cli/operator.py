@@ -77,10 +77,10 @@ def _query(name: str, workflow: str, given: Json) -> Query:
 
 @asynccontextmanager
 async def _through_store(path: Path, env_file: Path | None, workflow: str) -> AsyncIterator[Ask]:
-    async with assembly.visit(shared.load_workflow(path, env_file)) as project:
+    async with assembly.visit(shared.load_workflow(path, env_file)) as context:
 
         async def ask(name: str, **given: object) -> Json:
-            return await OPERATIONS[name].call([project], _query(name, workflow, given))
+            return await OPERATIONS[name].call([context], _query(name, workflow, given))
 
         yield ask
 

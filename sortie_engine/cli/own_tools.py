@@ -10,7 +10,7 @@ from sortie_mcp import catalog
 from sortie_mcp.server import serve_stdio
 
 if TYPE_CHECKING:
-    from sortie_engine.control.context import Project
+    from sortie_engine.control.context import WorkflowContext
 
 
 def serve(workflow: Workflow) -> None:
@@ -26,7 +26,7 @@ class _OwnTools:
 
     def __init__(self, workflow: Workflow, opened: AsyncExitStack) -> None:
         self._workflow, self._opened, self._opening = workflow, opened, asyncio.Lock()
-        self._project: Project | None = None
+        self._context: WorkflowContext | None = None
 
     def listing(self) -> list[dict[str, Any]]:
         return catalog.listing(catalog.OUTSIDE_A_RUN)
@@ -39,9 +39,9 @@ class _OwnTools:
 
         try:
             async with self._opening:
-                if self._project is None:
+                if self._context is None:
                     visit = assembly.visit(self._workflow)
-                    self._project = await self._opened.enter_async_context(visit)
-            return await calls.answer(Caller(self._project), name, arguments)
+                    self._context = await self._opened.enter_async_context(visit)
+            return await calls.answer(Caller(self._context), name, arguments)
         except StoreError as fault:
             return tool_failure("state_unavailable", str(fault))

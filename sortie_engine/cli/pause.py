@@ -34,8 +34,8 @@ async def _in_store(workflow: Workflow, name: str) -> str:
     if store.kind == "sqlite" and not database.exists():
         advice = f"For a deployment, add --stack {default_name(workflow.name)}."
         raise click.ClickException(f"No service has used {database}. {advice}")
-    async with assembly.visit(workflow) as project:
-        await set_paused(project.platform, name == "pause")
+    async with assembly.visit(workflow) as context:
+        await set_paused(context.runtime, name == "pause")
     return str(database) if store.kind == "sqlite" else f"the table {store.table}"
 
 

@@ -66,8 +66,8 @@ def _prompt(workflow: Workflow, name: str) -> str:
     async def ask() -> str:
         async with assembly.visit(
             workflow, scratch=not assembly.database_path(workflow).exists()
-        ) as project:
-            return await preview(project, await issue_id_of(project, name.removeprefix("#")))
+        ) as context:
+            return await preview(context, await issue_id_of(context, name.removeprefix("#")))
 
     try:
         return asyncio.run(ask())

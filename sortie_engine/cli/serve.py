@@ -91,8 +91,8 @@ def command(
 
 async def _dry_run(workflows: list[Workflow]) -> None:
     for workflow in workflows:
-        async with assembly.visit(workflow, scratch=True) as project:
-            await once.dry_run(project)
+        async with assembly.visit(workflow, scratch=True) as context:
+            await once.dry_run(context)
 
 
 def _once(workflows: list[Workflow], result: Path | None) -> int:

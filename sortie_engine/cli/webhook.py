@@ -40,8 +40,8 @@ def install(paths: tuple[Path, ...], url: str | None, env_file: Path | None) -> 
 
 
 async def _install(workflow: Workflow, base_url: str) -> bool:
-    async with assembly.visit(workflow, scratch=True) as project:
-        outcomes = [outcome async for outcome in install_webhooks.install(project, base_url)]
+    async with assembly.visit(workflow, scratch=True) as context:
+        outcomes = [outcome async for outcome in install_webhooks.install(context, base_url)]
     for outcome in outcomes:
         click.echo(
             f"{outcome.place or workflow.name}: {'ready' if outcome.is_done else 'not set up'}"

@@ -20,11 +20,11 @@ from sortie_engine.control.queue.tasks import Task, Waker, due_tasks
 from sortie_engine.control.reconcile.access import AccessCache, Members
 from sortie_engine.control.reconcile.capacity import read_capacity
 from sortie_engine.control.runners.tokens import TOKEN_PATTERN, Signer
-from sortie_engine.control.storage.tables import Ledger, Mark, task_name
+from sortie_engine.control.storage.tables import Mark, Tables, task_name
 from sortie_engine.core.decide import decide
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.admission import Capacity
-from sortie_engine.core.events import Event, Found, Listed, Reread
+from sortie_engine.core.events import Event, IssueRead, Listed, Reread
 from sortie_engine.core.record import Held, Queued, Record, Running, Settling
 from sortie_engine.core.times import Millis
 from sortie_engine.logs import log
@@ -40,7 +40,7 @@ class Outdated(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Platform:
+class Runtime:
     """What differs between a laptop, Lambda and the simulation."""
 
     store: Store
@@ -48,18 +48,20 @@ class Platform:
     waker: Waker
     signer: Signer
     clock: Callable[[], Millis]
-    projects: dict[str, "Project"] = field(default_factory=dict)  # In the order they were named.
+    contexts: dict[str, "WorkflowContext"] = field(
+        default_factory=dict
+    )  # In the order they were named.
     start_lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Only spares conflicts.
     meter: Meter = field(default_factory=NoMeter)
 
 
-class Project:
-    def __init__(self, workflow: Workflow, kind: TrackerKind, platform: Platform) -> None:
+class WorkflowContext:
+    def __init__(self, workflow: Workflow, kind: TrackerKind, runtime: Runtime) -> None:
         self.workflow, self.name, self.kind = workflow, workflow.name, kind
-        self.platform, self.clock = platform, platform.clock
-        self.ledger = Ledger(platform.store, workflow.name)
+        self.runtime, self.clock = runtime, runtime.clock
+        self.tables = Tables(runtime.store, workflow.name)
         self.prices = Prices()
-        self.measure = platform.meter.record
+        self.measure = runtime.meter.record
         self.commits = 0
         self.logs_decisions = True
         self.pressing: set[str] = set()  # Issues whose reads should not wait behind a backlog.
@@ -69,14 +71,14 @@ class Project:
         self._issue_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
-        platform.projects[self.name] = self
+        runtime.contexts[self.name] = self
 
     @cached_property
     def tracker(self) -> Tracker:
         """Opened when first needed, since most commands only look at the store."""
         block = self.workflow.config.block(self.workflow.config.tracker.kind)
-        context = TrackerContext(lambda: self.workflow, block, self.platform.store, self.clock)
-        return cast(Tracker, CountedTracker(self.kind.open(context), self.measure))
+        given = TrackerContext(lambda: self.workflow, block, self.runtime.store, self.clock)
+        return cast(Tracker, CountedTracker(self.kind.open(given), self.measure))
 
     @cached_property
     def members(self) -> Members:
@@ -93,10 +95,10 @@ class Project:
             return replace(self.workflow, config=self.workflow.forge or config)
 
         if key not in self._forges:
-            context = TrackerContext(
-                as_the_forge_sees_it, config.block(kind), self.platform.store, self.clock
+            given = TrackerContext(
+                as_the_forge_sees_it, config.block(kind), self.runtime.store, self.clock
             )
-            self._forges[key] = self.kind_named(kind).open_forge(context)
+            self._forges[key] = self.kind_named(kind).open_forge(given)
         return self._forges[key]
 
     def kind_named(self, name: str) -> TrackerKind:
@@ -115,22 +117,22 @@ class Project:
             await client.close()
 
     async def capacity(self, *, at_least: int = 0) -> Capacity:
-        served = [project.workflow.config for project in self.platform.projects.values()]
+        served = [context.workflow.config for context in self.runtime.contexts.values()]
         return await read_capacity(
-            self.ledger, self.workflow, served, self.clock(), at_least=at_least
+            self.tables, self.workflow, served, self.clock(), at_least=at_least
         )
 
-    def _sharing_capacity(self) -> list["Project"]:
+    def _sharing_capacity(self) -> list["WorkflowContext"]:
         """The projects that may have been waiting for one of this one's slots."""
-        projects = self.platform.projects.values()
-        if any(project.workflow.config.deployment.max_concurrent_agents for project in projects):
-            return list(projects)
+        contexts = self.runtime.contexts.values()
+        if any(context.workflow.config.deployment.max_concurrent_agents for context in contexts):
+            return list(contexts)
         hosts = set(self.workflow.config.worker.ssh_hosts)
-        return [p for p in projects if p is self or hosts & set(p.workflow.config.worker.ssh_hosts)]
+        return [p for p in contexts if p is self or hosts & set(p.workflow.config.worker.ssh_hosts)]
 
     @property
     def credentials(self) -> Credentials:
-        others = [p.workflow.credentials for p in self.platform.projects.values() if p is not self]
+        others = [p.workflow.credentials for p in self.runtime.contexts.values() if p is not self]
         return self.workflow.credentials.joined(others) if others else self.workflow.credentials
 
     def mask(self, text: str) -> str:
@@ -140,7 +142,7 @@ class Project:
         """Decides and commits. With `epoch`, raises Outdated if the record has left it."""
         async with self._issue_locks.setdefault(issue_id, asyncio.Lock()):
             for _ in range(_CONFLICTS_MAX):
-                record, version = await self.ledger.load(issue_id)
+                record, version = await self.tables.load(issue_id)
                 if epoch is not None and record.epoch != epoch:
                     raise Outdated
                 with suppress(Conflict):
@@ -150,19 +152,19 @@ class Project:
     async def _commit(self, record: Record, version: str | None, event: Event) -> Decision:
         decision, capacity = decide(record, event, self.workflow, self.clock()), None
         async with AsyncExitStack() as stack:
-            if decision.need == "capacity" and isinstance(event, Found):
-                await stack.enter_async_context(self.platform.start_lock)
+            if decision.need == "capacity" and isinstance(event, IssueRead):
+                await stack.enter_async_context(self.runtime.start_lock)
                 capacity = await self.capacity()
                 event = replace(event, capacity=capacity)
                 decision = decide(record, event, self.workflow, self.clock())
             tasks = due_tasks(decision.record, decision.now)
             if decision.record != record:
-                changes = self.ledger.changes(record, version, decision, capacity)
+                changes = self.tables.changes(record, version, decision, capacity)
                 if _affects_admission(record, event, decision):
-                    for project in self._sharing_capacity() if record.run else [self]:
-                        tasks.append(Task(project.name, "admit"))
-                        changes.append(project.ledger.mark(tasks[-1], Mark(decision.now)))
-                await self.platform.store.write(changes)
+                    for context in self._sharing_capacity() if record.run else [self]:
+                        tasks.append(Task(context.name, "admit"))
+                        changes.append(context.tables.mark(tasks[-1], Mark(decision.now)))
+                await self.runtime.store.write(changes)
                 self.commits += 1
                 for measured in samples(record, event, decision):
                     self.measure(measured)
@@ -171,14 +173,14 @@ class Project:
         else:
             self.pressing.discard(record.issue_id)
         for task in tasks:
-            self.platform.waker.wake(task)
+            self.runtime.waker.wake(task)
         self._announce(record, decision)
         return decision
 
     def _announce(self, old: Record, decision: Decision) -> None:
         new = decision.record
         if new.wake_at is not None and new.wake_at != old.wake_at:
-            self.platform.waker.wake_at(new.wake_at)
+            self.runtime.waker.wake_at(new.wake_at)
         if new != old and (changed := self._changes.pop(new.issue_id, None)):
             changed.set()
         run = new.run or old.run
@@ -194,7 +196,7 @@ class Project:
         deadline = self.clock() + within
         while True:
             changed = self._changes.setdefault(issue_id, asyncio.Event())
-            record = await self.ledger.record(issue_id)
+            record = await self.tables.record(issue_id)
             if condition(record) or self.clock() >= deadline:
                 return record
             with suppress(TimeoutError):  # Another instance's commit sets no event here.
@@ -202,18 +204,18 @@ class Project:
                     await changed.wait()
 
     async def mark(self, task: Task) -> None:
-        await self.platform.store.write([self.ledger.mark(task, Mark(self.clock()))])
-        self.platform.waker.wake(task)
+        await self.runtime.store.write([self.tables.mark(task, Mark(self.clock()))])
+        self.runtime.waker.wake(task)
 
     @asynccontextmanager
     async def marked(self, task: Task) -> AsyncIterator[Mark | None]:
         """The task's mark. It is cleared afterwards, unless the task failed or was marked anew."""
-        key = self.ledger.key("marks", task_name(task))
-        item = await self.platform.store.get(key)
+        key = self.tables.key("marks", task_name(task))
+        item = await self.runtime.store.get(key)
         yield decode(Mark, item.body) if item else None
         if item:
             with suppress(Conflict):
-                await self.platform.store.write([Delete(key, if_version=item.version)])
+                await self.runtime.store.write([Delete(key, if_version=item.version)])
 
 
 def _is_pressing(record: Record, event: Event) -> bool:
@@ -233,5 +235,5 @@ def _affects_admission(old: Record, event: Event, decision: Decision) -> bool:
     if old.run:
         return not new.run or new.run.states != old.run.states
     if isinstance(new.phase, Queued):  # A slot may have come free since the capacity was read.
-        return isinstance(event, Found | Listed)
+        return isinstance(event, IssueRead | Listed)
     return isinstance(old.phase, Queued) and not new.run

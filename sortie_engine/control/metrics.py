@@ -8,7 +8,7 @@ from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Action, Merge, Move, Notify
 from sortie_engine.core.holds import BUDGET_SETTINGS
-from sortie_engine.core.record import Chore, Held, Parked, Record, Review, RunSummary
+from sortie_engine.core.record import Held, Maintenance, Parked, Record, Review, RunSummary
 from sortie_engine.workflow.model import COMMENT
 
 NO_NAME = "<none>"
@@ -55,7 +55,7 @@ def samples(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample
     if isinstance(event, on.EffectEnded):
         effect = next(effect for effect in old.outbox if effect.id == event.effect_id)
         yield from _effect(effect.action, effect.lane, event.result)
-    if isinstance(event, on.PullSeen):
+    if isinstance(event, on.PullRead):
         yield from _pull(old, event, decision)
 
 
@@ -66,7 +66,7 @@ def _phases(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample
         unnamed = "default" if route.template else "fallback"
         layer = "rule" if route.rule else unnamed
         yield sample("dispatch_rule_match_total", layer=layer, rule=route.rule)
-    if new.run and old.run and (new.run.stop != old.run.stop or isinstance(event, on.Found)):
+    if new.run and old.run and (new.run.stop != old.run.stop or isinstance(event, on.IssueRead)):
         yield sample("reconciliation_actions_total", action="stop" if new.run.stop else "keep")
     if new.retry and not old.retry:
         yield sample("retries_total", trigger=new.retry.trigger)
@@ -77,7 +77,7 @@ def _phases(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample
             yield sample(name, reason=held.code)
         case Parked(park=park) if not isinstance(old.phase, Parked):
             yield sample("issue_parks_total", reason=park.reason)
-        case Chore(task="clean") if not isinstance(old.phase, Chore):
+        case Maintenance(task="clean") if not isinstance(old.phase, Maintenance):
             action = "sweep_expired" if isinstance(event, on.Tick) else "cleanup"
             yield sample("reconciliation_actions_total", action=action)
 
@@ -145,7 +145,7 @@ def _effect(action: Action, lane: str, outcome: on.Result) -> Iterator[Sample]:
             yield sample("reactions_auto_merge_total", result="merged" if is_merged else "error")
 
 
-def _pull(old: Record, event: on.PullSeen, decision: Decision) -> Iterator[Sample]:
+def _pull(old: Record, event: on.PullRead, decision: Decision) -> Iterator[Sample]:
     started = {item.kind for item in decision.record.feedback if item not in old.feedback}
     escalated = {
         note.details["reaction_kind"]
@@ -165,7 +165,7 @@ def _pull(old: Record, event: on.PullSeen, decision: Decision) -> Iterator[Sampl
             yield sample("reactions_auto_merge_total", result="escalated")
 
 
-def _ci_status(event: on.PullSeen) -> str:
+def _ci_status(event: on.PullRead) -> str:
     if not event.facts:
         return "error" if event.failure else "skipped"
     results = {check.result for check in event.facts.checks}

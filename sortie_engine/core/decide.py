@@ -50,7 +50,7 @@ def _handle(decision: Decision, event: on.Event) -> None:
 
 def _handle_news(decision: Decision, event: on.TrackerEvent) -> None:
     match event:
-        case on.Found() | on.Gone() | on.Unreadable():
+        case on.IssueRead() | on.IssueGone() | on.Unreadable():
             observe.observe(decision, event)
         case on.Listed():
             observe.listed(decision, event.issue)
@@ -59,13 +59,13 @@ def _handle_news(decision: Decision, event: on.TrackerEvent) -> None:
                 decision.read_by(decision.now)
         case on.Reread():
             decision.read_afresh()
-        case on.Commented():
+        case on.CommentsRead():
             steering.heard(decision, event)
         case on.CommentsUnreadable():
             decision.read_by(decision.now + BACKSTOP)
         case on.RereadPull():
             reactions.look(decision)
-        case on.PullSeen():
+        case on.PullRead():
             reactions.seen(decision, event)
         case _:
             assert_never(event)

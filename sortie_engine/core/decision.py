@@ -7,7 +7,7 @@ from sortie_engine.core.dispatch.admission import Outage
 from sortie_engine.core.effects import RUNNER_LANE, TICKET_LANE, Action, Effect, Write
 from sortie_engine.core.events import Fact
 from sortie_engine.core.holds import Hold
-from sortie_engine.core.issue import Issue, Standing, same, standing
+from sortie_engine.core.issue import Issue, StateCategory, same, state_category
 from sortie_engine.core.record import Held, Record, Run, Running, RunSummary
 from sortie_engine.core.times import SECOND, Millis, backoff
 from sortie_engine.protocol import RunEvent
@@ -35,7 +35,7 @@ class Decision:
     need: Fact | None = None  # If set, nothing was decided: ask again with this fact.
     refusal: str = ""  # Why a runner's or a tool's call was not accepted.
     taken: Effect | None = None
-    brief: Issue | None = None  # The text that runs are to work from, from now on.
+    approved_text: Issue | None = None  # The text that runs are to work from, from now on.
     finished: RunSummary | None = None
     transcript: list[RunEvent] = field(default_factory=list)
     agent_outages: dict[str, Outage | None] = field(default_factory=dict)
@@ -110,8 +110,8 @@ class Decision:
         self.drop(*self.pending(RUNNER_LANE))
 
 
-def position_of(decision: Decision, issue: Issue) -> Standing:
+def effective_category(decision: Decision, issue: Issue) -> StateCategory:
     """Feedback on its pull request makes a handed-off issue active, wherever that is asked."""
     tracker = decision.config.tracker
     is_called_back = decision.record.feedback and same(issue.state, tracker.handoff_state)
-    return "active" if is_called_back and not issue.is_closed else standing(issue, tracker)
+    return "active" if is_called_back and not issue.is_closed else state_category(issue, tracker)

@@ -28,7 +28,7 @@ class Unreadable:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class IssueRead:
     """A direct read. The other facts cost requests, so they are added when `decide` asks."""
 
     issue: Issue
@@ -42,11 +42,11 @@ class Found:
 
 
 @dataclass(frozen=True, slots=True)
-class Gone:
+class IssueGone:
     """The issue was deleted or moved away."""
 
 
-Snapshot = Found | Gone | Unreadable
+Snapshot = IssueRead | IssueGone | Unreadable
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class Reread:
 
 
 @dataclass(frozen=True, slots=True)
-class Commented:
+class CommentsRead:
     comments: tuple[Comment, ...]  # All that the agent may read.
     fingerprint: str
 
@@ -88,7 +88,7 @@ class RereadPull:
 
 
 @dataclass(frozen=True, slots=True)
-class PullSeen:
+class PullRead:
     """With neither facts nor a failure, the pull request is gone."""
 
     repo: str
@@ -208,5 +208,7 @@ RunnerEvent = (
     Claimed | Progressed | StepDone | Finished | RunnerSuspect | AgentWrites | AgentNotifies
 )
 EffectEvent = TakeEffect | KeepEffect | EffectEnded
-TrackerEvent = Snapshot | Listed | Reread | Commented | CommentsUnreadable | RereadPull | PullSeen
+TrackerEvent = (
+    Snapshot | Listed | Reread | CommentsRead | CommentsUnreadable | RereadPull | PullRead
+)
 Event = TrackerEvent | Commanded | Tick | StopRequested | RunnerEvent | EffectEvent

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sortie_engine.core.times import Millis, parse_time
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 from sortie_engine.workflow.settings.fields import folded
 
-Standing = Literal["active", "terminal", "inactive", "none"]
+StateCategory = Literal["active", "terminal", "inactive", "none"]
 Access = Literal["none", "triage", "write"]
 
 
@@ -92,7 +92,7 @@ def among(name: str, names: tuple[str, ...]) -> bool:
     return any(same(name, other) for other in names)
 
 
-def standing(issue: Issue | Link, tracker: Tracker) -> Standing:
+def state_category(issue: Issue | Link, tracker: TrackerSettings) -> StateCategory:
     if issue.is_closed or among(issue.state, tracker.terminal_states):
         return "terminal"
     if among(issue.state, tracker.active_states):

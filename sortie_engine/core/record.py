@@ -176,7 +176,7 @@ class Lease:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class QueueEntry:
     """An issue's place in the queue, or its slot once it runs."""
 
     issue_id: str
@@ -224,7 +224,7 @@ class Held:
 
 @dataclass(frozen=True, slots=True)
 class Queued:
-    entry: Entry
+    entry: QueueEntry
     since: Millis
     kind: Literal["queued"] = "queued"
 
@@ -255,7 +255,7 @@ class Parked:
 
 
 @dataclass(frozen=True, slots=True)
-class Chore:
+class Maintenance:
     """A runner without an agent. It takes no slot."""
 
     lease: Lease
@@ -263,7 +263,7 @@ class Chore:
     kind: Literal["chore"] = "chore"
 
 
-Phase = Idle | Held | Queued | Running | Settling | Parked | Chore
+Phase = Idle | Held | Queued | Running | Settling | Parked | Maintenance
 
 
 @dataclass(frozen=True, slots=True)
@@ -369,7 +369,7 @@ class Record:
 
     @property
     def lease(self) -> Lease | None:
-        return self.phase.lease if isinstance(self.phase, Running | Chore) else None
+        return self.phase.lease if isinstance(self.phase, Running | Maintenance) else None
 
     @property
     def run(self) -> Run | None:

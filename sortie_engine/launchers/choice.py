@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sortie_engine.control.ports.launcher import Launcher, Placement, Sighting
+from sortie_engine.control.ports.launcher import Launcher, Placement, ProbeResult
 from sortie_engine.core.times import Millis
 
 
@@ -19,5 +19,5 @@ class ByHost:
     async def start(self, run: Placement, token: str) -> Millis:
         return await self._for(run).start(run, token)
 
-    async def probe(self, run: Placement, *, kill: bool) -> Sighting:
+    async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         return await self._for(run).probe(run, kill=kill)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from sortie_engine.control.ports.launcher import LaunchError, Placement, Sighting
+from sortie_engine.control.ports.launcher import LaunchError, Placement, ProbeResult
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.protocol import Launch, encode
 from sortie_engine.runner.process.pid_lock import Presence
@@ -60,17 +60,17 @@ class LocalLauncher:
             raise LaunchError(f"cannot start a runner: {fault}") from None
         return _CLAIM_WITHIN
 
-    async def probe(self, run: Placement, *, kill: bool) -> Sighting:
+    async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         run_id = run.run_id
         presence = Presence(self._home, run_id)
         if kill:
             await asyncio.to_thread(presence.kill)
         if await asyncio.to_thread(presence.is_gone):
-            return Sighting("exited", presence.last_words())
+            return ProbeResult("exited", presence.last_words())
         if run_id not in self._adopted:
             self._adopted.add(run_id)
             self._watch(run_id)
-        return Sighting("alive")
+        return ProbeResult("alive")
 
     def _watch(self, run_id: str) -> None:
         """An earlier service's keeper cannot tell us when its runners die."""

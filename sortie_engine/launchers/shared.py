@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from sortie_engine.control.ports.launcher import Launcher, Placement, Sighting
+from sortie_engine.control.ports.launcher import Launcher, Placement, ProbeResult
 from sortie_engine.control.ports.store import Conflict, Key, Put, Store
 from sortie_engine.core.times import DAY, Millis
 
@@ -26,10 +26,10 @@ class OneOfSeveral:
             await self._store.write([Put(key, _SEVERAL, expires_at=expires_at)])
         return await self._launcher.start(run, token)
 
-    async def probe(self, run: Placement, *, kill: bool) -> Sighting:
+    async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         if await self._is_here(run):
             return await self._launcher.probe(run, kill=kill)
-        return Sighting("unknown")
+        return ProbeResult("unknown")
 
     async def _is_here(self, run: Placement) -> bool:
         item = await self._store.get(Key("/machines", run.run_id))

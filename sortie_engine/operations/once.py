@@ -2,40 +2,40 @@
 
 from dataclasses import replace
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile.issues import act_on
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import admission, start
-from sortie_engine.core.events import Found, StopRequested
-from sortie_engine.core.record import Chore, Held, Parked, Queued, Record, Running, Settling
+from sortie_engine.core.events import IssueRead, StopRequested
+from sortie_engine.core.record import Held, Maintenance, Parked, Queued, Record, Running, Settling
 from sortie_engine.core.runs import prompts
 from sortie_engine.core.tickets import trust
 from sortie_engine.logs import log
 from sortie_mcp import catalog
 
 
-async def preview(project: Project, issue_id: str) -> str:
+async def preview(context: WorkflowContext, issue_id: str) -> str:
     """The first prompt of a run that started now. Raises TrackerError and SourceError."""
-    if not (issue := await project.tracker.issue(issue_id)):
+    if not (issue := await context.tracker.issue(issue_id)):
         raise TrackerError("not_found", f"there is no issue with the id {issue_id}.")
-    workflow, record = project.workflow, await project.ledger.record(issue_id)
+    workflow, record = context.workflow, await context.tables.record(issue_id)
     if issue.blocked_by is None:
-        issue = replace(issue, blocked_by=await project.tracker.blockers(issue))
-    issue = trust.as_read_by_agents(issue, await project.members.access(issue.author))
-    comments = await project.members.readable_comments(issue_id, workflow.config.comment_feed)
-    run = replace(start.new_run(Decision(record, workflow, project.clock()), issue), turn=1)
+        issue = replace(issue, blocked_by=await context.tracker.blockers(issue))
+    issue = trust.as_read_by_agents(issue, await context.members.access(issue.author))
+    comments = await context.members.readable_comments(issue_id, workflow.config.comment_feed)
+    run = replace(start.new_run(Decision(record, workflow, context.clock()), issue), turn=1)
     return prompts.turn_prompt(
         workflow, record, run, issue, comments, catalog.summaries(workflow, run.route.agent)
     )
 
 
-async def dry_run(project: Project) -> None:
+async def dry_run(context: WorkflowContext) -> None:
     """Runs the real decisions on a scratch store, whose effects nobody carries out."""
-    issues = sorted(await project.tracker.active_issues(), key=admission.rank)
-    chosen, project.logs_decisions = 0, False  # They would tell of starts that do not happen.
+    issues = sorted(await context.tracker.active_issues(), key=admission.rank)
+    chosen, context.logs_decisions = 0, False  # They would tell of starts that do not happen.
     for issue in issues:
-        record = await act_on(project, Record(project.name, issue.id), Found(issue))
+        record = await act_on(context, Record(context.name, issue.id), IssueRead(issue))
         reason, rule = "", record.run.route.rule if record.run else ""
         match record.phase:
             case Held(hold=held):
@@ -57,14 +57,14 @@ async def dry_run(project: Project) -> None:
     log("info", "dry-run: complete", candidates_fetched=len(issues), would_dispatch=chosen)
 
 
-async def is_settled(project: Project) -> bool:
+async def is_settled(context: WorkflowContext) -> bool:
     """Whether nothing runs, and nothing could happen without a wait."""
-    if await project.ledger.rows("marks"):
+    if await context.tables.rows("marks"):
         return False
-    for record in await project.ledger.live_records():
-        is_due = record.read_at is not None and record.read_at <= project.clock()
+    for record in await context.tables.live_records():
+        is_due = record.read_at is not None and record.read_at <= context.clock()
         is_sending = any(effect.failures < 2 for effect in record.outbox[:1])
-        if is_due or is_sending or isinstance(record.phase, Running | Chore):
+        if is_due or is_sending or isinstance(record.phase, Running | Maintenance):
             return False
         is_confirming = isinstance(record.phase, Held) and record.phase.hold.code == "write_pending"
         if isinstance(record.phase, Settling) and record.rereads < 3:
@@ -74,15 +74,15 @@ async def is_settled(project: Project) -> bool:
     return True
 
 
-async def outcomes(project: Project) -> list[dict[str, str]]:
+async def outcomes(context: WorkflowContext) -> list[dict[str, str]]:
     """How each run of this --once pass ended."""
     results = []
-    for row in await project.ledger.rows("issues"):
-        record = await project.ledger.record(row.name)
+    for row in await context.tables.rows("issues"):
+        record = await context.tables.record(row.name)
         run, outcome = record.last_run, ""
         if isinstance(record.phase, Running | Settling):
             outcome = "cancelled" if record.phase.run.stop else "failed"
-        elif run and run.ended_at >= project.workflow.once_since:
+        elif run and run.ended_at >= context.workflow.once_since:
             is_plain = (
                 run.status in ("succeeded", "failed", "cancelled") and run.signal != "blocked"
             )
@@ -94,18 +94,18 @@ async def outcomes(project: Project) -> list[dict[str, str]]:
     return results
 
 
-async def left_waiting(project: Project) -> bool:
+async def left_waiting(context: WorkflowContext) -> bool:
     """Whether a ready issue could not be started. Logs why."""
-    capacity = await project.capacity(at_least=1)
+    capacity = await context.capacity(at_least=1)
     holds = {
-        held for _, held in admission.admit(capacity, project.workflow, project.clock()) if held
+        held for _, held in admission.admit(capacity, context.workflow, context.clock()) if held
     }
     for held in holds:
         log("warn", "ready issues were not started", reason=held.code, text=held.text)
     return bool(holds)
 
 
-async def cut_short(project: Project) -> None:
-    project.workflow = replace(project.workflow, fault="Sortie is shutting down.")
-    for row in await project.ledger.rows("live"):
-        await project.apply(row.name, StopRequested("shutdown"))
+async def cut_short(context: WorkflowContext) -> None:
+    context.workflow = replace(context.workflow, fault="Sortie is shutting down.")
+    for row in await context.tables.rows("live"):
+        await context.apply(row.name, StopRequested("shutdown"))

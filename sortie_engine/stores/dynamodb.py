@@ -19,11 +19,11 @@ from sortie_engine import aws
 from sortie_engine.control.ports.store import (
     ANY,
     Add,
-    Change,
     Conflict,
     Delete,
     Item,
     Key,
+    Mutation,
     Put,
     StoreError,
 )
@@ -130,7 +130,7 @@ class DynamoStore:
         body, total = row.get("plain", {"S": ""})["S"], row.get("amount", {"N": 0})["N"]
         return Item(row["sk"]["S"][1:], body, row["revision"]["S"], int(total))
 
-    async def write(self, changes: Sequence[Change]) -> None:
+    async def write(self, changes: Sequence[Mutation]) -> None:
         if not changes:
             return
         version = {"S": secrets.token_hex(12)}
@@ -163,7 +163,7 @@ class DynamoStore:
             case _:
                 dynamodb.transact_write_items(TransactItems=actions)
 
-    async def _action(self, change: Change, version: Row, room: int) -> Row:
+    async def _action(self, change: Mutation, version: Row, room: int) -> Row:
         table, key = {"TableName": self._table}, _key(change.key)
         match change:
             case Put():

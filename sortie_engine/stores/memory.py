@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 
-from sortie_engine.control.ports.store import ANY, Add, Change, Conflict, Item, Key, Put
+from sortie_engine.control.ports.store import ANY, Add, Conflict, Item, Key, Mutation, Put
 from sortie_engine.core.times import Millis
 
 
@@ -24,7 +24,7 @@ class MemoryStore:
             :limit
         ]
 
-    async def write(self, changes: Sequence[Change]) -> None:
+    async def write(self, changes: Sequence[Mutation]) -> None:
         for change in changes:
             if not isinstance(change, Add) and change.if_version != ANY:
                 item = self.partitions[change.key.partition].get(change.key.name)

@@ -11,11 +11,11 @@ from pathlib import Path
 from sortie_engine.control.ports.store import (
     ANY,
     Add,
-    Change,
     Conflict,
     Delete,
     Item,
     Key,
+    Mutation,
     Put,
     StoreError,
 )
@@ -56,7 +56,7 @@ _PRUNE = (
     "DELETE FROM items WHERE rowid IN (SELECT rowid FROM items WHERE expires_at < ? LIMIT 2000)"
 )
 
-_Waiter = tuple[Sequence[Change], "asyncio.Future[None]"]
+_Waiter = tuple[Sequence[Mutation], "asyncio.Future[None]"]
 
 
 def is_foreign(path: Path) -> bool:
@@ -130,7 +130,7 @@ class SqliteStore:
             f" AND name {'<' if backwards else '>'} ?{order}", partition, after, limit
         )
 
-    async def write(self, changes: Sequence[Change]) -> None:
+    async def write(self, changes: Sequence[Mutation]) -> None:
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append((changes, done))
         if self._flusher is None or self._flusher.done():
@@ -166,7 +166,7 @@ class SqliteStore:
             await asyncio.sleep(0.002)
         raise sqlite3.OperationalError("another process keeps it locked")
 
-    def _apply(self, changes: Sequence[Change]) -> Conflict | None:
+    def _apply(self, changes: Sequence[Mutation]) -> Conflict | None:
         execute = self._writer.execute
         for change in changes:
             if not isinstance(change, Add) and change.if_version != ANY:

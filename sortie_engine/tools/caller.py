@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.core.record import Record, Run
 
 
@@ -14,7 +14,7 @@ class ToolError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    project: Project
+    context: WorkflowContext
     record: Record | None = None  # That of the run's issue; None for a person's own client.
 
     @property

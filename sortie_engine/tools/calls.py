@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.runners.calls import Refused
 from sortie_engine.control.runners.tokens import Grant
@@ -23,17 +23,17 @@ _HANDLERS: dict[str, Callable[[Caller, Any], Awaitable[Any]]] = {
 }
 
 
-async def answer_run(project: Project, grant: Grant, call: ToolCall) -> dict[str, Any]:
+async def answer_run(context: WorkflowContext, grant: Grant, call: ToolCall) -> dict[str, Any]:
     """Answers a call that a runner has passed on for its agent. Raises Refused."""
-    record = await project.ledger.record(grant.issue_id)
+    record = await context.tables.record(grant.issue_id)
     if not record.run or record.run.id != grant.run_id or record.run.stop:
         raise Refused("This run is over.")
-    return await answer(Caller(project, record), call.name, call.arguments)
+    return await answer(Caller(context, record), call.name, call.arguments)
 
 
 async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    project = caller.project
-    offered = catalog.in_a_run(project.workflow) if caller.record else catalog.OUTSIDE_A_RUN
+    context = caller.context
+    offered = catalog.in_a_run(context.workflow) if caller.record else catalog.OUTSIDE_A_RUN
     if name not in offered:
         return tool_failure("unsupported_operation", f"The workflow no longer offers {name}.")
     try:
@@ -46,4 +46,4 @@ async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[s
         kind, message = f"tracker_{fault.kind}", fault.message
     except ToolError as fault:
         kind, message = fault.kind, str(fault)
-    return tool_failure(kind, project.mask(message))
+    return tool_failure(kind, context.mask(message))

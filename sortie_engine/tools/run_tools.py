@@ -15,7 +15,7 @@ _DELIVERY_WAIT = 10 * SECOND
 
 
 async def _subject(caller: Caller, about: About) -> Record:
-    return caller.record or await caller.project.ledger.record(about.issue_id)
+    return caller.record or await caller.context.tables.record(about.issue_id)
 
 
 async def status(caller: Caller, _: Arguments) -> dict[str, Any]:
@@ -23,20 +23,20 @@ async def status(caller: Caller, _: Arguments) -> dict[str, Any]:
 
 
 def _run_status(caller: Caller) -> dict[str, Any]:
-    run, max_turns = caller.run, caller.project.workflow.config.agent.max_turns
+    run, max_turns = caller.run, caller.context.workflow.config.agent.max_turns
     return {
         "turn_number": run.turn,
         "max_turns": max_turns,
         "turns_remaining": max(max_turns - run.turn, 0),
         "attempt": run.attempt or None,
-        "session_duration_seconds": (caller.project.clock() - run.started_at) / SECOND,
+        "session_duration_seconds": (caller.context.clock() - run.started_at) / SECOND,
         "tokens_measured": run.spend.is_measured,
         "tokens": shapes.tokens(run.spend),
     }
 
 
 async def _service_status(caller: Caller) -> dict[str, Any]:
-    shown = await state.of_one(caller.project)
+    shown = await state.of_one(caller.context)
     for rows in (value for value in shown.values() if isinstance(value, list)):
         for row in rows:
             row.pop("issue_title", None)  # It may be unapproved; tracker_api shows it if it is not.
@@ -54,22 +54,22 @@ async def history(caller: Caller, about: About) -> dict[str, Any]:
             "status": run.status,
             "error": run.error or None,
         }
-        for run in await caller.project.ledger.runs(record.issue_id, limit=10)
+        for run in await caller.context.tables.runs(record.issue_id, limit=10)
     ]
     return {"issue_id": record.issue_id, "entries": entries}
 
 
 async def budget(caller: Caller, about: About) -> dict[str, Any]:
-    return budgets.report(await _subject(caller, about), caller.project.workflow.config.agent)
+    return budgets.report(await _subject(caller, about), caller.context.workflow.config.agent)
 
 
 async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
     assert caller.record is not None
-    project, issue_id = caller.project, caller.record.issue_id
-    title, body = project.mask(notice.title), project.mask(notice.body)
+    context, issue_id = caller.context, caller.record.issue_id
+    title, body = context.mask(notice.title), context.mask(notice.body)
     fields = {"category": notice.category} if notice.category else {}
-    message = Notify("agent.message", notice.severity, title, body, project.clock(), fields=fields)
-    decision = await project.apply(issue_id, AgentNotifies(caller.run.id, message))
+    message = Notify("agent.message", notice.severity, title, body, context.clock(), fields=fields)
+    decision = await context.apply(issue_id, AgentNotifies(caller.run.id, message))
     if decision.refusal:
         raise ToolError("rate_limited", decision.refusal)
     sent = [e for e in decision.record.outbox if getattr(e.action, "event", "") == message.event]
@@ -79,7 +79,7 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
     def unsent(record: Record) -> list[Effect]:
         return [effect for effect in record.outbox if effect.action == queued]
 
-    record = await project.wait_for(
+    record = await context.wait_for(
         issue_id, lambda r: all(e.failures for e in unsent(r)), _DELIVERY_WAIT
     )
     # One that is not delivered yet stays queued, so the agent need not send it again.

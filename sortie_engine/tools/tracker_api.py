@@ -8,8 +8,8 @@ from typing import Any
 
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.core.effects import Label, Move, Write
-from sortie_engine.core.events import AgentWrites, Found
-from sortie_engine.core.issue import Comment, Issue, same, standing
+from sortie_engine.core.events import AgentWrites, IssueRead
+from sortie_engine.core.issue import Comment, Issue, same, state_category
 from sortie_engine.core.runs.prompts import comment_fields, issue_fields
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.tickets.markup import inert
@@ -35,7 +35,7 @@ def _own_id(caller: Caller, request: Request) -> str | None:
 
 async def _issue(caller: Caller, request: Request) -> Issue:
     named = _required(request, "issue_id")
-    if not (issue := await caller.project.tracker.issue(_own_id(caller, request) or named)):
+    if not (issue := await caller.context.tracker.issue(_own_id(caller, request) or named)):
         raise ToolError("tracker_not_found", f"This project has no issue {named!r}.")
     return issue
 
@@ -45,17 +45,17 @@ async def _issue_id(caller: Caller, request: Request) -> str:
 
 
 async def _comments(caller: Caller, issue_id: str) -> tuple[Comment, ...]:
-    scope = caller.project.workflow.config.comment_feed
-    return await caller.project.members.readable_comments(issue_id, scope)
+    scope = caller.context.workflow.config.comment_feed
+    return await caller.context.members.readable_comments(issue_id, scope)
 
 
 async def _readable(caller: Caller, issue: Issue) -> Issue:
-    project = caller.project
-    access = await project.members.access(issue.author)
-    record = await project.ledger.record(issue.id)
-    if trust.is_approved(record, Found(issue, access), project.workflow.config):
+    context = caller.context
+    access = await context.members.access(issue.author)
+    record = await context.tables.record(issue.id)
+    if trust.is_approved(record, IssueRead(issue, access), context.workflow.config):
         return trust.as_read_by_agents(issue, access)
-    if record.run and (brief := await project.ledger.brief(issue.id)):
+    if record.run and (brief := await context.tables.approved_text(issue.id)):
         return replace(issue, title=brief.title, description=brief.description, branch_name="")
     return replace(issue, title=_WITHHELD, description=_WITHHELD, branch_name="")
 
@@ -67,7 +67,7 @@ async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
         issue = await _issue(caller, request)
         comments = await _comments(caller, issue.id) if issue.comment_count != 0 else ()
     if issue.blocked_by is None:
-        issue = replace(issue, blocked_by=await caller.project.tracker.blockers(issue))
+        issue = replace(issue, blocked_by=await caller.context.tracker.blockers(issue))
     return issue_fields(await _readable(caller, issue), comments)
 
 
@@ -76,56 +76,56 @@ async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, An
 
 
 async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:
-    issues = [i for i in await caller.project.tracker.active_issues() if i.in_filter is not False]
-    await caller.project.members.looked_up(issue.author for issue in issues)
+    issues = [i for i in await caller.context.tracker.active_issues() if i.in_filter is not False]
+    await caller.context.members.looked_up(issue.author for issue in issues)
     return [issue_fields(await _readable(caller, issue)) for issue in issues]
 
 
 async def _permit(caller: Caller, issue_id: str, write: Write | None) -> None:
-    project, own = caller.project, caller.record
+    context, own = caller.context, caller.record
     is_own = own is not None and own.issue_id == issue_id
-    if own and not is_own and project.workflow.config.tools.write_scope == "issue":
+    if own and not is_own and context.workflow.config.tools.write_scope == "issue":
         text = f"A run may change only its own issue, {own.issue_id}."
         raise ToolError("project_scope_violation", text)
     if own:
         counted = AgentWrites(caller.run.id, write if is_own else None)
-        if refusal := (await project.apply(own.issue_id, counted)).refusal:
+        if refusal := (await context.apply(own.issue_id, counted)).refusal:
             raise ToolError("rate_limited", refusal)
     if write and not is_own:
-        await project.apply(issue_id, AgentWrites(None, write))
+        await context.apply(issue_id, AgentWrites(None, write))
 
 
 async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
-    project, state = caller.project, _required(request, "target_state")
+    context, state = caller.context, _required(request, "target_state")
     issue = await _issue(caller, request)
     if (own := caller.record) and own.issue_id == issue.id:
-        is_active = standing(issue, project.workflow.config.tracker) == "active"
+        is_active = state_category(issue, context.workflow.config.tracker) == "active"
         if not is_active and not same(issue.state, caller.run.moved_to):
             raise ToolError("tracker_payload_error", "Someone has moved the issue. Leave it there.")
     await _permit(caller, issue.id, Move(state, expected=issue.state, purpose="agent"))
-    await project.tracker.move(issue, state)
-    await project.mark(Task(project.name, "read", issue.id))
+    await context.tracker.move(issue, state)
+    await context.mark(Task(context.name, "read", issue.id))
     return {"transitioned": True}
 
 
 async def _add_comment(caller: Caller, request: Request) -> dict[str, Any]:
-    project, text = caller.project, _required(request, "body")
+    context, text = caller.context, _required(request, "body")
     issue_id, marker = await _issue_id(caller, request), secrets.token_hex(12)
     await _permit(caller, issue_id, None)
-    posted = await project.tracker.comment(issue_id, inert(project.mask(text)), marker)
+    posted = await context.tracker.comment(issue_id, inert(context.mask(text)), marker)
     return {"commented": True, "comment_id": posted}
 
 
 async def _set_label(caller: Caller, request: Request) -> dict[str, Any]:
-    project, config = caller.project, caller.project.workflow.config
-    label, present = project.mask(_required(request, "label")), request.operation == "add_label"
+    context, config = caller.context, caller.context.workflow.config
+    label, present = context.mask(_required(request, "label")), request.operation == "add_label"
     steering = {config.parking_label, *(rule.stage or "" for rule in config.dispatch.rules)}
     if folded(label) in {*state_names(config.tracker), *map(folded, steering)}:
         text = f'"{label}" steers Sortie. Use transition_issue or .sortie/status instead.'
         raise ToolError("invalid_input", text)
     issue_id = await _issue_id(caller, request)
     await _permit(caller, issue_id, Label(label, present, purpose="agent"))
-    await project.tracker.set_label(issue_id, label, present)
+    await context.tracker.set_label(issue_id, label, present)
     return {"added" if present else "removed": True}
 
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import among, same
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 
-def is_in_use(state: str, tracker: Tracker) -> bool:
+def is_in_use(state: str, tracker: TrackerSettings) -> bool:
     """Teams file states such as "Resolved" as finished, and still hand off to them."""
     return among(state, tracker.active_states) or same(state, tracker.handoff_state)
 
 
-def missing_states(tracker: Tracker, existing: Iterable[str]) -> list[str]:
+def missing_states(tracker: TrackerSettings, existing: Iterable[str]) -> list[str]:
     known = tuple(existing)
     named = (*tracker.active_states, tracker.handoff_state, *tracker.terminal_states)
     return [

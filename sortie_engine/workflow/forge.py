@@ -7,7 +7,7 @@ from dataclasses import replace
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
 from sortie_engine.workflow.checks.tracker import for_its_kind
-from sortie_engine.workflow.schema import Config, Tracker
+from sortie_engine.workflow.schema import Config, TrackerSettings
 from sortie_engine.workflow.settings.fields import folded
 from sortie_engine.workflow.settings.pulls import FORGES
 from sortie_engine.workflow.validation import validate
@@ -36,10 +36,14 @@ def forge_config(config: Config) -> Config | None:
     inherited = (
         config.tracker.model_dump(mode="json", exclude={"query_filter"}) if is_tracker else {}
     )
-    own = {key: value for key, value in config.block(kind).items() if key in Tracker.model_fields}
+    own = {
+        key: value
+        for key, value in config.block(kind).items()
+        if key in TrackerSettings.model_fields
+    }
     if own.keys() & _NO_LOGIN:  # A token of its own replaces the tracker's App, and the reverse.
         inherited |= _NO_LOGIN
-    tracker, _ = validate(Tracker, inherited | own | {"kind": kind})
+    tracker, _ = validate(TrackerSettings, inherited | own | {"kind": kind})
     return config.model_copy(update={"tracker": tracker})
 
 

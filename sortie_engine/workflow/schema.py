@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from sortie_engine.workflow.hosts import Host, PassedNames
-from sortie_engine.workflow.settings.aws import Ecs, Store
+from sortie_engine.workflow.settings.aws import Ecs, StoreSettings
 from sortie_engine.workflow.settings.dispatch import Dispatch, Rule
 from sortie_engine.workflow.settings.fields import (
     Count,
@@ -23,7 +23,7 @@ from sortie_engine.workflow.settings.fields import (
     VariableName,
     zero_means,
 )
-from sortie_engine.workflow.settings.pulls import PullRequest, Reactions
+from sortie_engine.workflow.settings.pulls import PullRequestSettings, Reactions
 from sortie_engine.workflow.settings.service import (
     Deployment,
     Logging,
@@ -69,7 +69,7 @@ def _secrets(listed: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(filter(None, listed))
 
 
-class Tracker(Section):
+class TrackerSettings(Section):
     kind: str = ""
     """Which tracker holds the tickets."""
     endpoint: str = ""
@@ -116,7 +116,7 @@ def _retention(days: int) -> int:
     return days
 
 
-class Workspace(Section):
+class WorkspaceSettings(Section):
     root: str = ""
     """The folder that holds one workspace for each issue. Default: under the temp folder."""
     repo: Flag | str = False
@@ -125,7 +125,7 @@ class Workspace(Section):
     """Deletes a workspace this long after its last run. 0 keeps it until the issue ends."""
 
 
-class Hooks(Section):
+class HooksSettings(Section):
     after_create: Script = ""
     """Shell script run once in a new, empty workspace. A failure fails the run."""
     before_run: Script = ""
@@ -144,7 +144,7 @@ def _argv(command: Any) -> Any:
     return command.split() or None if isinstance(command, str) else command
 
 
-class Agent(Section):
+class AgentSettings(Section):
     kind: Text = "claude-code"
     """Which agent program does the work."""
     command: Annotated[
@@ -240,7 +240,7 @@ class Trust(Section):
     """With `members`, an outsider's issue waits until a member has put it in an active state."""
 
 
-class Tools(Section):
+class ToolsSettings(Section):
     model_config = ConfigDict(extra="forbid")
 
     write_scope: Literal["issue", "project"] = "issue"
@@ -284,24 +284,24 @@ class Config(Section):
     """A file of `SORTIE_*` variables, relative to the workflow. `--env-file` replaces it."""
     db_path: str = ""
     """The SQLite file, relative to the workflow. Default: `.sortie.db`."""
-    tracker: Tracker = Field(default_factory=Tracker)
+    tracker: TrackerSettings = Field(default_factory=TrackerSettings)
     polling: Polling = Field(default_factory=Polling)
-    workspace: Workspace = Field(default_factory=Workspace)
-    hooks: Hooks = Field(default_factory=Hooks)
-    agent: Agent = Field(default_factory=Agent)
+    workspace: WorkspaceSettings = Field(default_factory=WorkspaceSettings)
+    hooks: HooksSettings = Field(default_factory=HooksSettings)
+    agent: AgentSettings = Field(default_factory=AgentSettings)
     dispatch: Dispatch = Field(default_factory=Dispatch)
     comment_feed: CommentFeed = Field(default_factory=CommentFeed)
     notifications: tuple[Notification, ...] = ()
     """Where events are sent."""
     self_review: SelfReview = Field(default_factory=SelfReview)
-    pull_request: PullRequest | None = None
+    pull_request: PullRequestSettings | None = None
     """Opens a pull request at the handoff. `{}` takes the defaults."""
     reactions: Reactions = Field(default_factory=Reactions)
     trust: Trust = Field(default_factory=Trust)
-    tools: Tools = Field(default_factory=Tools)
+    tools: ToolsSettings = Field(default_factory=ToolsSettings)
     worker: Worker = Field(default_factory=Worker)
     deployment: Deployment = Field(default_factory=Deployment)
-    store: Store = Field(default_factory=Store)
+    store: StoreSettings = Field(default_factory=StoreSettings)
     server: Server = Field(default_factory=Server)
     logging: Logging = Field(default_factory=Logging)
     retention: Retention = Field(default_factory=Retention)

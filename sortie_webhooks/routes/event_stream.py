@@ -22,15 +22,15 @@ async def stream(service: Service, run_ids: list[str], last_event_id: str) -> As
     seen, ended = {run: int(resumed.get(run, 0)) for run in run_ids}, set[str]()
     last, quiet = None, 0
     while not service.is_draining:
-        projects = list(service.projects.values())
+        contexts = list(service.contexts.values())
         # Our own commits, and for other instances' the phases in the store.
-        version = [(p.commits, await p.ledger.live()) for p in projects]
+        version = [(p.commits, await p.tables.live()) for p in contexts]
         quiet += 1
         if version != last or quiet == _HEARTBEAT_EVERY:
             yield _event("change" if version != last else "heartbeat", {}, seen)
             last, quiet = version, 0
         for run_id in (run_id for run_id in seen if run_id not in ended):
-            found = await history.run(projects, run_id)
+            found = await history.run(contexts, run_id)
             events, has_more = (
                 await history.transcript(found[0], run_id, seen[run_id]) if found else ([], False)
             )

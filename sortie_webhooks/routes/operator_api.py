@@ -35,7 +35,7 @@ def probes(service: Service) -> APIRouter:
     async def readyz() -> Response:
         checks = {
             "database": True,
-            "preflight": any(not p.workflow.fault for p in service.projects.values()),
+            "preflight": any(not p.workflow.fault for p in service.contexts.values()),
             "workflow": True,
         }
         try:
@@ -64,7 +64,7 @@ def routes(service: Service) -> APIRouter:
     async def openapi(request: Request) -> Response:
         return JSONResponse(request.app.openapi())
 
-    if isinstance(meter := service.first.platform.meter, Prometheus):
+    if isinstance(meter := service.first.runtime.meter, Prometheus):
         _add_live_routes(router, service, meter)
     for name, operation in OPERATIONS.items():
         router.add_api_route(
@@ -86,7 +86,7 @@ def _add_live_routes(router: APIRouter, service: Service, meter: Prometheus) -> 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """In Prometheus's text format."""
-        return PlainTextResponse(meter.text(await gauges(service.projects.values())))
+        return PlainTextResponse(meter.text(await gauges(service.contexts.values())))
 
     @router.get("/api/v1/events")
     async def events(request: Request) -> Response:
@@ -113,7 +113,7 @@ async def perform(
             query = operation.query.model_validate(given)
         except ValidationError as fault:
             raise Rejected.of(fault) from None
-        return await operation.call(list(service.projects.values()), query)
+        return await operation.call(list(service.contexts.values()), query)
     except Rejected as fault:
         raise ApiError(fault.status, fault.code, str(fault)) from None
 

@@ -20,7 +20,7 @@ def routes(service: Service) -> APIRouter:
         body = await read_body(request, webhooks.BODY_MAX_BYTES)
         try:
             receipt = await webhooks.receive(
-                service.projects.values(), provider, request.headers, body
+                service.contexts.values(), provider, request.headers, body
             )
         except webhooks.Forged:
             measure(sample("deliveries_total", result="refused"))

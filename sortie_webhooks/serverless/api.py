@@ -32,19 +32,19 @@ _APPS = {"webhooks": webhook_app, "runner": _task_app}  # By the path's first pa
 
 @cache
 def _app(build: Callable[[Service], FastAPI]) -> Mangum:
-    platform, token = site().platform, site().vault.operator_token
-    service = Service(platform.projects, platform.clock(), token, False, orders_wait=0)
+    runtime, token = site().runtime, site().vault.operator_token
+    service = Service(runtime.contexts, runtime.clock(), token, False, orders_wait=0)
     return Mangum(build(service), lifespan="off")
 
 
-def handle(event: Json, context: Any) -> Json:
+def handle(event: Json, invocation: Any) -> Json:
     app = _app(_APPS.get(event["rawPath"].lstrip("/").partition("/")[0], public_app))
     if event["rawPath"].startswith(protocol.PREFIX):
         event = _with_parcel(event)
-        for project in site().platform.projects.values():  # The sweep does this, but elsewhere.
-            loop().run_until_complete(project.prices.refresh(project.workflow, project.clock()))
+        for context in site().runtime.contexts.values():  # The sweep does this, but elsewhere.
+            loop().run_until_complete(context.prices.refresh(context.workflow, context.clock()))
     try:
-        return _as_parcel(app(event, context))
+        return _as_parcel(app(event, invocation))
     finally:
         site().agenda.hand_over()
 
@@ -53,7 +53,7 @@ def _with_parcel(event: Json) -> Json:
     """Fetches a body that was too large to send."""
     name = event["headers"].get(PARCEL_HEADER, "")
     token = event["headers"].get("authorization", "").rpartition(" ")[2]
-    if not (re.fullmatch("[0-9a-f]{32}", name) and site().platform.signer.verify("run", token)):
+    if not (re.fullmatch("[0-9a-f]{32}", name) and site().runtime.signer.verify("run", token)):
         return event
     body = base64.b64encode(site().bucket.read(task_api.PARCELS + name)).decode()
     return event | {"body": body, "isBase64Encoded": True}

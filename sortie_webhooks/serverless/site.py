@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from sortie_engine import assembly, aws, logs
-from sortie_engine.control.context import Platform, Project
+from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.deploy.release import MANIFEST, PACKAGE, Manifest, Vault, load_released
 from sortie_engine.launchers.choice import ByHost
 from sortie_engine.launchers.ecs.cluster import Cluster
@@ -26,7 +26,7 @@ from sortie_webhooks.serverless.agenda import Agenda
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    platform: Platform
+    runtime: Runtime
     agenda: Agenda
     ecs: EcsLauncher
     settings: Ecs
@@ -34,8 +34,8 @@ class Site:
     vault: Vault
 
     async def is_live(self, workflow: str, issue_id: str, run_id: str) -> bool:
-        project = self.platform.projects.get(workflow)
-        lease = (await project.ledger.record(issue_id)).lease if project else None
+        context = self.runtime.contexts.get(workflow)
+        lease = (await context.tables.record(issue_id)).lease if context else None
         return lease is not None and lease.id == run_id
 
 
@@ -79,12 +79,12 @@ async def _open(stack: Mapping[str, str]) -> Site:
     )
     ecs = EcsLauncher(cluster, Seats(store), signer, url, settings.warm, clock)
     agenda = Agenda(stack["STACK_QUEUE"], clock)
-    projects: dict[str, Project] = {}
-    launcher = ByHost(ecs, SshLauncher(store, projects, url))
-    platform = Platform(store, launcher, agenda, signer, clock, projects, meter=CloudWatch())
-    first, *_ = [assembly.add_project(workflow, platform) for workflow in workflows]
+    contexts: dict[str, WorkflowContext] = {}
+    launcher = ByHost(ecs, SshLauncher(store, contexts, url))
+    runtime = Runtime(store, launcher, agenda, signer, clock, contexts, meter=CloudWatch())
+    first, *_ = [assembly.add_workflow(workflow, runtime) for workflow in workflows]
     logs.configure(first.workflow.config.logging.level, True, first.mask)
-    return Site(platform, agenda, ecs, settings, bucket, vault)
+    return Site(runtime, agenda, ecs, settings, bucket, vault)
 
 
 async def _secret(arn: str, **version: str) -> str:

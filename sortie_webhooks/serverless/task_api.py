@@ -19,7 +19,7 @@ _PARCEL_MAX_BYTES = 32 * 1024 * 1024
 
 def routes(site: Site) -> APIRouter:
     router = APIRouter(prefix=protocol.PREFIX, include_in_schema=False)
-    signer, bucket = site.platform.signer, site.bucket
+    signer, bucket = site.runtime.signer, site.bucket
     max_bytes = site.settings.snapshot_max_mb << 20
 
     @router.post("/standby")
@@ -59,7 +59,7 @@ def routes(site: Site) -> APIRouter:
 
 
 def _grant(site: Site, request: Request, scope: Scope) -> Grant:
-    if not (grant := site.platform.signer.verify(scope, bearer(request))):
+    if not (grant := site.runtime.signer.verify(scope, bearer(request))):
         raise ApiError(401, "invalid_token", "The token does not allow this call.")
     return grant
 

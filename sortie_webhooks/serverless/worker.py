@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import wake_everything
 from sortie_engine.control.ports.store import Key, Put, StoreError
 from sortie_engine.control.queue import work
@@ -30,9 +30,9 @@ class WorkFailed(Exception):
     """Makes the invocation count as an error. The log has the cause."""
 
 
-def handle(event: Json, context: Any) -> Json:
+def handle(event: Json, invocation: Any) -> Json:
     here = site()
-    shift = _Shift(here, here.platform.clock() + context.get_remaining_time_in_millis())
+    shift = _Shift(here, here.runtime.clock() + invocation.get_remaining_time_in_millis())
     try:
         return loop().run_until_complete(shift.take(event))
     finally:
@@ -43,7 +43,7 @@ class _Shift:
     """One invocation."""
 
     def __init__(self, here: Site, deadline: Millis) -> None:
-        self._site, self._platform, self._agenda = here, here.platform, here.agenda
+        self._site, self._runtime, self._agenda = here, here.runtime, here.agenda
         self._last_call = deadline - _WIND_DOWN
         self._failed: set[Task] = set()
         self.hops = 0
@@ -57,11 +57,11 @@ class _Shift:
                 await self._task_stopped(task)
                 await self._work()
             case {"command": "pause" | "resume" as command}:
-                await set_paused(self._platform, command == "pause")
+                await set_paused(self._runtime, command == "pause")
                 await self._work()
             case {"command": "tend"}:
                 await self._greet_release()
-                self._agenda.wake_at(self._platform.clock() + HORIZON)
+                self._agenda.wake_at(self._runtime.clock() + HORIZON)
                 await self._fire_timers()
                 await self._work()
                 await self._tend_tasks()
@@ -93,16 +93,16 @@ class _Shift:
 
     async def _task_stopped(self, task: Json) -> None:
         run = await self._site.ecs.release(task.get("startedBy", ""))
-        if run and (project := self._platform.projects.get(run.workflow)):
-            await project.apply(run.issue_id, RunnerSuspect(run.run_id))
+        if run and (context := self._runtime.contexts.get(run.workflow)):
+            await context.apply(run.issue_id, RunnerSuspect(run.run_id))
 
     async def _greet_release(self) -> None:
         """Does what a service does when it starts or reloads."""
-        release, seen = os.environ["STACK_RELEASE"], await self._platform.store.get(_RELEASE)
+        release, seen = os.environ["STACK_RELEASE"], await self._runtime.store.get(_RELEASE)
         if not seen or seen.body != release:
-            for project in self._platform.projects.values():
-                await wake_everything(project)
-            await self._platform.store.write([Put(_RELEASE, release)])
+            for context in self._runtime.contexts.values():
+                await wake_everything(context)
+            await self._runtime.store.write([Put(_RELEASE, release)])
 
     async def _tend_tasks(self) -> None:
         try:
@@ -113,21 +113,21 @@ class _Shift:
             log("warn", "tasks not checked", error=str(fault))
 
     async def _fire_timers(self) -> None:
-        for project in self._platform.projects.values():
-            for task in (await work.find_due(project))[0]:
+        for context in self._runtime.contexts.values():
+            for task in (await work.find_due(context))[0]:
                 self._agenda.wake(task)
 
     async def _work(self) -> None:
         await self._drain()
         if times := self._agenda.times:  # Most were claims that have ended, so ask the store.
             until = max(times)
-            firsts = [await _first_timer(p) for p in self._platform.projects.values()]
+            firsts = [await _first_timer(p) for p in self._runtime.contexts.values()]
             watched = [at for at in firsts if at is not None and at <= until]
             self._agenda.times = [*watched, until] if watched else []
 
     async def _drain(self) -> None:
         """Runs the tasks on the agenda, and those that they add, while there is time."""
-        agenda, clock = self._agenda, self._platform.clock
+        agenda, clock = self._agenda, self._runtime.clock
         running: dict[Task, asyncio.Task[None]] = {}
         while True:
             agenda.has_news.clear()
@@ -141,11 +141,11 @@ class _Shift:
             await agenda.has_news.wait()
 
     async def _run(self, task: Task) -> None:
-        left = self._last_call + _WIND_DOWN // 2 - self._platform.clock()
+        left = self._last_call + _WIND_DOWN // 2 - self._runtime.clock()
         try:
-            if project := self._platform.projects.get(task.workflow):  # Else it was taken away.
+            if context := self._runtime.contexts.get(task.workflow):  # Else it was taken away.
                 async with asyncio.timeout(left / SECOND):
-                    await work.run(project, task)
+                    await work.run(context, task)
         except Exception as fault:  # Its mark or timer is still there, so it will run again.
             self._failed.add(task)
             if isinstance(fault, StoreError):
@@ -156,6 +156,6 @@ class _Shift:
             self._agenda.has_news.set()
 
 
-async def _first_timer(project: Project) -> Millis | None:
-    rows = await project.platform.store.scan(project.ledger.partition("timers"), limit=1)
+async def _first_timer(context: WorkflowContext) -> Millis | None:
+    rows = await context.runtime.store.scan(context.tables.partition("timers"), limit=1)
     return int(rows[0].name.partition(" ")[0]) if rows else None

@@ -14,7 +14,7 @@ from sortie_engine.control.intake.webhooks import Receipt
 from sortie_engine.control.ports.store import Key, Put, StoreError, scan_all
 from sortie_engine.control.storage.tables import Mark
 from sortie_engine.core.issue import Issue
-from sortie_engine.core.record import Entry, Record, RunSummary
+from sortie_engine.core.record import QueueEntry, Record, RunSummary
 from sortie_engine.operations.catalog import OPERATIONS
 from sortie_engine.protocol import decode, encode
 from tests.support import emulators
@@ -29,7 +29,7 @@ SHAPES = {
     "deliveries": Receipt,
     "marks": Mark,
     "meta": SweepState,
-    "slots": Entry,
+    "slots": QueueEntry,
 }
 
 
@@ -64,15 +64,15 @@ async def test_format_1_opens_whole(stored):
     uri = f"{(FIXTURES / 'format-1.sqlite').as_uri()}?immutable=1"
     with closing(sqlite3.connect(uri, uri=True)) as file:
         rows = file.execute("SELECT partition, name, body, total FROM items").fetchall()
-    async with assembly.visit(stored) as project:
-        partitions = {p: await scan_all(project.platform.store, p) for p, *_ in rows}
+    async with assembly.visit(stored) as context:
+        partitions = {p: await scan_all(context.runtime.store, p) for p, *_ in rows}
         found = [(p, i.name, i.body, i.total) for p, items in partitions.items() for i in items]
         assert sorted(found) == sorted(rows)
         for partition, _, body, _ in rows:
             if body and (shape := SHAPES.get(partition.split("/")[1])):
                 assert is_within(json.loads(body), json.loads(encode(decode(shape, body))))
         state, runs = [
-            await OPERATIONS[name].call([project], OPERATIONS[name].query())
+            await OPERATIONS[name].call([context], OPERATIONS[name].query())
             for name in ("overview", "runs")
         ]
     assert (state["counts"]["running"], state["counts"]["parked"], len(runs["runs"])) == (1, 1, 11)

@@ -3,7 +3,7 @@
 import pytest
 
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.core.issue import Actor, standing
+from sortie_engine.core.issue import Actor, state_category
 from tests.support.sites import BOARDS, FORGES, is_forge, label_filter, on
 from tests.support.workflows import workflow
 
@@ -22,7 +22,9 @@ async def test_an_issue_is_read_with_its_state_and_text(site, connect, tmp_path)
         True,
     )
     site.close(number)
-    assert standing(await tracker.issue(number), workflow(tmp_path).config.tracker) == "terminal"
+    assert (
+        state_category(await tracker.issue(number), workflow(tmp_path).config.tracker) == "terminal"
+    )
 
 
 async def test_only_an_issue_that_is_surely_absent_reads_as_gone(site, connect):

@@ -3,9 +3,9 @@
 import asyncio
 import json
 
-from sortie_engine.control.context import Platform, Project
+from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.intake.sweep import wake_everything
-from sortie_engine.control.ports.launcher import Sighting
+from sortie_engine.control.ports.launcher import ProbeResult
 from sortie_engine.control.ports.store import Key, StoreError
 from sortie_engine.control.ports.tracker import Delivery, TrackerKind
 from sortie_engine.control.queue.scheduler import Scheduler
@@ -22,15 +22,17 @@ class Instance(TrackerKind):
 
     def __init__(self, world):
         self.world, self.is_alive = world, True
-        projects = {}
-        self._scheduler = Scheduler(projects, world.service_clock)
-        platform = Platform(self, self, self._scheduler, SIGNER, world.service_clock)
-        self.project = projects[world.workflow.name] = Project(world.workflow, self, platform)
+        contexts = {}
+        self._scheduler = Scheduler(contexts, world.service_clock)
+        runtime = Runtime(self, self, self._scheduler, SIGNER, world.service_clock)
+        self.context = contexts[world.workflow.name] = WorkflowContext(
+            world.workflow, self, runtime
+        )
 
     async def run(self):
         while True:
             try:
-                await wake_everything(self.project)
+                await wake_everything(self.context)
                 break
             except StoreError:
                 await asyncio.sleep(1)
@@ -95,12 +97,12 @@ class Instance(TrackerKind):
         await self.pause(0.05)
         runners = [runner for runner in self.world.runners if runner.grant.run_id == run.run_id]
         if any(runner.is_cut_off for runner in runners):
-            return Sighting("unknown")
+            return ProbeResult("unknown")
         for runner in runners if kill else ():
             runner.kill()
         if any(runner.is_alive for runner in runners):
-            return Sighting("alive")
-        return Sighting("exited", next((r.last_words for r in runners if r.last_words), None))
+            return ProbeResult("alive")
+        return ProbeResult("exited", next((r.last_words for r in runners if r.last_words), None))
 
     # The tracker kind
 
@@ -108,7 +110,7 @@ class Instance(TrackerKind):
         return Client(context, self)
 
     def open_forge(self, context):
-        return ForgeClient(self.world, self.project.tracker.request)
+        return ForgeClient(self.world, self.context.tracker.request)
 
     def is_authentic(self, headers, body, secret):
         return True

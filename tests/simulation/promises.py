@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from sortie_engine.control.ports.store import Put
-from sortie_engine.core.issue import standing
+from sortie_engine.core.issue import state_category
 from sortie_engine.core.record import Held, Idle, Parked, Record, RunSummary
 from sortie_engine.protocol import decode
 from tests.simulation.site import LAG_MAX
@@ -87,7 +87,7 @@ class Promises:
     def on_label_written(self, ticket, label):
         if label not in ("doing", "review") or label in ticket.labels:
             return
-        is_active = standing(ticket.issue, self._config.tracker) == "active"
+        is_active = state_category(ticket.issue, self._config.tracker) == "active"
         is_active |= bool(self._record(ticket.id).feedback) and ticket.issue.state == "review"
         could_know = self._world.now() - ticket.moved_by_others_at > _BLIND
         self._require(
@@ -130,7 +130,7 @@ class Promises:
         ]
 
     def _is_settled(self, ticket):
-        position = standing(ticket.issue, self._config.tracker)
+        position = state_category(ticket.issue, self._config.tracker)
         if ticket.id not in self._rows("issues"):
             return position != "active"
         record = self._record(ticket.id)
@@ -143,7 +143,7 @@ class Promises:
             case Parked():
                 return position in ("active", "none")
             case Held(hold=hold) if hold.code == "blocked_by":
-                return standing(ticket.blocker.issue, self._config.tracker) != "terminal"
+                return state_category(ticket.blocker.issue, self._config.tracker) != "terminal"
             case Held(hold=hold) if hold.code == "token_budget":
                 return position == "active"
         return False

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerError
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, standing
+from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, state_category
 from sortie_engine.core.times import rfc3339
 from sortie_engine.trackers.forge.client import ForgeTracker
 from sortie_engine.trackers.forge.states import state_of
@@ -124,7 +124,9 @@ class Client(ForgeTracker):
 
     async def active_issues(self):
         return [
-            i for i in await self.request(self._listing) if standing(i, self.settings) == "active"
+            i
+            for i in await self.request(self._listing)
+            if state_category(i, self.settings) == "active"
         ]
 
     async def changed_issues(self, since):

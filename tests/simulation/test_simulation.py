@@ -56,14 +56,14 @@ def test_a_seed_replays_exactly(workflow):
 
 
 def without_the_guard_on_slots(monkeypatch):
-    changes = tables.Ledger.changes
+    changes = tables.Tables.changes
 
     def unguarded(*arguments):
         return [
             replace(c, if_version=ANY) if c.key.name == "starts" else c for c in changes(*arguments)
         ]
 
-    monkeypatch.setattr(tables.Ledger, "changes", unguarded)
+    monkeypatch.setattr(tables.Tables, "changes", unguarded)
 
 
 def without_checking_for_a_late_slot(monkeypatch):
@@ -83,7 +83,7 @@ def without_looking_for_an_earlier_comment(monkeypatch):
 
 
 def without_yielding_to_a_move(monkeypatch):
-    async def blindly(project, record, effect, move):
+    async def blindly(context, record, effect, move):
         issue = await context.tracker.issue(record.issue_id)
         await context.tracker.set_label(issue.id, move.state, True)
         return Done()

@@ -182,8 +182,8 @@ class World:
         """A call to any instance. Raises TimeoutError if none answers."""
         if not self.instances:
             raise TimeoutError
-        project = self.random.choice(self.instances).project
-        call = self.loop.create_task(handler(project, *arguments))  # It goes on if its caller dies.
+        context = self.random.choice(self.instances).context
+        call = self.loop.create_task(handler(context, *arguments))  # It goes on if its caller dies.
         call.add_done_callback(lambda task: task.cancelled() or task.exception())
         async with asyncio.timeout(3):
             return await asyncio.shield(call)
@@ -203,8 +203,8 @@ class World:
             self.spawn(self._deliver(issue_ids, pulls, self.random.choice([0.01, 0.2, 0.2, 6])))
 
     async def _deliver(self, issue_ids, pulls, delay):
-        async def receive(project):
-            await webhooks.receive([project], "github", {}, json.dumps([issue_ids, pulls]).encode())
+        async def receive(context):
+            await webhooks.receive([context], "github", {}, json.dumps([issue_ids, pulls]).encode())
 
         await asyncio.sleep(delay)
         sent_at = self.now()

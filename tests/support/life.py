@@ -38,7 +38,7 @@ class Life:
         """Reads the issue, and carries out effects until nothing more follows."""
         access, history = self.issue.author.access, on.History(tuple(self.history))
         assert not self.apply(
-            on.Found(self.issue, access, history, False, self.comments, self.capacity)
+            on.IssueRead(self.issue, access, history, False, self.comments, self.capacity)
         ).need
         while due := [effect for effect in self.record.outbox if effect.due_at <= self.now]:
             effect = self.apply(on.TakeEffect(due[0].lane)).taken

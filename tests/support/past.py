@@ -60,12 +60,12 @@ def _run(chance, number, ticket, ended_at):
     )
 
 
-async def add_past(ledger, workflow, now, *, runs, issues, days):
+async def add_past(tables, workflow, now, *, runs, issues, days):
     """Returns the runs, oldest first. They ended in the `days` before `now`."""
     chance, records, made, writes = random.Random(9), {}, [], []
     for number, ended_at in enumerate(sorted(chance.sample(range(now - days * DAY, now), runs))):
         name = str(FIRST_ISSUE + number * issues // runs)
-        old = records.get(name, Record(ledger.workflow, name))
+        old = records.get(name, Record(tables.workflow, name))
         title = f"{chance.choice(_VERBS)} {chance.choice(_THINGS)}"
         ticket = old.ticket or Issue(name, name, title, "review", Actor("member"))
         made.append(run := _run(chance, number, ticket, ended_at))
@@ -76,10 +76,10 @@ async def add_past(ledger, workflow, now, *, runs, issues, days):
         )
         records[name] = replace(old, ticket=ticket, last_run=run, totals=totals)
         decision = Decision(records[name], workflow, ended_at, finished=run)
-        record, *rest = ledger.changes(old, None, decision, None)
+        record, *rest = tables.changes(old, None, decision, None)
         writes.append([replace(record, if_version="*"), *rest])
         if len(writes) == 1000 or number == runs - 1:
-            await asyncio.gather(*map(ledger.store.write, writes))
+            await asyncio.gather(*map(tables.store.write, writes))
             writes = []
     return made
 
@@ -92,9 +92,9 @@ def give_a_past(sortie, **size):
             load(Source(sortie.folder / "WORKFLOW.md", {})).workflow,
             assembly.wall_clock(),
         )
-        async with assembly.visit(workflow) as project:
-            made = await add_past(project.ledger, workflow, now, **size)
-            await rollups.catch_up(project.ledger, now)
+        async with assembly.visit(workflow) as context:
+            made = await add_past(context.tables, workflow, now, **size)
+            await rollups.catch_up(context.tables, now)
             return made
 
     return asyncio.run(fill())

@@ -14,12 +14,12 @@ import click
 from sortie_engine import assembly, kinds
 from sortie_engine.child_env import MACHINE, select
 from sortie_engine.cli import operator
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.store import Delete, Key, Put, StoreError
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import pulls
 from sortie_engine.control.runners.job_spec import agent_command, agent_settings
-from sortie_engine.core.issue import standing
+from sortie_engine.core.issue import state_category
 from sortie_engine.operations.catalog import Rejected
 from sortie_engine.operations.views import state
 from sortie_engine.runner.workspace.mirror import login_variables
@@ -40,26 +40,26 @@ async def examine(workflow: Workflow, url: str | None) -> list[Finding]:
     """With `url`, the store and the agents are that service's."""
     config = workflow.config
     try:
-        async with assembly.visit(workflow, scratch=bool(url)) as project:
+        async with assembly.visit(workflow, scratch=bool(url)) as context:
             checks = [
-                _service(workflow, url) if url else _store(project),
-                _tracker(project),
-                *(_repository(project, setting) for setting in repo_settings(config)),
-                *(_host(project, host) for host in config.worker.ssh_hosts),
+                _service(workflow, url) if url else _store(context),
+                _tracker(context),
+                *(_repository(context, setting) for setting in repo_settings(config)),
+                *(_host(context, host) for host in config.worker.ssh_hosts),
             ]
             if not (url or config.worker.ssh_hosts):
                 checks += [_agent(workflow, name) for name in config.agents_in_use]
             found = chain(*await asyncio.gather(*checks))
-            return [replace(finding, text=project.mask(finding.text)) for finding in found]
+            return [replace(finding, text=context.mask(finding.text)) for finding in found]
     except StoreError as fault:
         return [Finding("store", "fail", str(fault))]
 
 
-async def _store(project: Project) -> list[Finding]:
+async def _store(context: WorkflowContext) -> list[Finding]:
     for change in (Put, Delete):
-        await project.platform.store.write([change(Key("meta", "doctor"))])
+        await context.runtime.store.write([change(Key("meta", "doctor"))])
     store = Finding("store", "ok", "It can be read and written.")
-    return [store, _webhook(project.workflow, (await state.of_one(project))["webhooks"])]
+    return [store, _webhook(context.workflow, (await state.of_one(context))["webhooks"])]
 
 
 async def _service(workflow: Workflow, url: str) -> list[Finding]:
@@ -89,27 +89,27 @@ def _webhook(workflow: Workflow, seen: operator.Json) -> Finding:
     )
 
 
-async def _tracker(project: Project) -> list[Finding]:
-    settings = project.workflow.config.tracker
+async def _tracker(context: WorkflowContext) -> list[Finding]:
+    settings = context.workflow.config.tracker
     try:
-        if problems := await project.tracker.verify():
+        if problems := await context.tracker.verify():
             return [Finding("tracker", "fail", problem) for problem in problems]
-        issues = await project.tracker.active_issues()
+        issues = await context.tracker.active_issues()
     except TrackerError as fault:
         fix = "Check tracker.endpoint, tracker.project and tracker.api_key."
         return [Finding("tracker", "fail", f"{fault.message.rstrip('.')}. {fix}")]
-    active = sum(standing(issue, settings) == "active" for issue in issues)
+    active = sum(state_category(issue, settings) == "active" for issue in issues)
     name = f"{settings.kind} {settings.project}".strip()
     return [Finding("tracker", "ok", f"{name} answers. Issues in an active state: {active}.")]
 
 
-async def _repository(project: Project, setting: str | bool) -> list[Finding]:
-    url = pulls.repository(project, setting).url
+async def _repository(context: WorkflowContext, setting: str | bool) -> list[Finding]:
+    url = pulls.repository(context, setting).url
     try:
-        login = login_variables(url, await pulls.git_login(project, setting))
+        login = login_variables(url, await pulls.git_login(context, setting))
     except TrackerError as fault:
         return [Finding("code", "fail", fault.message)]
-    if not login and project.workflow.config.worker.ssh_hosts:
+    if not login and context.workflow.config.worker.ssh_hosts:
         return [
             Finding("code", "note", f"{url} needs each host's own git login; it was not tried.")
         ]
@@ -121,10 +121,10 @@ async def _repository(project: Project, setting: str | bool) -> list[Finding]:
     return [Finding("code", "fail", f"{url}: {said} {fix}")]
 
 
-async def _host(project: Project, host: str) -> list[Finding]:
+async def _host(context: WorkflowContext, host: str) -> list[Finding]:
     from sortie_engine.launchers.ssh.check import check_host  # asyncssh is slow to import.
 
-    problems = await check_host(project.workflow, host, project.platform.store)
+    problems = await check_host(context.workflow, host, context.runtime.store)
     failed = [Finding("host", "fail", f"{host}: {p.cause.rstrip('.')}. {p.fix}") for p in problems]
     return failed or [Finding("host", "ok", f"{host} has Sortie and the agent.")]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.effects import pulls
 from sortie_engine.control.ports.launcher import LaunchError, Placement
 from sortie_engine.control.ports.notifier import Notifier, SendError
@@ -36,7 +36,7 @@ from sortie_engine.core.events import (
     TakeEffect,
     Yielded,
 )
-from sortie_engine.core.issue import among, standing
+from sortie_engine.core.issue import among, state_category
 from sortie_engine.core.record import Record
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.logs import log_crash
@@ -46,32 +46,32 @@ _RENEWAL_S = outbox.CLAIM / 3000
 _DOUBTS_MAX = 2
 
 
-async def carry_out(project: Project, task: Task) -> None:
-    decision = await project.apply(task.issue_id, TakeEffect(task.detail))
+async def carry_out(context: WorkflowContext, task: Task) -> None:
+    decision = await context.apply(task.issue_id, TakeEffect(task.detail))
     if not (effect := decision.taken):
         return
-    work = asyncio.create_task(_result(project, decision.record, effect))
+    work = asyncio.create_task(_result(context, decision.record, effect))
     try:
         while not (await asyncio.wait([work], timeout=_RENEWAL_S))[0]:
-            kept = await project.apply(task.issue_id, KeepEffect(effect.id, effect.tries))
+            kept = await context.apply(task.issue_id, KeepEffect(effect.id, effect.tries))
             if kept.refusal:
                 return
     finally:
         work.cancel()
-    await project.apply(task.issue_id, EffectEnded(effect.id, effect.tries, work.result()))
+    await context.apply(task.issue_id, EffectEnded(effect.id, effect.tries, work.result()))
 
 
-async def _result(project: Project, record: Record, effect: Effect) -> Result:
-    mask = project.mask
+async def _result(context: WorkflowContext, record: Record, effect: Effect) -> Result:
+    mask = context.mask
     try:
-        return await _perform(project, record, effect)
+        return await _perform(context, record, effect)
     except TrackerError as fault:
         cause = mask(str(fault))
         if fault.kind in ("transport_error", "api_error"):
             return Failed(cause, "passing", fault.retry_at)
         return Failed(cause, "needs_operator" if fault.kind == "auth_error" else "hopeless")
     except SendError as fault:
-        retry_at = project.clock() + fault.retry_in_ms if fault.retry_in_ms else 0
+        retry_at = context.clock() + fault.retry_in_ms if fault.retry_in_ms else 0
         cause = mask(str(fault))
         return Failed(cause, "needs_operator" if fault.is_refusal else "passing", retry_at)
     except LaunchError as fault:
@@ -83,49 +83,49 @@ async def _result(project: Project, record: Record, effect: Effect) -> Result:
         return Failed(mask(repr(fault)), "needs_operator")
 
 
-async def _perform(project: Project, record: Record, effect: Effect) -> Result:
-    platform, issue_id = project.platform, record.issue_id
+async def _perform(context: WorkflowContext, record: Record, effect: Effect) -> Result:
+    runtime, issue_id = context.runtime, record.issue_id
     match effect.action:
         case StartRunner(run_id=run_id):
-            token = platform.signer.token("claim", Grant(project.name, issue_id, run_id))
-            placement = _placement(project, record, run_id)
-            return Done(claim_within=await platform.launcher.start(placement, token))
+            token = runtime.signer.token("claim", Grant(context.name, issue_id, run_id))
+            placement = _placement(context, record, run_id)
+            return Done(claim_within=await runtime.launcher.start(placement, token))
         case ProbeRunner(run_id=run_id, kill=kill):
-            seen = await platform.launcher.probe(_placement(project, record, run_id), kill=kill)
+            seen = await runtime.launcher.probe(_placement(context, record, run_id), kill=kill)
             if not seen.last_words:
                 return Probed(seen.answer)
-            return Probed(seen.answer, finished_event(project, record, run_id, seen.last_words))
+            return Probed(seen.answer, finished_event(context, record, run_id, seen.last_words))
         case Move() as move:
-            return await _move(project, record, effect, move)
+            return await _move(context, record, effect, move)
         case Label(label=label, present=present):
-            await project.tracker.set_label(issue_id, label, present)
+            await context.tracker.set_label(issue_id, label, present)
         case Propose() | Merge() | UnlabelPull() | CommentOnPull() as action:
-            return await pulls.perform(project, record, effect, action)
+            return await pulls.perform(context, record, effect, action)
         case React(comment_id=comment_id):
-            await project.tracker.react(issue_id, comment_id)
+            await context.tracker.react(issue_id, comment_id)
         case ShowStatus(text=text):
-            return Done(comment_id=await _show_status(project, record, effect, text))
+            return Done(comment_id=await _show_status(context, record, effect, text))
         case Notify() as message if effect.lane == COMMENT:
-            marker = platform.signer.marker(project.name, issue_id, effect.id)
-            if not await _earlier_comment(project, issue_id, effect, marker):
+            marker = runtime.signer.marker(context.name, issue_id, effect.id)
+            if not await _earlier_comment(context, issue_id, effect, marker):
                 text = f"{message.body}\n\n{inert(message.agent_text)}".rstrip()
-                await project.tracker.comment(issue_id, text, marker)
+                await context.tracker.comment(issue_id, text, marker)
         case Notify() as message:
-            for destination in project.workflow.destinations:
+            for destination in context.workflow.destinations:
                 if destination.id == effect.lane:  # If a reload removed it, there is none.
                     notifier: Notifier = destination.notifier
                     await notifier.send(message)
     return Done()
 
 
-def _placement(project: Project, record: Record, run_id: str) -> Placement:
-    rule = project.workflow.config.rule(record.run.route.rule) if record.run else None
+def _placement(context: WorkflowContext, record: Record, run_id: str) -> Placement:
+    rule = context.workflow.config.rule(record.run.route.rule) if record.run else None
     host = record.lease.host if record.lease else ""
-    return Placement(project.name, record.issue_id, run_id, host, bool(rule and rule.next))
+    return Placement(context.name, record.issue_id, run_id, host, bool(rule and rule.next))
 
 
-async def _move(project: Project, record: Record, effect: Effect, move: Move) -> Result:
-    issue = await project.tracker.issue(record.issue_id)
+async def _move(context: WorkflowContext, record: Record, effect: Effect, move: Move) -> Result:
+    issue = await context.tracker.issue(record.issue_id)
     is_doubtful = (
         issue and record.ticket and (not issue.state or issue.updated < record.ticket.updated)
     )
@@ -133,26 +133,30 @@ async def _move(project: Project, record: Record, effect: Effect, move: Move) ->
         return Failed("the tracker's answer may be out of date", "passing")
     if issue is None or not among(issue.state, (move.expected, move.state)):
         return Yielded()
-    if standing(issue, project.workflow.config.tracker) == "terminal" and not move.shows_in(issue):
+    if state_category(issue, context.workflow.config.tracker) == "terminal" and not move.shows_in(
+        issue
+    ):
         return Yielded()
-    await project.tracker.move(issue, move.state)
+    await context.tracker.move(issue, move.state)
     return Done()
 
 
-async def _earlier_comment(project: Project, issue_id: str, effect: Effect, marker: str) -> str:
+async def _earlier_comment(
+    context: WorkflowContext, issue_id: str, effect: Effect, marker: str
+) -> str:
     """The id of the comment, if an earlier try posted it without living to say so."""
-    comments = await project.tracker.comments(issue_id) if effect.tries > 1 else []
+    comments = await context.tracker.comments(issue_id) if effect.tries > 1 else []
     return next((comment.id for comment in comments if comment.marker == marker), "")
 
 
-async def _show_status(project: Project, record: Record, effect: Effect, text: str) -> str:
+async def _show_status(context: WorkflowContext, record: Record, effect: Effect, text: str) -> str:
     issue_id, known = record.issue_id, record.status_comment.id
-    marker = project.platform.signer.marker(project.name, issue_id, "status")
-    if comment_id := await _earlier_comment(project, issue_id, effect, marker) or known:
+    marker = context.runtime.signer.marker(context.name, issue_id, "status")
+    if comment_id := await _earlier_comment(context, issue_id, effect, marker) or known:
         try:
-            await project.tracker.edit_comment(issue_id, comment_id, text, marker)
+            await context.tracker.edit_comment(issue_id, comment_id, text, marker)
             return comment_id
         except TrackerError as fault:
             if fault.kind != "not_found":  # Someone deleted it.
                 raise
-    return await project.tracker.comment(issue_id, text, marker)
+    return await context.tracker.comment(issue_id, text, marker)

@@ -1,6 +1,6 @@
 """The effects on a pull request. Each raises TrackerError."""
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.forge import Forge, Proposal
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import pulls
@@ -23,15 +23,17 @@ from sortie_engine.logs import log
 from sortie_engine.protocol import PullRequest
 
 
-async def perform(project: Project, record: Record, effect: Effect, action: PullAction) -> Done:
-    if not (forge := project.forge):
+async def perform(
+    context: WorkflowContext, record: Record, effect: Effect, action: PullAction
+) -> Done:
+    if not (forge := context.forge):
         raise TrackerError("payload_error", "the workflow no longer names a forge.")
     match action:
         case Propose():
-            repo, proposal = await _proposal(project, record, action)
+            repo, proposal = await _proposal(context, record, action)
             pull, (owner, _, name) = await forge.propose(repo, proposal), repo.rpartition("/")
             return Done(pull=PullRequest(owner, name, pull.number, action.branch, pull.url))
-        case Merge() if effect.tries > 1 and not await _is_still_due(project, forge, record):
+        case Merge() if effect.tries > 1 and not await _is_still_due(context, forge, record):
             log("info", "merge called off", issue_id=record.issue_id, pull_request=action.number)
             return Done()
         case Merge():
@@ -45,19 +47,19 @@ async def perform(project: Project, record: Record, effect: Effect, action: Pull
         case UnlabelPull():
             await forge.remove_label(action.repo, action.number, action.label)
         case CommentOnPull():
-            marker = project.platform.signer.marker(project.name, record.issue_id, effect.id)
+            marker = context.runtime.signer.marker(context.name, record.issue_id, effect.id)
             await forge.comment(action.repo, action.number, inert(action.text), marker)
     return Done()
 
 
-async def _is_still_due(project: Project, forge: Forge, record: Record) -> bool:
+async def _is_still_due(context: WorkflowContext, forge: Forge, record: Record) -> bool:
     """A merge may be retried hours later, when its approval has been withdrawn."""
-    config, watch = project.workflow.config, record.watch
-    if not watch or not (facts := await pulls.facts(project, forge, watch)):
+    config, watch = context.workflow.config, record.watch
+    if not watch or not (facts := await pulls.facts(context, forge, watch)):
         return False
     if facts.pull.state == "merged":  # An earlier try did it, and the branch is yet to go.
         return True
-    issue = await project.tracker.issue(record.issue_id)
+    issue = await context.tracker.issue(record.issue_id)
     return bool(
         issue
         and same(issue.state, config.tracker.handoff_state)
@@ -67,9 +69,14 @@ async def _is_still_due(project: Project, forge: Forge, record: Record) -> bool:
     )
 
 
-async def _proposal(project: Project, record: Record, action: Propose) -> tuple[str, Proposal]:
-    workflow, repo = project.workflow, pulls.repository(project, action.repo).name
-    settings, issue = workflow.config.pull_request, await project.ledger.brief(record.issue_id)
+async def _proposal(
+    context: WorkflowContext, record: Record, action: Propose
+) -> tuple[str, Proposal]:
+    workflow, repo = context.workflow, pulls.repository(context, action.repo).name
+    settings, issue = (
+        workflow.config.pull_request,
+        await context.tables.approved_text(record.issue_id),
+    )
     if not (repo and settings and issue and workflow.forge):
         raise TrackerError("payload_error", "workspace.repo is not on the workflow's forge.")
     tracker = workflow.config.tracker

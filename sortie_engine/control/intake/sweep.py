@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.metrics import sample
-from sortie_engine.control.ports.store import Change, Conflict, Delete, Put
+from sortie_engine.control.ports.store import Conflict, Delete, Mutation, Put
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.control.storage import rollups
 from sortie_engine.control.storage.tables import Live, Mark, stamp, task_name
 from sortie_engine.core.dispatch.admission import rank
 from sortie_engine.core.events import Listed, Reread, RereadPull, RunnerSuspect, Tick
-from sortie_engine.core.issue import Issue, standing
+from sortie_engine.core.issue import Issue, state_category
 from sortie_engine.core.tickets import observe
 from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis
 from sortie_engine.logs import log
@@ -44,12 +44,12 @@ class SweepState:
     problems: tuple[str, ...] = ()  # With the login or the configured states.
 
 
-async def sweep_state(project: Project) -> SweepState:
-    return await project.ledger.get(SweepState, "meta", "sweep") or SweepState()
+async def sweep_state(context: WorkflowContext) -> SweepState:
+    return await context.tables.get(SweepState, "meta", "sweep") or SweepState()
 
 
-def webhooks_work(project: Project, state: SweepState, delivered_at: Millis) -> bool:
-    return bool(project.workflow.config.tracker.webhook_secret) and delivered_at > state.found_at
+def webhooks_work(context: WorkflowContext, state: SweepState, delivered_at: Millis) -> bool:
+    return bool(context.workflow.config.tracker.webhook_secret) and delivered_at > state.found_at
 
 
 async def _for_each(items: Sequence[T], action: Callable[[T], Awaitable[R]]) -> list[R]:
@@ -60,101 +60,103 @@ async def _for_each(items: Sequence[T], action: Callable[[T], Awaitable[R]]) -> 
     return results
 
 
-async def wake_everything(project: Project) -> bool:
+async def wake_everything(context: WorkflowContext) -> bool:
     """At start and after a reload, whatever was held may now be free, and runners may have died.
 
     Returns whether a full sweep had been asked for already.
     """
 
     async def wake(issue_id: str) -> None:
-        record = (await project.apply(issue_id, Reread())).record
+        record = (await context.apply(issue_id, Reread())).record
         if record.lease and record.lease.claimant:
-            await project.apply(issue_id, RunnerSuspect(record.lease.id))
+            await context.apply(issue_id, RunnerSuspect(record.lease.id))
 
     # The admission below reaches the queued ones in their turn.
-    await _for_each([r.issue_id for r in await project.ledger.live() if r.phase != "queued"], wake)
-    full = Task(project.name, "sweep", detail="full")
-    was_due = await project.ledger.get(Mark, "marks", task_name(full)) is not None
-    await project.mark(full)
-    await project.mark(Task(project.name, "admit"))
+    await _for_each([r.issue_id for r in await context.tables.live() if r.phase != "queued"], wake)
+    full = Task(context.name, "sweep", detail="full")
+    was_due = await context.tables.get(Mark, "marks", task_name(full)) is not None
+    await context.mark(full)
+    await context.mark(Task(context.name, "admit"))
     return was_due
 
 
-async def sweep(project: Project, task: Task) -> None:
-    ledger, store = project.ledger, project.platform.store
-    if not (mark := await store.get(ledger.key("marks", task_name(task)))):
+async def sweep(context: WorkflowContext, task: Task) -> None:
+    tables, store = context.tables, context.runtime.store
+    if not (mark := await store.get(tables.key("marks", task_name(task)))):
         return
     try:  # Trading the mark for a timer lets one instance sweep, and another follow if it dies.
-        unmark = Delete(ledger.key("marks", mark.name), mark.version)
-        state = await _save(project, await sweep_state(project), task, unmark)
+        unmark = Delete(tables.key("marks", mark.name), mark.version)
+        state = await _save(context, await sweep_state(context), task, unmark)
     except Conflict:
         return
-    began = project.clock()
+    began = context.clock()
     is_full = task.detail == "full" or began >= state.full_at + HOUR
     try:
         if is_full:
-            await _expire_workspaces(project)
-        state = await _look(project, state, is_full)
+            await _expire_workspaces(context)
+        state = await _look(context, state, is_full)
         if task.detail == "full" or state.problems:
-            state = replace(state, problems=await _verify(project, state))
+            state = replace(state, problems=await _verify(context, state))
     except TrackerError as fault:
-        error = project.mask(str(fault))
+        error = context.mask(str(fault))
         log("error" if fault.kind == "auth_error" else "warn", "sweep failed", error=error)
         state = replace(state, failures=state.failures + 1, error=error)
         state = replace(state, full_at=0) if is_full else state
     await _save(
-        project, replace(state, checked_at=began, access_refusal=project.members.refusal), task
+        context, replace(state, checked_at=began, access_refusal=context.members.refusal), task
     )
-    project.measure(sample("poll_cycles_total", result="error" if state.failures else "success"))
-    project.measure(sample("poll_duration_seconds", (project.clock() - began) / 1000))
-    await project.prices.refresh(project.workflow, began)
+    context.measure(sample("poll_cycles_total", result="error" if state.failures else "success"))
+    context.measure(sample("poll_duration_seconds", (context.clock() - began) / 1000))
+    await context.prices.refresh(context.workflow, began)
     if is_full:
-        await rollups.catch_up(ledger, began)
+        await rollups.catch_up(tables, began)
         await store.tidy(began)
 
 
-async def _verify(project: Project, state: SweepState) -> tuple[str, ...]:
-    problems = tuple(map(project.mask, await project.tracker.verify()))
+async def _verify(context: WorkflowContext, state: SweepState) -> tuple[str, ...]:
+    problems = tuple(map(context.mask, await context.tracker.verify()))
     for problem in (problem for problem in problems if problem not in state.problems):
-        log("error", "tracker set-up problem", workflow=project.name, error=problem)
+        log("error", "tracker set-up problem", workflow=context.name, error=problem)
     return problems
 
 
-async def _save(project: Project, state: SweepState, task: Task, *also: Delete) -> SweepState:
-    interval = project.workflow.config.polling.interval_ms
+async def _save(
+    context: WorkflowContext, state: SweepState, task: Task, *also: Delete
+) -> SweepState:
+    interval = context.workflow.config.polling.interval_ms
     if interval <= 0:
-        delivered_at = await last_delivery_at(project)
-        is_calm = not state.failures and webhooks_work(project, state, delivered_at)
+        delivered_at = await last_delivery_at(context)
+        is_calm = not state.failures and webhooks_work(context, state, delivered_at)
         interval = 5 * MINUTE if is_calm else 30 * SECOND
-    ledger, routine = project.ledger, task._replace(detail="")
-    next_at, planned = project.clock() + interval, (await sweep_state(project)).next_at
-    changes: list[Change] = [*also]
+    tables, routine = context.tables, task._replace(detail="")
+    next_at, planned = context.clock() + interval, (await sweep_state(context)).next_at
+    changes: list[Mutation] = [*also]
     if not also and 0 <= next_at - planned < interval // 10:
         next_at = planned  # After a quick sweep, moving its timer would only cost a transaction.
     else:
-        timers = {ledger.timer(routine, at) for at in (state.next_at, planned) if at != next_at}
-        changes += (*map(Delete, sorted(timers)), Put(ledger.timer(routine, next_at)))
+        timers = {tables.timer(routine, at) for at in (state.next_at, planned) if at != next_at}
+        changes += (*map(Delete, sorted(timers)), Put(tables.timer(routine, next_at)))
     saved = replace(state, next_at=next_at)
-    await ledger.store.write([*changes, Put(ledger.key("meta", "sweep"), encode(saved).decode())])
-    project.platform.waker.wake_at(saved.next_at)
+    await tables.store.write([*changes, Put(tables.key("meta", "sweep"), encode(saved).decode())])
+    context.runtime.waker.wake_at(saved.next_at)
     return saved
 
 
-async def _look(project: Project, state: SweepState, is_full: bool) -> SweepState:
-    began = project.clock()
-    changed = await project.tracker.changed_issues(state.cursor) if state.cursor else None
+async def _look(context: WorkflowContext, state: SweepState, is_full: bool) -> SweepState:
+    began = context.clock()
+    changed = await context.tracker.changed_issues(state.cursor) if state.cursor else None
     lists_all = is_full or changed is None
-    active = await project.tracker.active_issues() if lists_all else []
+    active = await context.tracker.active_issues() if lists_all else []
     issues = sorted({issue.id: issue for issue in (*active, *(changed or ()))}.values(), key=rank)
-    found = sum(await _for_each(issues, partial(_offer, project)))  # The first get the free slots.
-    running = await _reread_unlisted(project, {issue.id for issue in issues}, lists_all)
+    found = sum(await _for_each(issues, partial(_offer, context)))  # The first get the free slots.
+    running = await _reread_unlisted(context, {issue.id for issue in issues}, lists_all)
     level = "info" if found else "debug"
     log(level, "tick completed", candidates=len(issues), found=found, running=running)
     newest = max((min(issue.updated, began) for issue in changed or ()), default=0)
     if len(changed or ()) > _BATCH:  # Standing still, it would list these pages in every sweep.
         newest = began
     missed = found if state.succeeded_at else 0
-    project.measure(sample("sweep_found_total", missed))
+    context.measure(sample("sweep_found_total", missed))
     return replace(
         state,
         cursor=max(state.cursor, newest - _OVERLAP) if state.cursor else began - _OVERLAP,
@@ -167,45 +169,45 @@ async def _look(project: Project, state: SweepState, is_full: bool) -> SweepStat
     )
 
 
-async def _reread_unlisted(project: Project, listed: set[str], is_complete: bool) -> int:
+async def _reread_unlisted(context: WorkflowContext, listed: set[str], is_complete: bool) -> int:
     """Looks for what no listing shows. Returns how many issues are running."""
-    live = await project.ledger.live()
+    live = await context.tables.live()
     doubtful = ["blocked_by", "other_workflow"]  # The cause may lie in another project.
-    if project.members.refusal:
+    if context.members.refusal:
         doubtful.append("awaiting_approval")
 
     async def reread_if_in_doubt(row: Live) -> None:
         may_be_deleted = is_complete and row.issue_id not in listed and row.phase != "idle"
         if may_be_deleted or row.phase == "running" or row.hold in doubtful:
-            await project.apply(row.issue_id, Reread())
+            await context.apply(row.issue_id, Reread())
 
     await _for_each(live, reread_if_in_doubt)
-    watched = await project.ledger.rows("watched")
-    await _for_each(watched, lambda row: project.apply(row.name, RereadPull()))
+    watched = await context.tables.rows("watched")
+    await _for_each(watched, lambda row: context.apply(row.name, RereadPull()))
     if any(row.phase == "queued" for row in live):  # Another service may have freed a shared slot.
-        await project.mark(Task(project.name, "admit"))
+        await context.mark(Task(context.name, "admit"))
     return sum(row.phase == "running" for row in live)
 
 
-async def _offer(project: Project, issue: Issue) -> bool:
+async def _offer(context: WorkflowContext, issue: Issue) -> bool:
     """Whether the issue has moved without Sortie having heard of it."""
-    record = await project.ledger.record(issue.id)
-    is_active = standing(issue, project.workflow.config.tracker) == "active"
+    record = await context.tables.record(issue.id)
+    is_active = state_category(issue, context.workflow.config.tracker) == "active"
     is_candidate = is_active and issue.in_filter is not False
     if not record.ticket and not is_candidate:
         return False
     is_news = not record.ticket or observe.has_moved(record.ticket, issue)
     if is_news:
-        task = Task(project.name, "read", issue.id)
-        is_announced = await project.ledger.get(Mark, "marks", task_name(task))
+        task = Task(context.name, "read", issue.id)
+        is_announced = await context.tables.get(Mark, "marks", task_name(task))
         is_news = not (is_announced or record.outbox or record.read_at is not None)
-    await project.apply(issue.id, Listed(issue))
+    await context.apply(issue.id, Listed(issue))
     return is_news
 
 
-async def _expire_workspaces(project: Project) -> None:
-    if days := project.workflow.config.workspace.retention_days:
-        oldest = stamp(project.clock() - days * DAY)
-        for row in await project.ledger.rows("workspaces"):
+async def _expire_workspaces(context: WorkflowContext) -> None:
+    if days := context.workflow.config.workspace.retention_days:
+        oldest = stamp(context.clock() - days * DAY)
+        for row in await context.tables.rows("workspaces"):
             if row.body <= oldest:
-                await project.apply(row.name, Tick())
+                await context.apply(row.name, Tick())

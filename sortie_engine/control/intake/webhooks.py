@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.store import Put
 from sortie_engine.control.ports.tracker import Delivery, TrackerKind
 from sortie_engine.control.queue.tasks import Task
@@ -39,7 +39,7 @@ class Receipt:
 class _Reading:
     """A delivery as one workflow's tracker or forge understands it."""
 
-    project: Project
+    context: WorkflowContext
     delivery: Delivery
     is_verified: bool
     is_named: bool
@@ -47,7 +47,7 @@ class _Reading:
 
 
 async def receive(
-    projects: Iterable[Project], provider: str, headers: Mapping[str, str], body: bytes
+    contexts: Iterable[WorkflowContext], provider: str, headers: Mapping[str, str], body: bytes
 ) -> Receipt:
     """Raises Forged, ValueError for a body that is not JSON, and StoreError."""
 
@@ -55,44 +55,44 @@ async def receive(
         return any(kind.is_authentic(headers, body, s) for s in config.tracker.webhook_secret)
 
     sources = [
-        (project, kind, config, verifies(kind, config))
-        for project in projects
-        for kind, config in _sources(project, provider)
+        (context, kind, config, verifies(kind, config))
+        for context in contexts
+        for kind, config in _sources(context, provider)
     ]
     if not any(is_verified for *_, is_verified in sources):  # Nothing unsigned is ever parsed.
         raise Forged
     readings = []
-    for project, kind, config, is_verified in sources:
-        delivery, is_forge = kind.parse(headers, body, config), config is project.workflow.forge
-        names = pulls.configured(project) if is_forge else (config.tracker.project,)
+    for context, kind, config, is_verified in sources:
+        delivery, is_forge = kind.parse(headers, body, config), config is context.workflow.forge
+        names = pulls.configured(context) if is_forge else (config.tracker.project,)
         is_named = not delivery.project or among(delivery.project, names)
-        readings.append(_Reading(project, delivery, is_verified, is_named, is_forge))
+        readings.append(_Reading(context, delivery, is_verified, is_named, is_forge))
     named = [reading for reading in readings if reading.is_named]
     accepted = [reading for reading in named or readings if reading.is_verified]
     if not accepted:  # One project's secret, on a delivery that names another.
         raise Forged
-    by_project = groupby(accepted if named else accepted[:1], key=lambda reading: reading.project)
-    receipts = [await _note(project, list(group), body) for project, group in by_project]
+    by_context = groupby(accepted if named else accepted[:1], key=lambda reading: reading.context)
+    receipts = [await _note(context, list(group), body) for context, group in by_context]
     return receipts[0]
 
 
-def _sources(project: Project, provider: str) -> Iterator[tuple[TrackerKind, Config]]:
-    workflow = project.workflow
+def _sources(context: WorkflowContext, provider: str) -> Iterator[tuple[TrackerKind, Config]]:
+    workflow = context.workflow
     if workflow.config.tracker.kind == provider:
-        yield project.kind, workflow.config
+        yield context.kind, workflow.config
     if workflow.forge and workflow.forge.tracker.kind == provider:
-        yield project.kind_named(provider), workflow.forge
+        yield context.kind_named(provider), workflow.forge
 
 
 def _tasks(reading: _Reading) -> list[Task]:
-    name, delivery = reading.project.name, reading.delivery
+    name, delivery = reading.context.name, reading.delivery
     if not reading.is_forge:
         return [Task(name, "read", issue_id) for issue_id in delivery.issue_ids]
     concerned = topics(delivery.project, delivery.pulls, delivery.commits, delivery.branches)
     return [Task(name, "topic", topic[: _FIELD_MAX_CHARS * 2]) for topic in concerned]
 
 
-async def _note(project: Project, readings: list[_Reading], body: bytes) -> Receipt:
+async def _note(context: WorkflowContext, readings: list[_Reading], body: bytes) -> Receipt:
     delivery = readings[0].delivery
     tasks = list(dict.fromkeys(task for r in readings if r.is_named for task in _tasks(r)))
     issue_ids = tuple(task.issue_id for task in tasks if task.kind == "read")
@@ -100,26 +100,26 @@ async def _note(project: Project, readings: list[_Reading], body: bytes) -> Rece
     if not readings[0].is_named:
         ignored = f"no workflow serves {delivery.project[:_FIELD_MAX_CHARS]}"
     if len(tasks) > _ISSUES_MAX:
-        tasks = [Task(project.name, "sweep", detail="full")]
-    now, ledger = project.clock(), project.ledger
+        tasks = [Task(context.name, "sweep", detail="full")]
+    now, tables = context.clock(), context.tables
     name = delivery.id[:_FIELD_MAX_CHARS] or hashlib.sha256(body).hexdigest()[:16]
     receipt = Receipt(
         now, name, delivery.event[:_FIELD_MAX_CHARS], issue_ids[:_ISSUES_MAX], ignored
     )
-    key = ledger.key("deliveries", f"{stamp(now)} {name}")
-    expires_at = now + project.workflow.config.retention.deliveries_days * DAY
+    key = tables.key("deliveries", f"{stamp(now)} {name}")
+    expires_at = now + context.workflow.config.retention.deliveries_days * DAY
     mark = Mark(now, delivery.author, delivery.is_about_comment)
-    await project.platform.store.write(
+    await context.runtime.store.write(
         [
-            *(ledger.mark(task, mark) for task in tasks),
+            *(tables.mark(task, mark) for task in tasks),
             Put(key, encode(receipt).decode(), expires_at=expires_at),
         ]
     )
     for task in tasks:
-        project.platform.waker.wake(task)
+        context.runtime.waker.wake(task)
     return receipt
 
 
-async def last_delivery_at(project: Project) -> Millis:
-    receipts = await project.ledger.newest(Receipt, "deliveries", limit=1)
+async def last_delivery_at(context: WorkflowContext) -> Millis:
+    receipts = await context.tables.newest(Receipt, "deliveries", limit=1)
     return receipts[0].at if receipts else 0

@@ -19,7 +19,7 @@ class LaunchError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class ProbeResult:
     answer: Literal["alive", "exited", "unknown"]
     last_words: Finish | None = None  # What an exited runner could not deliver.
 
@@ -39,5 +39,5 @@ class Launcher(Protocol):
     async def start(self, run: Placement, token: str) -> Millis:
         """Returns how long the runner may take to claim its job. Raises LaunchError."""
 
-    async def probe(self, run: Placement, *, kill: bool) -> Sighting:
+    async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         """Answers "exited" only once the runner and all that it started are gone."""

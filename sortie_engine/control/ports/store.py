@@ -1,4 +1,4 @@
-"""A store is a sorted table of versioned text, with atomic writes. `Ledger` gives it meaning."""
+"""A store is a sorted table of versioned text, with atomic writes. `Tables` gives it meaning."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Add:
     amount: int
 
 
-Change = Put | Delete | Add
+Mutation = Put | Delete | Add
 
 
 class Conflict(Exception):
@@ -65,7 +65,7 @@ class Store(Protocol):
     ) -> list[Item]:
         """Items in order of name, starting past `after`. Fewer than `limit` means no more."""
 
-    async def write(self, changes: Sequence[Change]) -> None:
+    async def write(self, changes: Sequence[Mutation]) -> None:
         """All or nothing, and durable on return. No key may appear twice."""
 
     async def tidy(self, now: Millis) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.queue import work
 from sortie_engine.control.queue.tasks import Task
@@ -17,8 +17,10 @@ _CRASH_PAUSE_S = 5
 
 
 class Scheduler:
-    def __init__(self, projects: Mapping[str, Project], clock: Callable[[], Millis]) -> None:
-        self._projects, self._clock = projects, clock
+    def __init__(
+        self, contexts: Mapping[str, WorkflowContext], clock: Callable[[], Millis]
+    ) -> None:
+        self._contexts, self._clock = contexts, clock
         self._running: dict[Task, asyncio.Task[None]] = {}
         self._again: set[Task] = set()
         self._reading: set[Task] = set()
@@ -43,7 +45,7 @@ class Scheduler:
             self._running[task] = asyncio.create_task(self._run(task))
 
     def _takes_turns(self, task: Task) -> bool:
-        pressing = self._projects[task.workflow].pressing
+        pressing = self._contexts[task.workflow].pressing
         return task.kind == "pull" or (task.kind == "read" and task.issue_id not in pressing)
 
     def wake_at(self, at: Millis) -> None:
@@ -53,7 +55,7 @@ class Scheduler:
     async def _run(self, task: Task) -> None:
         self._again.discard(task)
         try:
-            await work.run(self._projects[task.workflow], task)
+            await work.run(self._contexts[task.workflow], task)
         except Exception as fault:  # Its mark or timer is still there, so it will run again.
             if isinstance(fault, StoreError):
                 log("error", "store unavailable", error=str(fault))
@@ -72,9 +74,9 @@ class Scheduler:
         while True:
             self._nudge.clear()
             self._next_look = self._clock() + _POLL
-            for project in list(self._projects.values()):
+            for context in list(self._contexts.values()):
                 try:
-                    tasks, next_at = await work.find_due(project)
+                    tasks, next_at = await work.find_due(context)
                 except StoreError as fault:
                     log("error", "store unavailable", error=str(fault))
                     continue

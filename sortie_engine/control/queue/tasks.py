@@ -6,12 +6,12 @@ from sortie_engine.core.effects import heads
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import Millis
 
-Kind = Literal["read", "tick", "effects", "admit", "sweep", "pull", "topic"]
+TaskKind = Literal["read", "tick", "effects", "admit", "sweep", "pull", "topic"]
 
 
 class Task(NamedTuple):
     workflow: str
-    kind: Kind
+    kind: TaskKind
     issue_id: str = ""  # For "topic", the topic.
     detail: str = ""  # The lane of effects, or "full" for a sweep that lists everything.
 
@@ -24,7 +24,7 @@ class Waker(Protocol):
     def wake_at(self, at: Millis) -> None: ...
 
 
-class Unattended:
+class NoWaker:
     """For commands that look at the store while a service, if any, does the work."""
 
     def wake(self, task: Task) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import cast
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.effects.perform import carry_out
 from sortie_engine.control.intake.sweep import sweep
 from sortie_engine.control.ports.store import Conflict, Delete
-from sortie_engine.control.queue.tasks import Kind, Task
+from sortie_engine.control.queue.tasks import Task, TaskKind
 from sortie_engine.control.reconcile.admission import invite
 from sortie_engine.control.reconcile.issues import read_if_due
 from sortie_engine.control.reconcile.pulls import read_pull, route_topic
@@ -21,11 +21,11 @@ _BATCH = 200
 _HEAD_START = SECOND  # For the instance that made a mark, which began on it at once.
 
 
-async def _tick(project: Project, task: Task) -> None:
-    await project.apply(task.issue_id, Tick())
+async def _tick(context: WorkflowContext, task: Task) -> None:
+    await context.apply(task.issue_id, Tick())
 
 
-_HANDLERS: dict[Kind, Callable[[Project, Task], Awaitable[None]]] = {
+_HANDLERS: dict[TaskKind, Callable[[WorkflowContext, Task], Awaitable[None]]] = {
     "read": read_if_due,
     "tick": _tick,
     "effects": carry_out,
@@ -36,32 +36,32 @@ _HANDLERS: dict[Kind, Callable[[Project, Task], Awaitable[None]]] = {
 }
 
 
-async def run(project: Project, task: Task) -> None:
-    await _HANDLERS[task.kind](project, task)
+async def run(context: WorkflowContext, task: Task) -> None:
+    await _HANDLERS[task.kind](context, task)
 
 
-def _named(project: Project, name: str) -> Task:
+def _named(context: WorkflowContext, name: str) -> Task:
     kind, detail, issue_id = name.split(" ", 2)
-    return Task(project.name, cast(Kind, kind), issue_id, detail)
+    return Task(context.name, cast(TaskKind, kind), issue_id, detail)
 
 
-async def find_due(project: Project) -> tuple[list[Task], Millis | None]:
+async def find_due(context: WorkflowContext) -> tuple[list[Task], Millis | None]:
     """The tasks that are due, and when to look again at the latest."""
-    ledger, store, now = project.ledger, project.platform.store, project.clock()
-    marks = await store.scan(ledger.partition("marks"), limit=_BATCH)
+    tables, store, now = context.tables, context.runtime.store, context.clock()
+    marks = await store.scan(tables.partition("marks"), limit=_BATCH)
     tasks = [
-        _named(project, row.name)
+        _named(context, row.name)
         for row in marks
         if abs(now - decode(Mark, row.body).at) >= _HEAD_START
     ]
-    timers = await store.scan(ledger.partition("timers"), limit=_BATCH)
+    timers = await store.scan(tables.partition("timers"), limit=_BATCH)
     for row in timers:
         at, name = row.name.split(" ", 1)
         if int(at) > now:
             return tasks, int(at)
-        tasks.append(task := _named(project, name))
+        tasks.append(task := _named(context, name))
         if task.kind != "tick":  # An issue's timer belongs to its record, which moves it.
             with suppress(Conflict):
-                fired = Delete(ledger.key("timers", row.name), if_version=row.version)
-                await store.write([fired, ledger.mark(task, Mark(now))])
+                fired = Delete(tables.key("timers", row.name), if_version=row.version)
+                await store.write([fired, tables.mark(task, Mark(now))])
     return tasks, None

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sortie_engine.control.storage.tables import Ledger
+from sortie_engine.control.storage.tables import Tables
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.dispatch.admission import Capacity, Outage, Window
-from sortie_engine.core.record import Entry
+from sortie_engine.core.record import QueueEntry
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import decode
 from sortie_engine.workflow.model import Workflow
@@ -34,21 +34,21 @@ def _host_caps(configs: Sequence[Config]) -> dict[str, int]:
     return {host: cap for cap, host in sorted(caps, reverse=True)}
 
 
-async def _filled(ledger: Ledger, windows: list[Window]) -> list[Window]:
+async def _filled(tables: Tables, windows: list[Window]) -> list[Window]:
     if not windows:
         return []
     month = min(window.first_day for window in windows).isoformat()[:7]
-    spent = {row.name: row.total for row in await ledger.rows("spend", after=month)}
+    spent = {row.name: row.total for row in await tables.rows("spend", after=month)}
     return [window.filled(spent) for window in windows]
 
 
-async def _outages(ledger: Ledger, is_relevant: bool = True) -> dict[str, Outage]:
-    rows = await ledger.rows("outages") if is_relevant else []
+async def _outages(tables: Tables, is_relevant: bool = True) -> dict[str, Outage]:
+    rows = await tables.rows("outages") if is_relevant else []
     return {row.name: decode(Outage, row.body) for row in rows}
 
 
 async def read_capacity(
-    ledger: Ledger,
+    tables: Tables,
     workflow: Workflow,
     served: Sequence[Config],
     now: Millis,
@@ -56,14 +56,14 @@ async def read_capacity(
     at_least: int = 0,
 ) -> Capacity:
     """`served` has every workflow. `at_least` is how much of the queue to read."""
-    meta = {row.name: row for row in await ledger.shared.rows("meta")}  # First: the guard.
+    meta = {row.name: row for row in await tables.shared.rows("meta")}  # First: the guard.
     overall, hosts = overall_limits(served), workflow.config.worker.ssh_hosts
     slots, agent_outages, host_outages, own_windows, shared_windows = await asyncio.gather(
-        ledger.slots(),
-        _outages(ledger),
-        _outages(ledger.shared, bool(hosts)),
-        _filled(ledger, admission.windows(workflow.config.agent, now)),
-        _filled(ledger.shared, admission.windows(overall, now)),
+        tables.slots(),
+        _outages(tables),
+        _outages(tables.shared, bool(hosts)),
+        _filled(tables, admission.windows(workflow.config.agent, now)),
+        _filled(tables.shared, admission.windows(overall, now)),
     )
     guard = meta.get("starts")
     capacity = Capacity(
@@ -80,8 +80,8 @@ async def read_capacity(
     )
     after, limit, picked = "", _QUEUE_PAGE, 0
     while len(capacity.waiting) < at_least or not admission.closed(capacity, workflow, picked):
-        page = await ledger.store.scan(ledger.partition("queue"), after=after, limit=limit)
-        entries = (decode(Entry, row.body) for row in page)
+        page = await tables.store.scan(tables.partition("queue"), after=after, limit=limit)
+        entries = (decode(QueueEntry, row.body) for row in page)
         capacity = replace(capacity, waiting=(*capacity.waiting, *entries))
         if len(page) < limit:
             break

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue.tasks import Task
-from sortie_engine.core.events import PullSeen, RereadPull, Unreadable
+from sortie_engine.core.events import PullRead, RereadPull, Unreadable
 from sortie_engine.core.issue import Actor, among
 from sortie_engine.core.pulls.model import Check, PullFacts, Reviews
 from sortie_engine.core.pulls.watch import Feedback, Watch
@@ -26,9 +26,9 @@ class Repository(NamedTuple):
     name: str  # On the workflow's forge; empty if it is elsewhere.
 
 
-def repository(project: Project, setting: str | bool) -> Repository:
+def repository(context: WorkflowContext, setting: str | bool) -> Repository:
     """`true` is the forge's own project, and `owner/name` another one there."""
-    forge, config = project.forge, project.workflow.forge
+    forge, config = context.forge, context.workflow.forge
     if not forge or not config:
         return Repository(str(setting), "")
     written = config.tracker.project if setting is True else str(setting)
@@ -37,43 +37,43 @@ def repository(project: Project, setting: str | bool) -> Repository:
     return Repository(written, forge.locate(written) or "")
 
 
-async def git_login(project: Project, setting: str | bool) -> GitLogin:
-    repo = repository(project, setting)
-    if project.forge and repo.name and repo.url.startswith(("http://", "https://")):
-        return GitLogin(*await project.forge.git_login(repo.name))
+async def git_login(context: WorkflowContext, setting: str | bool) -> GitLogin:
+    repo = repository(context, setting)
+    if context.forge and repo.name and repo.url.startswith(("http://", "https://")):
+        return GitLogin(*await context.forge.git_login(repo.name))
     return GitLogin()
 
 
-def configured(project: Project) -> tuple[str, ...]:
+def configured(context: WorkflowContext) -> tuple[str, ...]:
     """The only repositories whose pull requests are watched."""
-    own = project.workflow.forge.tracker.project if project.workflow.forge else ""
+    own = context.workflow.forge.tracker.project if context.workflow.forge else ""
     named = (
-        repository(project, setting).name for setting in repo_settings(project.workflow.config)
+        repository(context, setting).name for setting in repo_settings(context.workflow.config)
     )
     return tuple(sorted({own, *named} - {""}))
 
 
-async def route_topic(project: Project, task: Task) -> None:
-    async with project.marked(task):
-        for row in await project.ledger.rows(f"watchers/{task.issue_id}"):
-            await project.apply(row.name, RereadPull())
+async def route_topic(context: WorkflowContext, task: Task) -> None:
+    async with context.marked(task):
+        for row in await context.tables.rows(f"watchers/{task.issue_id}"):
+            await context.apply(row.name, RereadPull())
 
 
-async def read_pull(project: Project, task: Task) -> None:
-    watch = (await project.ledger.record(task.issue_id)).watch
-    if not watch or watch.read_at is None or watch.read_at > project.clock():
+async def read_pull(context: WorkflowContext, task: Task) -> None:
+    watch = (await context.tables.record(task.issue_id)).watch
+    if not watch or watch.read_at is None or watch.read_at > context.clock():
         return
-    event = PullSeen(watch.repo, watch.number, watch.epoch)
+    event = PullRead(watch.repo, watch.number, watch.epoch)
     try:
-        if project.forge and among(watch.repo, configured(project)):
-            event = replace(event, facts=await facts(project, project.forge, watch))
+        if context.forge and among(watch.repo, configured(context)):
+            event = replace(event, facts=await facts(context, context.forge, watch))
     except TrackerError as fault:
-        event = replace(event, failure=Unreadable(project.mask(str(fault)), fault.retry_at))
-    await project.apply(task.issue_id, event)
+        event = replace(event, failure=Unreadable(context.mask(str(fault)), fault.retry_at))
+    await context.apply(task.issue_id, event)
 
 
-async def facts(project: Project, forge: Forge, watch: Watch) -> PullFacts | None:
-    repo, number, reactions = watch.repo, watch.number, project.workflow.config.reactions
+async def facts(context: WorkflowContext, forge: Forge, watch: Watch) -> PullFacts | None:
+    repo, number, reactions = watch.repo, watch.number, context.workflow.config.reactions
     enabled = dict(reactions.enabled()).keys()
 
     async def checks(sha: str) -> tuple[Check, ...]:
@@ -101,7 +101,7 @@ async def facts(project: Project, forge: Forge, watch: Watch) -> PullFacts | Non
         *(remark.author for remark in reviewed.remarks),
         *(change.actor for change in labelings if change.actor),
     ]
-    known = await project.members_of(repo).looked_up(actors)
+    known = await context.members_of(repo).looked_up(actors)
     reviewed = Reviews(
         tuple(replace(verdict, reviewer=known[verdict.reviewer]) for verdict in reviewed.verdicts),
         tuple(replace(remark, author=known[remark.author]) for remark in reviewed.remarks),
@@ -114,11 +114,11 @@ async def facts(project: Project, forge: Forge, watch: Watch) -> PullFacts | Non
     )
 
 
-async def with_log(project: Project, watch: Watch | None, item: Feedback) -> Feedback:
-    lines = project.workflow.config.reactions.ci_failure.max_log_lines
-    if item.check and lines and project.forge and watch:
+async def with_log(context: WorkflowContext, watch: Watch | None, item: Feedback) -> Feedback:
+    lines = context.workflow.config.reactions.ci_failure.max_log_lines
+    if item.check and lines and context.forge and watch:
         with suppress(TrackerError):  # The agent can still run the check itself.
-            log = _ESCAPES.sub("", await project.forge.log(watch.repo, item.check))
-            tail = project.mask("\n".join(log.splitlines()[-lines:]))[-_LOG_MAX_CHARS:]
+            log = _ESCAPES.sub("", await context.forge.log(watch.repo, item.check))
+            tail = context.mask("\n".join(log.splitlines()[-lines:]))[-_LOG_MAX_CHARS:]
             return replace(item, subject=item.subject | {"log_excerpt": tail})
     return item

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sortie_engine import kinds
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.reconcile import pulls
 from sortie_engine.control.runners.host_jobs import for_host
 from sortie_engine.control.runners.tokens import Grant
@@ -25,10 +25,10 @@ from sortie_engine.workflow.validation import validate
 from sortie_mcp import catalog
 
 
-async def job_for(project: Project, record: Record, grant: Grant) -> Job:
+async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job:
     """Raises ValueError if the operator's `mcp_config` cannot be used."""
-    workflow = replace(project.workflow, credentials=project.credentials)
-    config, run, signer = workflow.config, record.run, project.platform.signer
+    workflow = replace(context.workflow, credentials=context.credentials)
+    config, run, signer = workflow.config, record.run, context.runtime.signer
     triaged = None if run else next((item for item in record.feedback if item.needs_triage), None)
     settings = config.reactions.fix(triaged.kind) if triaged else None
     triage = settings.triage if settings else None
@@ -57,8 +57,8 @@ async def job_for(project: Project, record: Record, grant: Grant) -> Job:
             for name, text in scripts.items()
         },
         hook_timeout_ms=triage.timeout_ms if triage else config.hooks.timeout_ms,
-        repo=_repo_job(project, record, run) if run and run.repo else None,
-        triage=await _triage_input(project, record, triaged) if triaged else None,
+        repo=_repo_job(context, record, run) if run and run.repo else None,
+        triage=await _triage_input(context, record, triaged) if triaged else None,
         agent=_agent_job(workflow, run, baseline) if run else None,
     )
     return for_host(job, host, workflow) if host else job
@@ -74,9 +74,9 @@ def _hook_names(record: Record) -> tuple[str, ...]:
     return () if _only_reviews(record) else ("after_create", "before_run", "after_run")
 
 
-def _repo_job(project: Project, record: Record, run: Run) -> RepoJob:
-    proposal, repo = project.workflow.config.pull_request, pulls.repository(project, run.repo)
-    named = branch_name(project.workflow.config.tracker, repo.name, record.identifier)
+def _repo_job(context: WorkflowContext, record: Record, run: Run) -> RepoJob:
+    proposal, repo = context.workflow.config.pull_request, pulls.repository(context, run.repo)
+    named = branch_name(context.workflow.config.tracker, repo.name, record.identifier)
     return RepoJob(
         url=repo.url,
         branch=record.pushed.branch if record.pushed else named,
@@ -86,8 +86,8 @@ def _repo_job(project: Project, record: Record, run: Run) -> RepoJob:
     )
 
 
-async def _triage_input(project: Project, record: Record, item: Feedback) -> dict[str, Any]:
-    settings = project.workflow.config.reactions.fix(item.kind)
+async def _triage_input(context: WorkflowContext, record: Record, item: Feedback) -> dict[str, Any]:
+    settings = context.workflow.config.reactions.fix(item.kind)
     runs = record.watch.tally(item.kind).runs if record.watch else 1
     return {
         "schema_version": 1,
@@ -101,7 +101,7 @@ async def _triage_input(project: Project, record: Record, item: Feedback) -> dic
         "fingerprint": digest(*item.keys),
         "attempts_used": runs - 1,
         "max_attempts": settings.runs_max if settings else 0,
-        "subject": (await pulls.with_log(project, record.watch, item)).subject,
+        "subject": (await pulls.with_log(context, record.watch, item)).subject,
     }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from sortie_engine.control.ports.store import Conflict, Item, Put
-from sortie_engine.control.storage.tables import Ledger, stamp
+from sortie_engine.control.storage.tables import Tables, stamp
 from sortie_engine.core.record import RunSummary
 from sortie_engine.core.times import DAY, MINUTE, Millis
 from sortie_engine.protocol import decode
@@ -62,23 +62,23 @@ def _summed(items: Iterable[Item]) -> list[Rollup]:
     return rollups
 
 
-async def _runs_between(ledger: Ledger, after: str, before: str, limit: int = 2**62) -> list[Item]:
+async def _runs_between(tables: Tables, after: str, before: str, limit: int = 2**62) -> list[Item]:
     items: list[Item] = []
     while len(items) < limit and after < before:
         size = _RUNS_A_ROLLUP if items else 50
-        page = await ledger.store.scan(ledger.partition("history"), after=after, limit=size)
+        page = await tables.store.scan(tables.partition("history"), after=after, limit=size)
         items += (item for item in page if item.name < before)
         after = page[-1].name if len(page) == size else before
     return items[:limit]
 
 
-async def catch_up(ledger: Ledger, now: Millis) -> None:
+async def catch_up(tables: Tables, now: Millis) -> None:
     """Sums whole days, and whole thousands of today."""
-    key = ledger.key("meta", "rolled-up")
+    key = tables.key("meta", "rolled-up")
     while True:
-        mark = await ledger.store.get(key)
+        mark = await tables.store.get(key)
         items = await _runs_between(
-            ledger, mark.body if mark else "", stamp(now - _SETTLED), _RUNS_A_ROLLUP
+            tables, mark.body if mark else "", stamp(now - _SETTLED), _RUNS_A_ROLLUP
         )
         is_full = len(items) == _RUNS_A_ROLLUP and _day(items[0].name) == _day(items[-1].name)
         if not items or not (is_full or _day(items[0].name) + DAY <= now - _SETTLED):
@@ -86,9 +86,9 @@ async def catch_up(ledger: Ledger, now: Millis) -> None:
         (rollup,) = _summed(item for item in items if _day(item.name) == _day(items[0].name))
         body = json.dumps([rollup.first, rollup.groups, rollup.durations])
         try:
-            await ledger.store.write(
+            await tables.store.write(
                 [
-                    Put(ledger.key("rollups", rollup.last), body),
+                    Put(tables.key("rollups", rollup.last), body),
                     Put(key, rollup.last, mark.version if mark else None),
                 ]
             )
@@ -96,13 +96,13 @@ async def catch_up(ledger: Ledger, now: Millis) -> None:
             return
 
 
-async def between(ledger: Ledger, since: Millis, until: Millis) -> list[Rollup]:
+async def between(tables: Tables, since: Millis, until: Millis) -> list[Rollup]:
     start, end = stamp(since), stamp(until)
     whole = []
-    for item in await ledger.rows("rollups", after=start):
+    for item in await tables.rows("rollups", after=start):
         first, groups, durations = json.loads(item.body)
         if start <= first and item.name < end:
             whole.append(Rollup(first, item.name, groups, durations))
-    head = await _runs_between(ledger, start, whole[0].first) if whole else []
-    tail = await _runs_between(ledger, whole[-1].last if whole else start, end)
+    head = await _runs_between(tables, start, whole[0].first) if whole else []
+    tail = await _runs_between(tables, whole[-1].last if whole else start, end)
     return [*_summed(head), *whole, *_summed(tail)]

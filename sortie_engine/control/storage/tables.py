@@ -34,10 +34,10 @@ from typing import NamedTuple, TypeVar
 
 from sortie_engine.control.ports.store import (
     Add,
-    Change,
     Delete,
     Item,
     Key,
+    Mutation,
     Put,
     Store,
     StoreError,
@@ -47,7 +47,7 @@ from sortie_engine.control.queue.tasks import Task
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.issue import Actor, Issue
-from sortie_engine.core.record import Entry, Held, Queued, Record, Running, RunSummary
+from sortie_engine.core.record import Held, Queued, QueueEntry, Record, Running, RunSummary
 from sortie_engine.core.times import DAY, Millis, moment
 from sortie_engine.protocol import RunEvent, decode, encode
 
@@ -96,9 +96,9 @@ def _json(value: object) -> str:
     return encode(value).decode()
 
 
-def _slot(record: Record, phase: Running) -> Entry:
+def _slot(record: Record, phase: Running) -> QueueEntry:
     run, lease = phase.run, phase.lease
-    return Entry(
+    return QueueEntry(
         issue_id=record.issue_id,
         rank="",
         agent=run.route.agent,
@@ -111,10 +111,10 @@ def _slot(record: Record, phase: Running) -> Entry:
     )
 
 
-class Ledger:
+class Tables:
     def __init__(self, store: Store, workflow: str) -> None:
         self.store, self.workflow = store, workflow
-        self.shared: Ledger = Ledger(store, "") if workflow else self
+        self.shared: Tables = Tables(store, "") if workflow else self
 
     def partition(self, table: str) -> str:
         return f"{self.workflow}/{table}"
@@ -153,7 +153,7 @@ class Ledger:
     async def live_records(self) -> list[Record]:
         return [await self.record(row.name) for row in await self.rows("live")]
 
-    async def brief(self, issue_id: str) -> Issue | None:
+    async def approved_text(self, issue_id: str) -> Issue | None:
         return await self.get(Issue, "briefs", issue_id)
 
     async def runs(self, issue_id: str, limit: int) -> list[RunSummary]:
@@ -166,17 +166,17 @@ class Ledger:
     def timer(self, task: Task, at: Millis) -> Key:
         return self.key("timers", f"{stamp(at)} {task_name(task)}")
 
-    async def slots(self) -> dict[str, Entry]:
+    async def slots(self) -> dict[str, QueueEntry]:
         """The runs of all workflows, by id."""
-        return {row.name: decode(Entry, row.body) for row in await self.shared.rows("slots")}
+        return {row.name: decode(QueueEntry, row.body) for row in await self.shared.rows("slots")}
 
     def changes(
         self, old: Record, version: str | None, decision: Decision, capacity: Capacity | None
-    ) -> list[Change]:
+    ) -> list[Mutation]:
         """The transaction that commits a decision."""
         new, now = decision.record, decision.now
         before, after = self._derived(old), self._derived(new)
-        changes: list[Change] = [
+        changes: list[Mutation] = [
             Put(self.key("issues", new.issue_id), _json(new), if_version=version),
             *(Delete(key) for key in before if key not in after),
             *(Put(key, body) for key, body in after.items() if before.get(key) != body),
@@ -187,21 +187,21 @@ class Ledger:
             # DynamoDB can show a transaction's guard before its slot. This fails if it did.
             if capacity.unseen:
                 changes.append(Delete(self.shared.key("slots", capacity.unseen), if_version=None))
-        if decision.brief:
-            changes.append(Put(self.key("briefs", new.issue_id), _json(decision.brief)))
+        if decision.approved_text:
+            changes.append(Put(self.key("briefs", new.issue_id), _json(decision.approved_text)))
         if cost := new.totals.micro_usd - old.totals.micro_usd:
             day = moment(now).date().isoformat()
-            changes += (Add(ledger.key("spend", day), cost) for ledger in (self, self.shared))
+            changes += (Add(tables.key("spend", day), cost) for tables in (self, self.shared))
         changes += self._history(old, decision)
         if decision.finished:
             used = usage(decision.finished).items()
             changes += (Add(self.key("usage", name), amount) for name, amount in used if amount)
-        for ledger, outages in (
+        for tables, outages in (
             (self, decision.agent_outages),
             (self.shared, decision.host_outages),
         ):
             for name, outage in outages.items():
-                key = ledger.key("outages", name)
+                key = tables.key("outages", name)
                 changes.append(Put(key, _json(outage)) if outage else Delete(key))
         return changes
 

@@ -5,7 +5,7 @@ import re
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import ShowStatus
 from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, release_advice
-from sortie_engine.core.issue import standing
+from sortie_engine.core.issue import state_category
 from sortie_engine.core.record import (
     Held,
     Parked,
@@ -75,7 +75,7 @@ def _text(decision: Decision) -> str:
         case Held() | Queued():
             return ""
         case _ if record.last_run:
-            is_handed_off = standing(decision.ticket, decision.config.tracker) == "inactive"
+            is_handed_off = state_category(decision.ticket, decision.config.tracker) == "inactive"
             state = f"; the issue is in `{decision.ticket.state}`" if is_handed_off else ""
             lines = [
                 f"**{_ENDINGS[record.last_run.status]}{state}.**",

@@ -6,7 +6,7 @@ from sortie_engine.core.comments import feed, orders
 from sortie_engine.core.comments.commands import Verb, parse_command
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import REACTION_LANE, React
-from sortie_engine.core.events import Commanded, Commented
+from sortie_engine.core.events import Commanded, CommentsRead
 from sortie_engine.core.issue import Comment
 from sortie_engine.core.record import Record, Steering
 from sortie_engine.core.times import parse_time
@@ -14,7 +14,7 @@ from sortie_engine.core.times import parse_time
 _STEER_MAX_CHARS = 50_000  # It is kept in the record. Anything longer waits for the next turn.
 
 
-def heard(decision: Decision, event: Commented) -> None:
+def heard(decision: Decision, event: CommentsRead) -> None:
     decision.set(comments_seen=event.fingerprint)
     for comment in event.comments:
         if not (verb := _commanded(decision.record, comment)):

@@ -7,10 +7,10 @@ from datetime import date, timedelta
 
 from sortie_engine.core.holds import Hold, hold
 from sortie_engine.core.issue import Issue
-from sortie_engine.core.record import Entry
+from sortie_engine.core.record import QueueEntry
 from sortie_engine.core.times import Millis, moment, parse_time
 from sortie_engine.workflow.model import Workflow
-from sortie_engine.workflow.schema import Agent
+from sortie_engine.workflow.schema import AgentSettings
 from sortie_engine.workflow.settings.fields import folded
 from sortie_engine.workflow.settings.service import Deployment
 
@@ -48,12 +48,14 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
-    running: tuple[Entry, ...] = ()  # This workflow's runs.
-    waiting: tuple[Entry, ...] = ()  # The head of its queue, long enough to fill the free slots.
+    running: tuple[QueueEntry, ...] = ()  # This workflow's runs.
+    waiting: tuple[
+        QueueEntry, ...
+    ] = ()  # The head of its queue, long enough to fill the free slots.
     agent_outages: Mapping[str, Outage] = field(default_factory=dict)
     windows: tuple[Window, ...] = ()
     # What all workflows share.
-    elsewhere: tuple[Entry, ...] = ()  # The others' runs.
+    elsewhere: tuple[QueueEntry, ...] = ()  # The others' runs.
     overall_cap: int = 0
     host_caps: Mapping[str, int] = field(default_factory=dict)
     host_outages: Mapping[str, Outage] = field(default_factory=dict)
@@ -74,7 +76,7 @@ def rank(issue: Issue) -> str:
     return f"{priority:020d} {created:015d} {issue.identifier} {issue.id}"
 
 
-def windows(limits: Agent | Deployment, now: Millis) -> list[Window]:
+def windows(limits: AgentSettings | Deployment, now: Millis) -> list[Window]:
     today = moment(now).date()
     monday, first = today - timedelta(today.weekday()), today.replace(day=1)
     next_month = (first + timedelta(32)).replace(day=1)
@@ -104,7 +106,7 @@ def closed(capacity: Capacity, workflow: Workflow, picked: int = 0) -> Hold | No
 
 def admit(
     capacity: Capacity, workflow: Workflow, now: Millis
-) -> Iterator[tuple[Entry, Hold | None]]:
+) -> Iterator[tuple[QueueEntry, Hold | None]]:
     """Each waiting issue in order, with what holds it back. One that may start has its host."""
     by_state = workflow.config.agent.max_concurrent_agents_by_state
     caps = {folded(state.strip()): cap for state, cap in by_state.items()}
@@ -140,7 +142,7 @@ def admit(
 
 
 def _host(
-    entry: Entry,
+    entry: QueueEntry,
     capacity: Capacity,
     workflow: Workflow,
     loads: Counter[str],

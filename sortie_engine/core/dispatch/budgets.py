@@ -5,13 +5,13 @@ from typing import Any
 
 from sortie_engine.core import notifications
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.events import Found
+from sortie_engine.core.events import IssueRead
 from sortie_engine.core.holds import BUDGET_SETTINGS, Hold, hold
 from sortie_engine.core.record import Record, Spend, Totals
-from sortie_engine.workflow.schema import Agent
+from sortie_engine.workflow.schema import AgentSettings
 
 
-def overspent(totals: Totals, agent: Agent) -> Hold | None:
+def overspent(totals: Totals, agent: AgentSettings) -> Hold | None:
     """The limits that also stop a live run."""
     if agent.max_cost_usd and totals.micro_usd >= round(agent.max_cost_usd * 1e6):
         return hold("money_budget", used=totals.micro_usd / 1e6, limit=agent.max_cost_usd)
@@ -20,7 +20,7 @@ def overspent(totals: Totals, agent: Agent) -> Hold | None:
     return None
 
 
-def within_limits(decision: Decision, _: Found) -> bool:
+def within_limits(decision: Decision, _: IssueRead) -> bool:
     totals, agent = decision.record.totals, decision.config.agent
     held = overspent(totals, agent)
     if not held and 0 < agent.max_sessions <= totals.sessions:
@@ -53,11 +53,11 @@ def charge(decision: Decision, spend: Spend) -> None:
         decision.log("warn", "no price known for a model; its cost counts as 0. Set token_rates")
 
 
-def _warning_tokens(agent: Agent) -> int:
+def _warning_tokens(agent: AgentSettings) -> int:
     return -(-agent.max_tokens * agent.token_warning_percent // 100)
 
 
-def report(record: Record, agent: Agent) -> dict[str, Any]:
+def report(record: Record, agent: AgentSettings) -> dict[str, Any]:
     """The answer of the `cost_budget` tool."""
     totals, run = record.totals, record.run
     is_complete = not totals.unmeasured_sessions and (not run or run.spend.is_measured)

@@ -5,15 +5,15 @@ from dataclasses import replace
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import budgets, start
 from sortie_engine.core.dispatch.admission import admit
-from sortie_engine.core.events import Found
+from sortie_engine.core.events import IssueRead
 from sortie_engine.core.holds import hold
-from sortie_engine.core.issue import standing
+from sortie_engine.core.issue import state_category
 from sortie_engine.core.runs import parking
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import rfc3339
 
 
-def consider(decision: Decision, found: Found) -> None:
+def consider(decision: Decision, found: IssueRead) -> None:
     """Each gate passes, or else holds the issue or asks for a fact. Cheap ones go first."""
     decision.set(blockers=())
     start.take_up(decision, found.issue)
@@ -42,7 +42,7 @@ def _triaged(decision: Decision) -> bool:
     return not is_due
 
 
-def _unparked(decision: Decision, found: Found) -> bool:
+def _unparked(decision: Decision, found: IssueRead) -> bool:
     if carries := found.issue.has_label(decision.config.parking_label):
         parking.park(decision, "label")
     return not carries
@@ -55,7 +55,7 @@ def _first_of_pass(decision: Decision) -> bool:
     return not had_run
 
 
-def _in_filter(decision: Decision, found: Found) -> bool:
+def _in_filter(decision: Decision, found: IssueRead) -> bool:
     if found.issue.in_filter or start.frozen_route(decision.record):
         return True
     if found.issue.in_filter is None:
@@ -67,7 +67,7 @@ def _in_filter(decision: Decision, found: Found) -> bool:
     return False
 
 
-def _not_anothers(decision: Decision, found: Found) -> bool:
+def _not_anothers(decision: Decision, found: IssueRead) -> bool:
     if found.rival is None:
         decision.need = "rival"
     elif found.rival:
@@ -76,7 +76,7 @@ def _not_anothers(decision: Decision, found: Found) -> bool:
     return found.rival == ""
 
 
-def _approved(decision: Decision, found: Found) -> bool:
+def _approved(decision: Decision, found: IssueRead) -> bool:
     if decision.record.feedback:  # It works from the text that was approved before.
         return True
     if not (approved := trust.approve(decision, found)) and not decision.need:
@@ -85,7 +85,7 @@ def _approved(decision: Decision, found: Found) -> bool:
     return approved
 
 
-def _attended(decision: Decision, found: Found) -> bool:
+def _attended(decision: Decision, found: IssueRead) -> bool:
     limit = decision.config.unattended_limit
     if len(decision.record.unattended) < limit:
         return True
@@ -102,7 +102,7 @@ def _attended(decision: Decision, found: Found) -> bool:
     return not exhausted
 
 
-def _due(decision: Decision, _: Found) -> bool:
+def _due(decision: Decision, _: IssueRead) -> bool:
     retry = decision.record.retry
     if retry and retry.due_at > decision.now:
         decision.hold(hold("retry_backoff", until=rfc3339(retry.due_at)))
@@ -111,12 +111,14 @@ def _due(decision: Decision, _: Found) -> bool:
     return True
 
 
-def _unblocked(decision: Decision, found: Found) -> bool:
+def _unblocked(decision: Decision, found: IssueRead) -> bool:
     if found.issue.blocked_by is None:
         decision.need = "blockers"
         return False
     tracker = decision.config.tracker
-    blockers = [link for link in found.issue.blocked_by if standing(link, tracker) != "terminal"]
+    blockers = [
+        link for link in found.issue.blocked_by if state_category(link, tracker) != "terminal"
+    ]
     if blockers:
         decision.set(blockers=tuple(link.id for link in blockers))
         decision.hold(hold("blocked_by", blockers=", ".join(b.identifier for b in blockers)))
@@ -124,13 +126,13 @@ def _unblocked(decision: Decision, found: Found) -> bool:
     return not blockers
 
 
-def _answer_readable(decision: Decision, found: Found) -> bool:
+def _answer_readable(decision: Decision, found: IssueRead) -> bool:
     if decision.record.release and found.issue.comment_count != 0 and found.comments is None:
         decision.need = "comments"
     return not decision.need
 
 
-def _start_or_wait(decision: Decision, found: Found) -> bool:
+def _start_or_wait(decision: Decision, found: IssueRead) -> bool:
     if (capacity := found.capacity) is None:
         decision.need = "capacity"
         return False

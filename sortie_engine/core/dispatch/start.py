@@ -9,15 +9,15 @@ from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import routing
 from sortie_engine.core.dispatch.admission import Capacity, rank
 from sortie_engine.core.effects import RUNNER_LANE, Move, StartRunner
-from sortie_engine.core.events import Found
+from sortie_engine.core.events import IssueRead
 from sortie_engine.core.issue import Issue, digest, same
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.pulls.watch import drives_state
 from sortie_engine.core.record import (
-    Chore,
-    Entry,
     Lease,
+    Maintenance,
     Queued,
+    QueueEntry,
     Record,
     Retry,
     Route,
@@ -36,7 +36,7 @@ def take_up(decision: Decision, issue: Issue) -> None:
 
 def begin_chore(decision: Decision, task: Literal["clean", "triage"]) -> None:
     lease = Lease(_new_id(decision, task), decision.record.host)
-    decision.set(phase=Chore(lease, task))
+    decision.set(phase=Maintenance(lease, task))
     decision.emit(RUNNER_LANE, StartRunner(lease.id))
 
 
@@ -59,14 +59,14 @@ def _model(decision: Decision, chosen: Route) -> str:
     return str(config.agent_settings(chosen.agent, config.rule(chosen.rule)).get("model", ""))
 
 
-def enqueue(decision: Decision, issue: Issue) -> Entry:
+def enqueue(decision: Decision, issue: Issue) -> QueueEntry:
     take_up(decision, issue)
     # A run counts against the state that Sortie is about to move it to, as well as its present one.
     states = filter(None, (issue.state, decision.config.tracker.in_progress_state))
     counted = tuple(dict.fromkeys(folded(state) for state in states))
     (chosen, _), record = _plan(decision, issue), decision.record
     model, phase = _model(decision, chosen), record.phase
-    entry = Entry(
+    entry = QueueEntry(
         issue.id,
         rank(issue),
         chosen.agent,
@@ -122,14 +122,14 @@ def _session(record: Record, chosen: Route, retry: Retry | None) -> Session:
     return session if session and session.id else Session(record.sessions_begun + 1)
 
 
-def start(decision: Decision, found: Found, entry: Entry, capacity: Capacity) -> None:
+def start(decision: Decision, found: IssueRead, entry: QueueEntry, capacity: Capacity) -> None:
     record, config, issue = decision.record, decision.config, found.issue
     outages = filter(None, map(capacity.agent_outages.get, entry.scopes))
     failures = max((outage.failures for outage in outages), default=0)
     host = capacity.host_outages.get(entry.host)
     run = replace(new_run(decision, issue), states=entry.states, agent_failures=failures)
     if not record.feedback:
-        decision.brief = trust.as_read_by_agents(issue, found.author_access)
+        decision.approved_text = trust.as_read_by_agents(issue, found.author_access)
         reactions.start_over(decision)
     decision.set(
         phase=Running(Lease(run.id, entry.host, host.failures if host else 0), run),

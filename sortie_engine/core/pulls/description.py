@@ -9,13 +9,13 @@ from sortie_engine.core.record import Record
 from sortie_engine.core.runs.prompts import issue_fields
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.workflow.model import Workflow
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 _TITLE_MAX_CHARS = 240
 _BODY_MAX_CHARS = 60_000
 
 
-def branch_name(tracker: Tracker, repo: str, identifier: str) -> str:
+def branch_name(tracker: TrackerSettings, repo: str, identifier: str) -> str:
     """`repo` is its name on the forge, if it is there. Every project has an issue number 1."""
     if identifier.isdecimal() and tracker.project and repo and not same(repo, tracker.project):
         identifier = f"{tracker.project.replace('/', '-')}-{identifier}"

@@ -6,7 +6,7 @@ from typing import Any
 from sortie_engine.core import notifications
 from sortie_engine.core.decision import Decision, Level
 from sortie_engine.core.effects import PULL_LANE, Label, Merge, Move, UnlabelPull
-from sortie_engine.core.events import PullSeen
+from sortie_engine.core.events import PullRead
 from sortie_engine.core.issue import same
 from sortie_engine.core.pulls.model import PullFacts
 from sortie_engine.core.pulls.rules import CLEAR, RULES, command_label, may_merge
@@ -14,7 +14,7 @@ from sortie_engine.core.pulls.watch import Feedback, Tally, Watch
 from sortie_engine.core.record import Held, Idle, Queued
 from sortie_engine.core.times import MINUTE, SECOND, Millis, backoff
 from sortie_engine.workflow.forge import POLL_MIN_MS
-from sortie_engine.workflow.settings.pulls import Kind, Reaction
+from sortie_engine.workflow.settings.pulls import FeedbackKind, Reaction
 
 _HANDLED_KEPT = 500
 _SECOND_LOOKS = 6
@@ -60,7 +60,7 @@ def start_over(decision: Decision) -> None:
         _set(decision, tallies=fresh)
 
 
-def seen(decision: Decision, event: PullSeen) -> None:
+def seen(decision: Decision, event: PullRead) -> None:
     watch = decision.record.watch
     if not watch or (watch.repo, watch.number) != (event.repo, event.number):
         return
@@ -204,7 +204,7 @@ def escalate(decision: Decision, kind: str) -> None:
         decision.write(Label(settings.escalation_label, present=True, purpose="escalation"))
 
 
-def _clear(decision: Decision, kind: Kind) -> None:
+def _clear(decision: Decision, kind: FeedbackKind) -> None:
     watch, reactions = _watch(decision), decision.config.reactions
     if (tally := watch.tally(kind)).runs or tally.escalated_at:
         _set_tally(decision, kind, runs=0, escalated_at=0)

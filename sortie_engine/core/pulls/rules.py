@@ -12,7 +12,7 @@ from sortie_engine.core.pulls.model import PullFacts, Remark
 from sortie_engine.core.pulls.watch import Feedback, Watch
 from sortie_engine.core.tickets.markup import visible_text
 from sortie_engine.core.times import rfc3339
-from sortie_engine.workflow.settings.pulls import Kind, Reactions
+from sortie_engine.workflow.settings.pulls import FeedbackKind, Reactions
 
 CLEAR: Final = "clear"
 Finding = Feedback | Literal["clear"] | None
@@ -40,7 +40,7 @@ def _ci_failure(facts: PullFacts, _: Watch, __: Reactions) -> Finding:
 
 
 def _remarks(
-    kind: Kind, remarks: Iterable[Remark], watch: Watch, quiet_ms: int = 0
+    kind: FeedbackKind, remarks: Iterable[Remark], watch: Watch, quiet_ms: int = 0
 ) -> Feedback | None:
     shown: list[dict[str, object]] = []
     size = latest = 0
@@ -85,7 +85,9 @@ def command_label(kind: str, reactions: Reactions) -> str:
     return {"label_review": labels.review_label, "label_fix": labels.fix_label}.get(kind, "")
 
 
-def _label_command(kind: Kind, facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
+def _label_command(
+    kind: FeedbackKind, facts: PullFacts, watch: Watch, reactions: Reactions
+) -> Finding:
     label = command_label(kind, reactions)
     last = next((c for c in reversed(facts.labelings) if same(c.value, label)), None)
     if not last or last.kind != "labeled" or not among(label, facts.pull.labels):
@@ -110,7 +112,7 @@ def _label_command(kind: Kind, facts: PullFacts, watch: Watch, reactions: Reacti
 
 
 # Each kind, the block that turns it on, and its rule.
-RULES: dict[Kind, tuple[str, Callable[[PullFacts, Watch, Reactions], Finding]]] = {
+RULES: dict[FeedbackKind, tuple[str, Callable[[PullFacts, Watch, Reactions], Finding]]] = {
     "ci_failure": ("ci_failure", _ci_failure),
     "review_comments": ("review_comments", _review_comments),
     "bot_review": ("bot_review", _bot_review),

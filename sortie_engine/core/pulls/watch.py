@@ -6,14 +6,14 @@ from typing import Any
 
 from sortie_engine.core.pulls.model import Check
 from sortie_engine.core.times import Millis
-from sortie_engine.workflow.settings.pulls import Kind
+from sortie_engine.workflow.settings.pulls import FeedbackKind
 
 
 @dataclass(frozen=True, slots=True)
 class Feedback:
     """Something on the pull request that a run is to deal with."""
 
-    kind: Kind
+    kind: FeedbackKind
     keys: tuple[str, ...]  # What it is made of: a commit, or comments. Each is dealt with once.
     subject: Any  # The value of its template variable.
     not_before: Millis = 0

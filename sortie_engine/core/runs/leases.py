@@ -10,7 +10,7 @@ from sortie_engine.core.dispatch.start import begin_chore
 from sortie_engine.core.effects import RUNNER_LANE, ProbeRunner
 from sortie_engine.core.events import Finished, Probed
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.record import Chore, Idle, Lease, Running, Spend
+from sortie_engine.core.record import Idle, Lease, Maintenance, Running, Spend
 from sortie_engine.core.runs import endings
 from sortie_engine.core.times import DAY, Millis
 from sortie_engine.protocol import Failure, Finish, Progress, RunEvent
@@ -21,7 +21,7 @@ _SILENCES_MAX = 2
 
 def _set_lease(decision: Decision, lease: Lease) -> None:
     phase = decision.record.phase
-    assert isinstance(phase, Running | Chore)
+    assert isinstance(phase, Running | Maintenance)
     decision.set(phase=replace(phase, lease=lease))
 
 
@@ -111,7 +111,7 @@ def _end(decision: Decision, report: Finish) -> None:
     chore = decision.record.phase
     decision.set(phase=Idle())
     decision.read_afresh()
-    if isinstance(chore, Chore) and chore.task == "triage":
+    if isinstance(chore, Maintenance) and chore.task == "triage":
         reactions.triaged(decision, report.disposition)
         return
     if report.failure:

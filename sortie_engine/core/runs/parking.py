@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from sortie_engine.core import notifications
-from sortie_engine.core.decision import Decision, position_of
+from sortie_engine.core.decision import Decision, effective_category
 from sortie_engine.core.effects import Label
-from sortie_engine.core.events import Found, History
+from sortie_engine.core.events import History, IssueRead
 from sortie_engine.core.issue import Change, among, same
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Idle, Park, Parked, Release, Run
@@ -38,9 +38,9 @@ def park(decision: Decision, reason: str, statement: str = "", run: Run | None =
         notifications.parked(decision, parked)
 
 
-def watch(decision: Decision, phase: Parked, found: Found) -> None:
+def watch(decision: Decision, phase: Parked, found: IssueRead) -> None:
     parked, issue = phase.park, found.issue
-    position, has_label = position_of(decision, issue), issue.has_label(parked.label)
+    position, has_label = effective_category(decision, issue), issue.has_label(parked.label)
     if has_label:
         decision.set(phase=replace(phase, label_seen=True))
     if own_writes.are_pending(decision) or position == "none":

@@ -2,9 +2,9 @@
 
 from sortie_engine.core import notifications
 from sortie_engine.core.comments import feed
-from sortie_engine.core.decision import Decision, position_of
+from sortie_engine.core.decision import Decision, effective_category
 from sortie_engine.core.effects import PULL_LANE, CommentOnPull
-from sortie_engine.core.events import Found
+from sortie_engine.core.events import IssueRead
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.pulls.watch import Watch, drives_state, is_named_after
 from sortie_engine.core.record import Retry, Run, Settling
@@ -17,8 +17,8 @@ _REDISPATCH_DELAY = 30 * SECOND
 _SUMMARIES_KEPT = 8
 
 
-def settle(decision: Decision, ended: Settling, found: Found) -> None:
-    run, position = ended.run, position_of(decision, found.issue)
+def settle(decision: Decision, ended: Settling, found: IssueRead) -> None:
+    run, position = ended.run, effective_category(decision, found.issue)
     if position != "active" or not drives_state(decision.record.feedback):
         _conclude(decision, ended)
         if position == "terminal":
@@ -75,7 +75,7 @@ def _run_again(decision: Decision, ended: Settling) -> None:
         schedule(decision, Retry(run.route, 1, "continuation", due_at, session=run.session))
 
 
-def _has_a_late_comment(decision: Decision, run: Run, found: Found) -> bool:
+def _has_a_late_comment(decision: Decision, run: Run, found: IssueRead) -> bool:
     """One that came too late for the last turn, with no stage left that would be given it."""
     record, rule = decision.record, decision.config.rule(run.route.rule)
     is_last = bool(record.feedback) or not (rule and rule.next)

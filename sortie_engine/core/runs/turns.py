@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from sortie_engine.core.comments import feed, steering
-from sortie_engine.core.decision import Decision, position_of
+from sortie_engine.core.decision import Decision, effective_category
 from sortie_engine.core.events import StepDone
 from sortie_engine.core.pulls.watch import drives_state
 from sortie_engine.core.record import Review, Session, Signal
@@ -112,7 +112,7 @@ def _after_turn(decision: Decision, report: StepReport) -> None:
     if signal or decision.run.signal == "blocked":
         decision.set_run(signal=signal, statement=statement)
     signal = decision.run.signal
-    has_moved = position_of(decision, decision.ticket) in ("terminal", "inactive")
+    has_moved = effective_category(decision, decision.ticket) in ("terminal", "inactive")
     may_hear = not has_moved and turn < config.agent.max_turns + _COMMENT_TURNS_MAX
     if decision.run.unheard and may_hear:
         _begin_turn(decision)

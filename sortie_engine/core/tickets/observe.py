@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from sortie_engine.core.decision import Decision, position_of
+from sortie_engine.core.decision import Decision, effective_category
 from sortie_engine.core.dispatch import gates, start
-from sortie_engine.core.events import Found, Gone, Snapshot, Unreadable
+from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
 from sortie_engine.core.holds import hold
-from sortie_engine.core.issue import Issue, Standing, same, standing
+from sortie_engine.core.issue import Issue, StateCategory, same, state_category
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.record import Chore, Held, Idle, Parked, Queued, Running, Settling
+from sortie_engine.core.record import Held, Idle, Maintenance, Parked, Queued, Running, Settling
 from sortie_engine.core.runs import endings, leases, parking, settling, stages
 from sortie_engine.core.tickets import own_writes
 from sortie_engine.core.times import MINUTE, SECOND, backoff
@@ -25,11 +25,11 @@ def observe(decision: Decision, snapshot: Snapshot) -> None:
     match snapshot:
         case Unreadable():
             _unreadable(decision, snapshot)
-        case Gone():
+        case IssueGone():
             _gone(decision)
-        case Found() if _is_stale(decision, snapshot.issue):
+        case IssueRead() if _is_stale(decision, snapshot.issue):
             decision.look_again()
-        case Found():
+        case IssueRead():
             _found(decision, snapshot)
             if decision.need and snapshot.failure:
                 fact, decision.need = decision.need, None
@@ -42,7 +42,7 @@ def listed(decision: Decision, issue: Issue) -> None:
     record = decision.record
     if record.ticket and issue.updated < record.ticket.updated:
         return
-    is_active = standing(issue, decision.config.tracker) == "active"
+    is_active = state_category(issue, decision.config.tracker) == "active"
     if isinstance(record.phase, Idle) and is_active and issue.in_filter is not False:
         decision.set(ticket=_ticket(issue))
         start.enqueue(decision, issue)
@@ -81,14 +81,14 @@ def _gone(decision: Decision) -> None:
     endings.stop(decision, "not_active")
     if isinstance(phase := decision.record.phase, Settling):
         endings.close(decision, phase, "succeeded")
-    if not isinstance(decision.record.phase, Running | Chore):
+    if not isinstance(decision.record.phase, Running | Maintenance):
         _leave(decision, "not_active")
         decision.set(ticket=None, expected=(), faults={}, watch=None)
 
 
-def _found(decision: Decision, found: Found) -> None:
+def _found(decision: Decision, found: IssueRead) -> None:
     issue, before = found.issue, decision.record.ticket
-    position = position_of(decision, issue)
+    position = effective_category(decision, issue)
     decision.set(ticket=_ticket(issue))
     if before and not same(before.state, issue.state):
         reactions.look(decision)
@@ -105,7 +105,7 @@ def _found(decision: Decision, found: Found) -> None:
             parking.watch(decision, phase, found)
     if decision.need or not isinstance(decision.record.phase, Idle | Held | Queued):
         return
-    position = position_of(decision, issue)  # Settling may have used up the feedback.
+    position = effective_category(decision, issue)  # Settling may have used up the feedback.
     if position != "active" and (caught_up or position == "terminal"):
         _inactive(decision, position)
     elif caught_up and not own_writes.are_pending(decision):
@@ -116,7 +116,7 @@ def _found(decision: Decision, found: Found) -> None:
         decision.hold(hold("write_pending"))
 
 
-def _watch(decision: Decision, issue: Issue, position: Standing) -> None:
+def _watch(decision: Decision, issue: Issue, position: StateCategory) -> None:
     run = decision.run
     if position == "active" and issue.has_label(decision.config.parking_label):
         if not own_writes.is_awaited(decision, decision.config.parking_label):
@@ -130,7 +130,7 @@ def _watch(decision: Decision, issue: Issue, position: Standing) -> None:
         endings.stop(decision, "terminal" if position == "terminal" else "not_active")
 
 
-def _inactive(decision: Decision, position: Standing) -> None:
+def _inactive(decision: Decision, position: StateCategory) -> None:
     _leave(decision, "terminal" if position == "terminal" else "not_active")
     if position == "terminal":
         decision.set(faults={}, watch=None)

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import Label, Move, Write
-from sortie_engine.core.events import Found, History
+from sortie_engine.core.events import History, IssueRead
 from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, among, same
 from sortie_engine.core.record import Approval, Record
 from sortie_engine.core.tickets.markup import visible_text
@@ -18,7 +18,7 @@ CLOCK_SKEW_MAX = 5 * MINUTE  # Between this machine and the tracker.
 _MOVE_TAKES_MAX = 5 * SECOND
 
 
-def approve(decision: Decision, found: Found) -> bool:
+def approve(decision: Decision, found: IssueRead) -> bool:
     """Whether an agent may work from the issue's present text. May ask for a fact."""
     if found.author_access is None:
         decision.need = "author"
@@ -34,7 +34,7 @@ def approve(decision: Decision, found: Found) -> bool:
     return bool(basis)
 
 
-def is_approved(record: Record, found: Found, config: Config) -> bool:
+def is_approved(record: Record, found: IssueRead, config: Config) -> bool:
     return (
         config.trust.triggers == "anyone"
         or found.author_access == "write"

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from sortie_engine.control.ports.launcher import LaunchError, Placement, Sighting
+from sortie_engine.control.ports.launcher import LaunchError, Placement, ProbeResult
 from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.core.times import MINUTE, SECOND, Millis, backoff
 from sortie_engine.launchers.ecs.cluster import Busy, Cluster, Json, NoRoom
@@ -82,7 +82,7 @@ class EcsLauncher:
                     await self.release(seat.id)
                     return
 
-    async def probe(self, run: Placement, *, kill: bool) -> Sighting:
+    async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         seats = _seats_of(run, await self.seats.all())
         try:
             tasks = await self.cluster.describe([seat.arn for seat in seats if seat.arn])
@@ -92,10 +92,10 @@ class EcsLauncher:
         except Busy as fault:
             raise LaunchError(str(fault), self.clock() + 5 * SECOND) from None
         if alive:
-            return Sighting("alive")
+            return ProbeResult("alive")
         if not tasks or len(tasks) < len(seats):
-            return Sighting("unknown")
-        return Sighting("exited", _last_words(tasks[0], seats[0]))
+            return ProbeResult("unknown")
+        return ProbeResult("exited", _last_words(tasks[0], seats[0]))
 
     async def release(self, seat_id: str) -> Placement | None:
         """For a task that has stopped: returns its run, or else gives up the seat."""

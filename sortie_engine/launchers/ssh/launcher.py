@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from sortie_engine.control.context import Project
-from sortie_engine.control.ports.launcher import LaunchError, Placement, Sighting
+from sortie_engine.control.context import WorkflowContext
+from sortie_engine.control.ports.launcher import LaunchError, Placement, ProbeResult
 from sortie_engine.control.ports.store import Delete, Store, StoreError
 from sortie_engine.control.queue.tasks import Task
-from sortie_engine.control.storage.tables import Ledger
+from sortie_engine.control.storage.tables import Tables
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.launchers.ssh.kept_line import KeptLine
 from sortie_engine.launchers.ssh.target import HostFault, Target
@@ -43,11 +43,11 @@ class SshLauncher:
     def __init__(
         self,
         store: Store,
-        projects: Mapping[str, Project],
+        contexts: Mapping[str, WorkflowContext],
         public_url: str,
         standing: Standing | None = None,
     ) -> None:
-        self._store, self._projects = store, projects
+        self._store, self._contexts = store, contexts
         self._public_url, self._standing = public_url, standing
         self._kept: dict[Target, KeptLine] = {}
 
@@ -61,13 +61,13 @@ class SshLauncher:
         await self._on_line(run, launch)
         return _CLAIM_WITHIN
 
-    async def probe(self, run: Placement, *, kill: bool) -> Sighting:
+    async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         request = Request(probe=run.run_id, kill=kill)
         try:
             reply = await self._on_line(run, lambda line: line.ask(request))
         except HostFault:
-            return Sighting("unknown")
-        return Sighting("alive" if reply.is_alive else "exited", reply.last_words)
+            return ProbeResult("unknown")
+        return ProbeResult("alive" if reply.is_alive else "exited", reply.last_words)
 
     async def _on_line(self, run: Placement, use: Callable[["Line"], Awaitable[T]]) -> T:
         target = self._target(run.workflow, run.host)
@@ -81,7 +81,7 @@ class SshLauncher:
         return await use(await kept.line())
 
     def _target(self, workflow: str, host: str) -> Target:
-        return Target.of(host, self._projects[workflow].workflow.config.worker)
+        return Target.of(host, self._contexts[workflow].workflow.config.worker)
 
     def _keeps(self, target: Target) -> bool:
         """A workflow that is written for Lambda works here as it does there."""
@@ -105,11 +105,11 @@ class SshLauncher:
 
     async def _take_back(self, target: Target) -> None:
         """If more than the connection was wrong, the next launch finds out, at no cost."""
-        outage = Ledger(self._store, "").key("outages", target.host)
+        outage = Tables(self._store, "").key("outages", target.host)
         if await self._store.get(outage):
             await self._store.write([Delete(outage)])
-            for project in self._projects.values():
-                await project.mark(Task(project.name, "admit"))
+            for context in self._contexts.values():
+                await context.mark(Task(context.name, "admit"))
 
     async def _suspect_all(self, target: Target) -> None:
         """Anything may have happened while the host was out of touch, a reboot included."""
@@ -118,11 +118,11 @@ class SshLauncher:
                 self._suspect(run_id)
 
     async def _runs(self) -> dict[str, Target]:
-        slots = await Ledger(self._store, "").slots()
+        slots = await Tables(self._store, "").slots()
         return {
             run_id: self._target(slot.workflow, slot.host)
             for run_id, slot in slots.items()
-            if slot.host and slot.workflow in self._projects
+            if slot.host and slot.workflow in self._contexts
         }
 
     @asynccontextmanager
@@ -146,8 +146,8 @@ class SshLauncher:
     def _review(self, busy: set[Target]) -> None:
         listed = {
             self._target(name, host)
-            for name, project in self._projects.items()
-            for host in project.workflow.config.worker.ssh_hosts
+            for name, context in self._contexts.items()
+            for host in context.workflow.config.worker.ssh_hosts
         }
         for target in filter(self._keeps, listed | busy):
             self._kept_line(target).has_runs = target in busy

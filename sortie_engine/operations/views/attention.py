@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import SweepState
 from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.holds import BUDGET_SETTINGS, NEEDING_A_PERSON, PARK_REASONS, release_advice
@@ -79,10 +79,10 @@ def _escalations(record: Record, watch: Watch) -> Iterator[Json]:
             yield item | _more(evidence, "open_pull_request", watch.url)
 
 
-def for_service(project: Project, capacity: Capacity, swept: SweepState) -> list[Json]:
+def for_service(context: WorkflowContext, capacity: Capacity, swept: SweepState) -> list[Json]:
     window = capacity.spent_window
     causes = {
-        "workflow_reload_failed": ("The workflow does not load", project.workflow.fault),
+        "workflow_reload_failed": ("The workflow does not load", context.workflow.fault),
         "sweep_failed": ("The tracker cannot be listed", swept.error),
         "tracker_setup": (
             "The tracker is not set up as the workflow expects",
@@ -99,8 +99,8 @@ def for_service(project: Project, capacity: Capacity, swept: SweepState) -> list
         ),
     }
     items = [
-        _item(kind, project.name, 0, reason, why) for kind, (reason, why) in causes.items() if why
+        _item(kind, context.name, 0, reason, why) for kind, (reason, why) in causes.items() if why
     ]
     for name, outage in {**capacity.agent_outages, **capacity.host_outages}.items():
         items.append(_item(outage.hold.code, name, 0, f"{name} is not available", outage.hold.text))
-    return [item | {"workflow": project.name} for item in items]
+    return [item | {"workflow": context.name} for item in items]

@@ -2,27 +2,29 @@
 
 from dataclasses import replace
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import SweepState, sweep_state
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.reconcile import issues
 from sortie_engine.core.decide import decide
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import admission, routing
-from sortie_engine.core.events import Found, Gone, Snapshot, Unreadable
-from sortie_engine.core.issue import Issue, same, standing
+from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
+from sortie_engine.core.issue import Issue, same, state_category
 from sortie_engine.core.record import Idle, Queued, Record
 from sortie_engine.operations.views import health, history, rows, shapes
 from sortie_engine.operations.views.shapes import Json, time
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 
-async def explain(project: Project, issue_id: str) -> Json:
-    record = await project.ledger.record(issue_id)
-    snapshot, decision = await _decide(project, record, await issues.read(project, issue_id))
-    issue = snapshot.issue if isinstance(snapshot, Found) else None
-    swept, verdict = await sweep_state(project), _verdict(project, record, snapshot, decision)
-    is_active = issue is not None and standing(issue, project.workflow.config.tracker) == "active"
+async def explain(context: WorkflowContext, issue_id: str) -> Json:
+    record = await context.tables.record(issue_id)
+    snapshot, decision = await _decide(context, record, await issues.read(context, issue_id))
+    issue = snapshot.issue if isinstance(snapshot, IssueRead) else None
+    swept, verdict = await sweep_state(context), _verdict(context, record, snapshot, decision)
+    is_active = (
+        issue is not None and state_category(issue, context.workflow.config.tracker) == "active"
+    )
     gates = (
         [("it is in an active state", is_active or bool(decision.gates)), *decision.gates]
         if issue
@@ -37,54 +39,56 @@ async def explain(project: Project, issue_id: str) -> Json:
         "rules": [
             {"rule": name, "chosen": not why, "reason_text": why}
             for name, why in (
-                routing.reasons(issue, project.workflow.config, record.hop) if issue else ()
+                routing.reasons(issue, context.workflow.config, record.hop) if issue else ()
             )
         ],
-        "deliveries": (await history.deliveries([project], issue_id, "", 5))["deliveries"],
-        "notes": await _notes(project, swept),
+        "deliveries": (await history.deliveries([context], issue_id, "", 5))["deliveries"],
+        "notes": await _notes(context, swept),
     }
 
 
-async def issue_id_of(project: Project, name: str) -> str:
+async def issue_id_of(context: WorkflowContext, name: str) -> str:
     """For an issue without a record. Hosted trackers that have both keys and ids take either."""
-    found = await issues.read(project, name)
-    if isinstance(found, Gone) and project.workflow.config.tracker.kind == "file":
-        every = await project.tracker.changed_issues(0) or ()
+    found = await issues.read(context, name)
+    if isinstance(found, IssueGone) and context.workflow.config.tracker.kind == "file":
+        every = await context.tracker.changed_issues(0) or ()
         return next((issue.id for issue in every if same(issue.identifier, name)), name)
-    return found.issue.id if isinstance(found, Found) else name
+    return found.issue.id if isinstance(found, IssueRead) else name
 
 
 async def _decide(
-    project: Project, record: Record, snapshot: Snapshot
+    context: WorkflowContext, record: Record, snapshot: Snapshot
 ) -> tuple[Snapshot, Decision]:
-    while (decision := decide(record, snapshot, project.workflow, project.clock())).need:
-        assert isinstance(snapshot, Found)
+    while (decision := decide(record, snapshot, context.workflow, context.clock())).need:
+        assert isinstance(snapshot, IssueRead)
         if decision.need == "capacity":
-            snapshot = replace(snapshot, capacity=await project.capacity())
+            snapshot = replace(snapshot, capacity=await context.capacity())
         else:
-            snapshot = await issues.with_fact(project, snapshot, decision.need)
+            snapshot = await issues.with_fact(context, snapshot, decision.need)
     return snapshot, decision
 
 
-def _verdict(project: Project, before: Record, snapshot: Snapshot, decision: Decision) -> str:
+def _verdict(
+    context: WorkflowContext, before: Record, snapshot: Snapshot, decision: Decision
+) -> str:
     after = decision.record
     if isinstance(snapshot, Unreadable):
         return f"The tracker cannot be read: {snapshot.cause}"
-    if isinstance(snapshot, Gone):
+    if isinstance(snapshot, IssueGone):
         return "The tracker has no such issue in this project."
     if after.run and not before.run:
         return "It is ready, and starts as soon as the service next looks at it."
     if isinstance(after.phase, Idle):
-        return _why_idle(snapshot.issue, project.workflow.config.tracker, after)
+        return _why_idle(snapshot.issue, context.workflow.config.tracker, after)
     held = rows.IN_LINE
     if isinstance(after.phase, Queued) and snapshot.capacity:
         entry = after.phase.entry
         others = (other for other in snapshot.capacity.waiting if other.issue_id != entry.issue_id)
         verdicts = admission.admit(
-            replace(snapshot.capacity, waiting=(*others, entry)), project.workflow, decision.now
+            replace(snapshot.capacity, waiting=(*others, entry)), context.workflow, decision.now
         )
         held = next(hold for one, hold in verdicts if one.issue_id == entry.issue_id) or held
-    row = rows.row(project, after, held)
+    row = rows.row(context, after, held)
     parts = (
         f"{'Running. ' * bool(after.run)}{row['status_text'].rstrip('.')}.",
         row.get("error"),
@@ -94,22 +98,22 @@ def _verdict(project: Project, before: Record, snapshot: Snapshot, decision: Dec
     return "\n".join(filter(None, parts))
 
 
-def _why_idle(issue: Issue, tracker: Tracker, record: Record) -> str:
-    if standing(issue, tracker) == "terminal":
+def _why_idle(issue: Issue, tracker: TrackerSettings, record: Record) -> str:
+    if state_category(issue, tracker) == "terminal":
         return f'It is finished: "{issue.state}".'
     now = f'Its state "{issue.state}" is not active.' if issue.state else "It has no state."
     watching = " Sortie is watching its pull request." if record.watch else ""
     return f"{now}{watching} To start a run, give it one of: {', '.join(tracker.active_states)}."
 
 
-async def _notes(project: Project, swept: SweepState) -> list[str]:
-    has_secret = project.workflow.config.tracker.webhook_secret
-    is_overdue = health.is_overdue(swept, project.clock())
+async def _notes(context: WorkflowContext, swept: SweepState) -> list[str]:
+    has_secret = context.workflow.config.tracker.webhook_secret
+    is_overdue = health.is_overdue(swept, context.clock())
     notes = {
         "No service has served this workflow yet. Start one with `sortie`.": not swept.checked_at,
         "The sweep is overdue, so no service seems to be running.": is_overdue,
         "tracker.webhook_secret is not set, so only the sweep finds work.": not has_secret,
         "No delivery has been accepted lately. `sortie doctor` checks the hook.": has_secret
-        and not await last_delivery_at(project),
+        and not await last_delivery_at(context),
     }
     return [note for note, applies in notes.items() if applies]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import SweepState, webhooks_work
 from sortie_engine.core.effects import PULL_LANE
 from sortie_engine.core.record import Record
@@ -27,19 +27,21 @@ _SHOWN: Json = {
 }
 
 
-def of(project: Project, swept: SweepState, delivered_at: Millis, needy: Iterable[Record]) -> Json:
+def of(
+    context: WorkflowContext, swept: SweepState, delivered_at: Millis, needy: Iterable[Record]
+) -> Json:
     return {
-        "workflow": project.name,
-        "config": _config(project.workflow.config),
+        "workflow": context.name,
+        "config": _config(context.workflow.config),
         "webhooks": {
-            "has_secret": project.workflow.takes_webhooks,
-            "healthy": webhooks_work(project, swept, delivered_at),
+            "has_secret": context.workflow.takes_webhooks,
+            "healthy": webhooks_work(context, swept, delivered_at),
             "last_delivery_at": time(delivered_at),
             "found_only_by_sweep": swept.found,
             "next_sweep_at": time(swept.next_at),
-            "sweep_overdue": is_overdue(swept, project.clock()),
+            "sweep_overdue": is_overdue(swept, context.clock()),
         },
-        "health": _checks(project, swept, needy),
+        "health": _checks(context, swept, needy),
     }
 
 
@@ -70,8 +72,8 @@ def _check(error: str, checked_at: Millis) -> Json:
     }
 
 
-def _checks(project: Project, swept: SweepState, needy: Iterable[Record]) -> Json:
-    fault, now = project.workflow.fault, project.clock()
+def _checks(context: WorkflowContext, swept: SweepState, needy: Iterable[Record]) -> Json:
+    fault, now = context.workflow.fault, context.clock()
     pull_faults = (record.faults[PULL_LANE] for record in needy if PULL_LANE in record.faults)
     sweeps = {
         "last_success_at": time(swept.succeeded_at),
@@ -81,7 +83,7 @@ def _checks(project: Project, swept: SweepState, needy: Iterable[Record]) -> Jso
     return {
         "database": _check("", now),  # This answer has just been read from it.
         "preflight": _check(fault or " ".join(swept.problems), now),
-        "workflow": _check(fault, now) | {"file": project.workflow.path.name},
+        "workflow": _check(fault, now) | {"file": context.workflow.path.name},
         "poll": _check(swept.error, swept.checked_at) | sweeps,
         "scm": _check(next(pull_faults, ""), now),
     }

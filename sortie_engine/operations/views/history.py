@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import cache
 from typing import NamedTuple
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.webhooks import Receipt
 from sortie_engine.control.metrics import NO_NAME
 from sortie_engine.control.storage.tables import Transcript, stamp
@@ -25,28 +25,28 @@ _MESSAGE_MAX_CHARS = 1000
 _TICKET_KEYS = ("title", "url", "issue_type", "labels", "state")
 
 
-class Found(NamedTuple):
+class StoredRow(NamedTuple):
     name: str
-    project: Project
+    context: WorkflowContext
     body: str
 
 
 async def newest(
-    projects: Sequence[Project],
+    contexts: Sequence[WorkflowContext],
     table: str,
     cursor: str,
     limit: int,
-    fits: Callable[[Found], bool] | None = None,
+    fits: Callable[[StoredRow], bool] | None = None,
     oldest: str = "",
-) -> tuple[list[Found], str | None]:
+) -> tuple[list[StoredRow], str | None]:
     reach, found, horizons = _LOOKED_AT_MAX if fits else limit + 1, [], []
-    for project in projects:
-        items = await project.platform.store.scan(
-            project.ledger.partition(table), after=cursor, limit=reach, backwards=True
+    for context in contexts:
+        items = await context.runtime.store.scan(
+            context.tables.partition(table), after=cursor, limit=reach, backwards=True
         )
-        found += [Found(item.name, project, item.body) for item in items]
+        found += [StoredRow(item.name, context, item.body) for item in items]
         horizons += [items[-1].name] if len(items) == reach else []
-    horizon, page = max(horizons, default=""), list[Found]()
+    horizon, page = max(horizons, default=""), list[StoredRow]()
     for item in sorted(found, key=lambda item: item.name, reverse=True):
         if item.name < max(horizon, oldest):
             break
@@ -70,7 +70,7 @@ class Wanted(NamedTuple):
     ended_since: Millis | None = None
     ended_until: Millis | None = None
 
-    def test(self, text: str = "") -> Callable[[Found], bool] | None:
+    def test(self, text: str = "") -> Callable[[StoredRow], bool] | None:
         """A look at the stored JSON spares decoding most of the runs that do not fit."""
         if not (
             self.rule or self.status or self.stage or text or self.since or self.until is not None
@@ -80,20 +80,20 @@ class Wanted(NamedTuple):
         rule, status, part = map(_in_json, (name, self.status, text.lower()))
 
         @cache
-        def before_stage(project: Project) -> list[str]:
-            rules = project.workflow.config.dispatch.rules
+        def before_stage(context: WorkflowContext) -> list[str]:
+            rules = context.workflow.config.dispatch.rules
             return [_in_json(one.name) for one in rules if one.next == self.stage]
 
-        def fits(item: Found) -> bool:
-            _, project, body = item
-            if self.stage and not any(source in body for source in before_stage(project)):
+        def fits(item: StoredRow) -> bool:
+            _, context, body = item
+            if self.stage and not any(source in body for source in before_stage(context)):
                 return False
             if rule not in body or status not in body or (part and part not in body.lower()):
                 return False
             run = decode(RunSummary, body)
             return (
                 (not self.rule or name == run.route.rule)
-                and (not self.stage or self.stage == stages.target(project.workflow.config, run))
+                and (not self.stage or self.stage == stages.target(context.workflow.config, run))
                 and self.status in ("", run.status)
                 and text.lower() in f"{run.identifier}\n{run.title}".lower()
                 and run.started_at >= (self.since or 0)
@@ -104,51 +104,51 @@ class Wanted(NamedTuple):
 
 
 async def runs(
-    projects: Sequence[Project], issue_id: str, wanted: Wanted, cursor: str, limit: int
+    contexts: Sequence[WorkflowContext], issue_id: str, wanted: Wanted, cursor: str, limit: int
 ) -> Json:
     ends = [] if wanted.ended_until is None else [stamp(wanted.ended_until)]
     start = min([cursor, *ends] if cursor else ends, default="")
     oldest = stamp(max(wanted.since or 0, wanted.ended_since or 0))
     table = f"runs/{issue_id}" if issue_id else "history"
-    page, more = await newest(projects, table, start, limit, wanted.test(), oldest)
+    page, more = await newest(contexts, table, start, limit, wanted.test(), oldest)
     return {
-        "runs": [rows.finished(item.project, decode(RunSummary, item.body)) for item in page],
+        "runs": [rows.finished(item.context, decode(RunSummary, item.body)) for item in page],
         "next_cursor": more,
     }
 
 
 async def runs_by_issue(
-    projects: Sequence[Project], text: str, wanted: Wanted, cursor: str, limit: int
+    contexts: Sequence[WorkflowContext], text: str, wanted: Wanted, cursor: str, limit: int
 ) -> Json:
     """Issues by the end of their latest run, which is the one that the filters look at."""
-    page, more = await newest(projects, "last-runs", cursor, limit, wanted.test(text))
-    last_runs = [(item.project, decode(RunSummary, item.body)) for item in page]
+    page, more = await newest(contexts, "last-runs", cursor, limit, wanted.test(text))
+    last_runs = [(item.context, decode(RunSummary, item.body)) for item in page]
     return {"groups": await groups(last_runs), "next_cursor": more}
 
 
-async def groups(last_runs: Sequence[tuple[Project, RunSummary]]) -> list[Json]:
-    async def group(project: Project, last: RunSummary) -> Json:
-        latest = await project.ledger.runs(last.issue_id, limit=5)
+async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> list[Json]:
+    async def group(context: WorkflowContext, last: RunSummary) -> Json:
+        latest = await context.tables.runs(last.issue_id, limit=5)
         return {
-            "workflow": project.name,
+            "workflow": context.name,
             "issue_id": last.issue_id,
             "issue_identifier": last.identifier,
             "issue_title": last.title,
-            "runs": [rows.finished(project, run) for run in latest],
+            "runs": [rows.finished(context, run) for run in latest],
         }
 
     return await asyncio.gather(*(group(*pair) for pair in last_runs))
 
 
-async def issue(project: Project, record: Record) -> Json:
+async def issue(context: WorkflowContext, record: Record) -> Json:
     totals, ticket = record.totals, record.ticket
     attempt = record.run.attempt if record.run else record.retry.attempt if record.retry else 0
     listed = next((name for name in rows.lists_with(record) if name != "attention"), "history")
-    row, reactions = rows.row(project, record), list(rows.reactions(project, record))
+    row, reactions = rows.row(context, record), list(rows.reactions(context, record))
     if listed == "running":
-        row["last_message"] = await last_message(project, row["dispatch_id"])
+        row["last_message"] = await last_message(context, row["dispatch_id"])
     past, events = await asyncio.gather(
-        runs([project], record.issue_id, Wanted(), "", 50), _recent_events(project, record)
+        runs([context], record.issue_id, Wanted(), "", 50), _recent_events(context, record)
     )
     return {
         **shapes.issue(record),
@@ -158,9 +158,9 @@ async def issue(project: Project, record: Record) -> Json:
         "issue": {key: getattr(ticket, key) for key in _TICKET_KEYS} if ticket else {},
         "tracked": {},  # Upstream's is always empty, too.
         "stage_position": row["stage_position"],
-        "next_outcomes": outlook.next_outcomes(project.workflow.config, record),
-        "pr_loop": rows.pull_request_loop(project, record),
-        "is_handed_off": rows.is_handed_off(project, record),
+        "next_outcomes": outlook.next_outcomes(context.workflow.config, record),
+        "pr_loop": rows.pull_request_loop(context, record),
+        "is_handed_off": rows.is_handed_off(context, record),
         "workspace": {"path": record.workspace or None, "host": record.host or None},
         "attempts": {"restart_count": max(attempt - 1, 0), "current_retry_attempt": attempt},
         **{
@@ -188,41 +188,41 @@ async def issue(project: Project, record: Record) -> Json:
     }
 
 
-async def last_message(project: Project, run_id: str) -> str:
-    last = await project.ledger.newest(Transcript, f"events/{run_id}", 1)
+async def last_message(context: WorkflowContext, run_id: str) -> str:
+    last = await context.tables.newest(Transcript, f"events/{run_id}", 1)
     return last[0].events[-1].text[:_MESSAGE_MAX_CHARS] if last else ""
 
 
-async def _recent_events(project: Project, record: Record) -> list[Json]:
+async def _recent_events(context: WorkflowContext, record: Record) -> list[Json]:
     latest = record.phase.run if isinstance(record.phase, Running | Settling) else record.last_run
     if not latest:
         return []
-    partition = project.ledger.partition(f"events/{latest.id}")
-    last = await project.platform.store.scan(partition, limit=1, backwards=True)
+    partition = context.tables.partition(f"events/{latest.id}")
+    last = await context.runtime.store.scan(partition, limit=1, backwards=True)
     after = max(int(last[0].name) - _RECENT_EVENTS, 0) if last else 0
-    return (await transcript(project, latest.id, after))[0]
+    return (await transcript(context, latest.id, after))[0]
 
 
-async def run(projects: Sequence[Project], run_id: str) -> tuple[Project, Json, bool] | None:
+async def run(
+    contexts: Sequence[WorkflowContext], run_id: str
+) -> tuple[WorkflowContext, Json, bool] | None:
     """The run's project and row, and whether it is still live."""
-    for project in projects:
-        if not (pointer := await project.platform.store.get(project.ledger.key("run-ids", run_id))):
+    for context in contexts:
+        if not (pointer := await context.runtime.store.get(context.tables.key("run-ids", run_id))):
             continue
         issue_id, _, name = pointer.body.rpartition("\n")
-        if name and (summary := await project.ledger.get(RunSummary, "history", name)):
-            return project, rows.finished(project, summary), False
-        record = await project.ledger.record(issue_id)
+        if name and (summary := await context.tables.get(RunSummary, "history", name)):
+            return context, rows.finished(context, summary), False
+        record = await context.tables.record(issue_id)
         if isinstance(record.phase, Running | Settling) and record.phase.run.id == run_id:
-            return project, rows.row(project, record) | {"status": "running"}, True
+            return context, rows.row(context, record) | {"status": "running"}, True
     return None
 
 
-async def transcript(project: Project, run_id: str, after: int) -> tuple[list[Json], bool]:
+async def transcript(context: WorkflowContext, run_id: str, after: int) -> tuple[list[Json], bool]:
     """The events past that number, and whether more are stored."""
-    partition = project.ledger.partition(f"events/{run_id}")
-    batches = await project.platform.store.scan(
-        partition, after=stamp(after), limit=_BATCHES_A_PAGE
-    )
+    partition = context.tables.partition(f"events/{run_id}")
+    batches = await context.runtime.store.scan(partition, after=stamp(after), limit=_BATCHES_A_PAGE)
     events: list[Json] = []
     for count, batch in enumerate(batches, 1):
         events += (
@@ -236,14 +236,16 @@ async def transcript(project: Project, run_id: str, after: int) -> tuple[list[Js
     return events, len(batches) == _BATCHES_A_PAGE
 
 
-async def deliveries(projects: Sequence[Project], issue_id: str, cursor: str, limit: int) -> Json:
+async def deliveries(
+    contexts: Sequence[WorkflowContext], issue_id: str, cursor: str, limit: int
+) -> Json:
     quoted = f'"{_in_json(issue_id)}"'
 
-    def concerns(item: Found) -> bool:
+    def concerns(item: StoredRow) -> bool:
         return quoted in item.body and issue_id in decode(Receipt, item.body).issue_ids
 
-    page, more = await newest(projects, "deliveries", cursor, limit, concerns if issue_id else None)
-    receipts = ((item.project.name, decode(Receipt, item.body)) for item in page)
+    page, more = await newest(contexts, "deliveries", cursor, limit, concerns if issue_id else None)
+    receipts = ((item.context.name, decode(Receipt, item.body)) for item in page)
     return {
         "deliveries": [
             asdict(r) | {"workflow": name, "at": time(r.at), "ignored": r.ignored or None}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.core.comments.status_comment import DOING
 from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, Hold, release_advice
 from sortie_engine.core.issue import same
@@ -21,7 +21,7 @@ from sortie_engine.core.record import (
 from sortie_engine.core.times import Millis
 from sortie_engine.operations.views import shapes, stages
 from sortie_engine.operations.views.shapes import Json, time
-from sortie_engine.workflow.schema import Agent, Config
+from sortie_engine.workflow.schema import AgentSettings, Config
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS, AutoMerge, Fix, Reaction, Watcher
 
 _HELD_LISTS = {
@@ -49,10 +49,10 @@ def lists_with(record: Record) -> list[str]:
     return [name for name, is_member in belongs.items() if is_member]
 
 
-def row(project: Project, record: Record, queue_hold: Hold = IN_LINE) -> Json:
+def row(context: WorkflowContext, record: Record, queue_hold: Hold = IN_LINE) -> Json:
     match record.phase:
         case Running(run=run) | Settling(run=run):
-            details = _running(project, record, run)
+            details = _running(context, record, run)
         case Parked(park=park, label_seen=seen):
             details = shapes.route(park.route) | {
                 "status_text": PARK_REASONS[park.reason],
@@ -65,36 +65,36 @@ def row(project: Project, record: Record, queue_hold: Hold = IN_LINE) -> Json:
                 "parked_at": time(park.since),
             }
         case Held(hold=held, since=since):
-            details = _held(project, record, held, since)
+            details = _held(context, record, held, since)
         case Queued(since=since):
-            details = _held(project, record, queue_hold, since)
+            details = _held(context, record, queue_hold, since)
         case _ if record.watch:
             pull = shapes.pull_request(record.watch)
             details = {"status_text": "Watching its pull request", "pull_request": pull}
         case _:
-            details = {"status_text": "Handed off" if is_handed_off(project, record) else "At rest"}
+            details = {"status_text": "Handed off" if is_handed_off(context, record) else "At rest"}
     return (
         shapes.issue(record)
         | shapes.last_route(record)
         | details
         | {
             "status_text_full": details["status_text"],
-            "stage_position": stages.position(project.workflow.config, record),
+            "stage_position": stages.position(context.workflow.config, record),
             "stage_lineage": stages.lineage(record),
         }
     )
 
 
-def finished(project: Project, run: RunSummary) -> Json:
-    config = project.workflow.config
-    return shapes.run(project.name, run) | {
+def finished(context: WorkflowContext, run: RunSummary) -> Json:
+    config = context.workflow.config
+    return shapes.run(context.name, run) | {
         "stage_chain": stages.chain_with(config, run.route.rule),
         "stage_target": stages.target(config, run) or None,
     }
 
 
-def is_handed_off(project: Project, record: Record) -> bool:
-    handoff = project.workflow.config.tracker.handoff_state
+def is_handed_off(context: WorkflowContext, record: Record) -> bool:
+    handoff = context.workflow.config.tracker.handoff_state
     is_there = handoff and record.ticket and same(record.ticket.state, handoff)
     return bool(is_there) and isinstance(record.phase, Idle)
 
@@ -107,7 +107,7 @@ def _feedback(record: Record) -> Json:
     return about
 
 
-def _budgets(agent: Agent, record: Record) -> Json:
+def _budgets(agent: AgentSettings, record: Record) -> Json:
     totals = record.totals
     return {
         "used_sessions": totals.sessions,
@@ -121,8 +121,8 @@ def _budgets(agent: Agent, record: Record) -> Json:
     }
 
 
-def _running(project: Project, record: Record, run: Run) -> Json:
-    agent = project.workflow.config.agent
+def _running(context: WorkflowContext, record: Record, run: Run) -> Json:
+    agent = context.workflow.config.agent
     can_stall = agent.stall_timeout_ms > 0 and run.doing in ("turn", "review", "fix")
     stall_at = max(run.last_event_at, run.last_prompt_at) + agent.stall_timeout_ms
     turn = f"Turn {run.turn}, using {run.tool}" if run.tool else f"Turn {run.turn}"
@@ -151,7 +151,7 @@ def _running(project: Project, record: Record, run: Run) -> Json:
     }
 
 
-def _held(project: Project, record: Record, held: Hold, since: Millis) -> Json:
+def _held(context: WorkflowContext, record: Record, held: Hold, since: Millis) -> Json:
     hold = {"reason": held.code, "reason_text": held.text, "held_since": time(since)}
     details: Json = {"status_text": held.text, "hold": hold | {"blockers": record.blockers}}
     if held.code == "retry_backoff" and (retry := record.retry):
@@ -160,9 +160,9 @@ def _held(project: Project, record: Record, held: Hold, since: Millis) -> Json:
     elif held.code == "stage_hop_unconfirmed" and (hop := record.hop):
         details |= {"source_rule": hop.source, "target_rule": hop.target}
         details |= {"target_label": hop.label, "hopped_at": time(hop.at)}
-        details |= _route_of(project.workflow.config, hop.target)
+        details |= _route_of(context.workflow.config, hop.target)
     elif held.code in BUDGET_SETTINGS:
-        details |= _budgets(project.workflow.config.agent, record)
+        details |= _budgets(context.workflow.config.agent, record)
         details |= {"reason": held.code, "exhausted_at": time(since)}
     return details
 
@@ -174,10 +174,10 @@ def _route_of(config: Config, name: str) -> Json:
     return {"rule_name": name, "agent_kind": agent, "configured_model": model}
 
 
-def reactions(project: Project, record: Record) -> Iterator[Json]:
+def reactions(context: WorkflowContext, record: Record) -> Iterator[Json]:
     if not (watch := record.watch):
         return
-    config = project.workflow.config
+    config = context.workflow.config
     for kind, key, settings in config.reactions.watching():
         tally = watch.tally(kind)
         text = "Needs a person" if tally.escalated_at else "Watching its pull request"
@@ -207,10 +207,10 @@ def _attempts_max(settings: Watcher) -> int | None:
     return settings.runs_max if isinstance(settings, Fix) else None
 
 
-def pull_request_loop(project: Project, record: Record) -> Json:
+def pull_request_loop(context: WorkflowContext, record: Record) -> Json:
     """What each reaction has done. The tallies end with the watch."""
     loop: Json = {}
-    for name, _ in project.workflow.config.reactions.enabled():
+    for name, _ in context.workflow.config.reactions.enabled():
         tally = record.watch.tally(name) if record.watch else Tally()
         result = "escalated" if tally.escalated_at else "acted" if tally.runs else "quiet"
         loop[name] = {

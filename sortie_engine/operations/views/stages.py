@@ -7,9 +7,9 @@ from typing import get_args
 from sortie_engine.core.record import Parked, Record, Running, RunSummary, Settling
 from sortie_engine.operations.views.shapes import Json
 from sortie_engine.workflow.schema import Config
-from sortie_engine.workflow.settings.pulls import Kind
+from sortie_engine.workflow.settings.pulls import FeedbackKind
 
-REACTION_KINDS = get_args(Kind)
+REACTION_KINDS = get_args(FeedbackKind)
 
 
 def chain_with(config: Config, rule: str) -> list[str] | None:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import get_args
 
 from sortie_engine import __version__
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.ports.store import Item
@@ -27,10 +27,10 @@ _SUMS = ("active_estimated_cost_usd", "cost_unpriced_running", "spent_today_usd"
 _STARTING = Hold("starting", "About to start.")
 
 
-async def members(project: Project) -> dict[str, list[str]]:
+async def members(context: WorkflowContext) -> dict[str, list[str]]:
     """The ids in each list, and under "attention" those that need a person."""
     ids: dict[str, list[str]] = defaultdict(list)
-    lives, watched = await asyncio.gather(project.ledger.live(), project.ledger.rows("watched"))
+    lives, watched = await asyncio.gather(context.tables.live(), context.tables.rows("watched"))
     for live in lives:
         ids[rows.list_of(live.phase, live.hold)].append(live.issue_id)
         if live.needs_a_person:
@@ -39,8 +39,8 @@ async def members(project: Project) -> dict[str, list[str]]:
     return ids
 
 
-async def records(project: Project, issue_ids: Iterable[str]) -> dict[str, Record]:
-    loaded = await asyncio.gather(*map(project.ledger.record, dict.fromkeys(issue_ids)))
+async def records(context: WorkflowContext, issue_ids: Iterable[str]) -> dict[str, Record]:
+    loaded = await asyncio.gather(*map(context.tables.record, dict.fromkeys(issue_ids)))
     return {record.issue_id: record for record in loaded}
 
 
@@ -58,15 +58,15 @@ def _regrouped(
     }
 
 
-async def of_one(project: Project) -> Json:
-    workflow, ledger, now = project.workflow, project.ledger, project.clock()
+async def of_one(context: WorkflowContext) -> Json:
+    workflow, tables, now = context.workflow, context.tables, context.clock()
     ids, (swept, delivered_at), capacity, seen, today, usage = await asyncio.gather(
-        members(project),
-        asyncio.gather(sweep_state(project), last_delivery_at(project)),
-        project.capacity(at_least=ROWS_MAX),
-        ledger.rows("acknowledged"),
-        ledger.store.get(ledger.key("spend", str(moment(now).date()))),
-        ledger.rows("usage"),
+        members(context),
+        asyncio.gather(sweep_state(context), last_delivery_at(context)),
+        context.capacity(at_least=ROWS_MAX),
+        tables.rows("acknowledged"),
+        tables.store.get(tables.key("spend", str(moment(now).date()))),
+        tables.rows("usage"),
     )
     queue = {
         entry.issue_id: held or _STARTING
@@ -74,10 +74,10 @@ async def of_one(project: Project) -> Json:
     }
     first = {name: ids[name][:ROWS_MAX] for name in (*LISTS, "attention")}
     first["held"] = list(dict.fromkeys([*list(queue)[: ROWS_MAX // 2], *first["held"]]))[:ROWS_MAX]
-    known = await records(project, chain(first["held"], ids["running"], *first.values()))
+    known = await records(context, chain(first["held"], ids["running"], *first.values()))
     listed, counts = _regrouped(ids, known)
     shown = {name: listed[name][:ROWS_MAX] for name in first}
-    items = attention.for_service(project, capacity, swept)
+    items = attention.for_service(context, capacity, swept)
     items += (item for record in shown["attention"] for item in attention.for_issue(record))
     acknowledged = {row.name: row.body for row in seen}
     unread = sum(item["id"] not in acknowledged for item in items)
@@ -85,11 +85,11 @@ async def of_one(project: Project) -> Json:
     one: Json = {
         "counts": counts | {"attention": unread + counts["attention"] - len(shown["attention"])},
         **{
-            name: [rows.row(project, r, queue.get(r.issue_id, rows.IN_LINE)) for r in shown[name]]
+            name: [rows.row(context, r, queue.get(r.issue_id, rows.IN_LINE)) for r in shown[name]]
             for name in LISTS[:-1]
         },
         "pending_reactions": [
-            row for r in shown["pending_reactions"] for row in rows.reactions(project, r)
+            row for r in shown["pending_reactions"] for row in rows.reactions(context, r)
         ],
         "attention": [item | {"acknowledged_at": acknowledged.get(item["id"])} for item in items],
         "active_estimated_cost_usd": sum(run.spend.micro_usd for run in runs) / 1e6,
@@ -104,21 +104,21 @@ async def of_one(project: Project) -> Json:
         ],
         "cost_unpriced_running": sum(not run.spend.is_priced for run in runs),
         "spent_today_usd": today.total / 1e6 if today else 0,
-        "agent_totals": _agent_totals(usage, runs, project.clock()),
+        "agent_totals": _agent_totals(usage, runs, context.clock()),
         "rate_limits": _rate_limits(capacity),
     }
     for row in one["held"]:
         row["hold"]["resets_at"] = _resets_at(capacity, queue.get(row["issue_id"]))
-    active = {"active": _active(project, one, known)}
-    return one | active | health.of(project, swept, delivered_at, shown["attention"])
+    active = {"active": _active(context, one, known)}
+    return one | active | health.of(context, swept, delivered_at, shown["attention"])
 
 
-async def intake(project: Project) -> Json:
+async def intake(context: WorkflowContext) -> Json:
     ids, swept, delivered_at = await asyncio.gather(
-        members(project), sweep_state(project), last_delivery_at(project)
+        members(context), sweep_state(context), last_delivery_at(context)
     )
-    needy = await records(project, ids["attention"][:ROWS_MAX])
-    return health.of(project, swept, delivered_at, needy.values())
+    needy = await records(context, ids["attention"][:ROWS_MAX])
+    return health.of(context, swept, delivered_at, needy.values())
 
 
 def _agent_totals(usage: Iterable[Item], runs: Sequence[Run], now: Millis) -> Json:
@@ -149,28 +149,28 @@ def _rate_limits(capacity: Capacity) -> Json:
     }
 
 
-def _active(project: Project, one: Json, known: dict[str, Record]) -> list[Json]:
+def _active(context: WorkflowContext, one: Json, known: dict[str, Record]) -> list[Json]:
     """Each issue once, under the first list that has it."""
     found: dict[str, Json] = {}
     for name in (name for name in LISTS if name != "held"):
         for row in one[name]:
             if (issue_id := row["issue_id"]) not in found:
-                loop = rows.pull_request_loop(project, known[issue_id])
+                loop = rows.pull_request_loop(context, known[issue_id])
                 found[issue_id] = row | {"status": name, "pr_loop": loop}
     return list(found.values())
 
 
-async def of_all(projects: Sequence[Project]) -> Json:
+async def of_all(contexts: Sequence[WorkflowContext]) -> Json:
     """The first workflow's state, with the lists and counts of all."""
-    states = await asyncio.gather(*map(of_one, projects))
-    for project, one in zip(projects, states, strict=True):
+    states = await asyncio.gather(*map(of_one, contexts))
+    for context, one in zip(contexts, states, strict=True):
         # Not in `of_one`, which agents are shown: one must not read another's transcript.
-        said = (history.last_message(project, row["dispatch_id"]) for row in one["running"])
+        said = (history.last_message(context, row["dispatch_id"]) for row in one["running"])
         for row, text in zip(one["running"], await asyncio.gather(*said), strict=True):
             row["last_message"] = text
     own = ("workflow", "config", "webhooks", "health", "spend_ceiling")
     return states[0] | {
-        "generated_at": time(projects[0].clock()),
+        "generated_at": time(contexts[0].clock()),
         "version": __version__,
         **{name: [row for one in states for row in one[name]] for name in (*LISTS, "attention")},
         "counts": {

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
-from sortie_engine.control.context import Project
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.storage import rollups
 from sortie_engine.control.storage.rollups import DIMENSIONS, FIGURES
 from sortie_engine.core.times import Millis, moment
@@ -38,14 +38,14 @@ def _percentile(durations: Counter[str], share: float) -> float | None:
     return None if bucket is None else round(rollups.bucket_ms(bucket) / 1000, 2)
 
 
-async def summary(projects: Sequence[Project], since: Millis, until: Millis) -> Json:
+async def summary(contexts: Sequence[WorkflowContext], since: Millis, until: Millis) -> Json:
     overall: Groups = defaultdict(list)
     days: dict[Millis, Groups] = defaultdict(lambda: defaultdict(list))
     durations = Counter[str]()
     chains: dict[str, Groups] = defaultdict(lambda: defaultdict(list))
-    for project in projects:
+    for context in contexts:
         own: Groups = defaultdict(list)
-        for rollup in await rollups.between(project.ledger, since, until):
+        for rollup in await rollups.between(context.tables, since, until):
             durations.update(rollup.durations)
             day = days[rollup.day]
             for key, figures in rollup.groups.items():
@@ -54,7 +54,7 @@ async def summary(projects: Sequence[Project], since: Millis, until: Millis) -> 
         for key, listed in own.items():
             overall[key].append(summed := list(map(sum, zip(*listed, strict=True))))
             rule = key.split("\n")[DIMENSIONS.index("rule")]
-            if chain := stages.chain_with(project.workflow.config, rule):
+            if chain := stages.chain_with(context.workflow.config, rule):
                 chains[" > ".join(chain)][key].append(summed)
     split: dict[str, dict[str, Groups]] = {name: defaultdict(dict) for name in DIMENSIONS}
     for key, listed in overall.items():
@@ -75,14 +75,14 @@ async def summary(projects: Sequence[Project], since: Millis, until: Millis) -> 
     }
 
 
-async def span(projects: Sequence[Project]) -> Json:
+async def span(contexts: Sequence[WorkflowContext]) -> Json:
     """When the first and the last stored run ended."""
     ends = [
         int(item.name.partition(" ")[0])
-        for project in projects
+        for context in contexts
         for backwards in (False, True)
-        for item in await project.platform.store.scan(
-            project.ledger.partition("history"), limit=1, backwards=backwards
+        for item in await context.runtime.store.scan(
+            context.tables.partition("history"), limit=1, backwards=backwards
         )
     ]
     return {"first": time(min(ends, default=0)), "last": time(max(ends, default=0))}

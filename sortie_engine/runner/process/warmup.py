@@ -20,7 +20,7 @@ def warm_up() -> None:
         protocol.Finish(),
     ):
         protocol.encode(message)
-    for shape in (protocol.Launch, protocol.Job, protocol.Orders):
+    for shape in (protocol.Launch, protocol.Job, protocol.RunnerSignals):
         with suppress(ValueError):
             protocol.decode(shape, "{}")
     protocol.decode_instruction(protocol.encode(protocol.End("succeeded")))

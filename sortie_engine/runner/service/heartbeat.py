@@ -9,9 +9,9 @@ from sortie_engine.protocol import (
     Instruction,
     Job,
     Listen,
-    Orders,
     Outcome,
     Progress,
+    RunnerSignals,
     Steer,
     StepReport,
     decode,
@@ -75,7 +75,7 @@ class Link:
         self._obey(await self._send("progress", progress, progress))
 
     def _obey(self, answer: bytes) -> None:
-        orders = decode(Orders, answer)
+        orders = decode(RunnerSignals, answer)
         if orders.stop and not self.stop_outcome:
             self.stop_outcome = orders.stop
             self.must_stop.set()
@@ -102,7 +102,9 @@ class Link:
             while not self.stop_outcome:
                 asked_at = self._clock.now_ms()
                 self._obey(answer := await self._client.call("orders", Listen(self._steers_known)))
-                if decode(Orders, answer) == Orders():  # On Lambda the service does not wait.
+                if (
+                    decode(RunnerSignals, answer) == RunnerSignals()
+                ):  # On Lambda the service does not wait.
                     await asyncio.sleep((asked_at + _ORDERS_EVERY_MS - self._clock.now_ms()) / 1000)
         except Refused as refusal:
             self._disown(str(refusal))

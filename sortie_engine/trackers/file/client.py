@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sortie_engine.control.ports.store import Conflict, Key, Put
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
-from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest, same, standing
+from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest, same, state_category
 from sortie_engine.core.times import Millis, parse_time, rfc3339
 from sortie_engine.protocol import decode, encode
 from sortie_engine.trackers.file.entries import Entry, read_entries
@@ -90,7 +90,7 @@ class FileTracker(Tracker):
 
     async def active_issues(self) -> list[Issue]:
         settings = self._context.config.tracker
-        return [i for i in await self.changed_issues(0) if standing(i, settings) == "active"]
+        return [i for i in await self.changed_issues(0) if state_category(i, settings) == "active"]
 
     async def comments(self, issue_id: str) -> list[Comment]:
         entry = self._entry(issue_id)

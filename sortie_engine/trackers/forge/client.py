@@ -6,7 +6,16 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
-from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, among, same, standing
+from sortie_engine.core.issue import (
+    Access,
+    Actor,
+    Change,
+    Comment,
+    Issue,
+    among,
+    same,
+    state_category,
+)
 from sortie_engine.core.times import SECOND, Millis, parse_time, rfc3339
 from sortie_engine.trackers.forge import payloads, states
 from sortie_engine.trackers.forge.payloads import Json
@@ -24,7 +33,7 @@ class ForgeTracker(Tracker):
         self.repo = f"/repos/{self.settings.project}"
 
     @property
-    def settings(self) -> schema.Tracker:
+    def settings(self) -> schema.TrackerSettings:
         return self._context.config.tracker
 
     @abstractmethod
@@ -72,7 +81,9 @@ class ForgeTracker(Tracker):
             *(self.listed({"state": "open", **query}) for query in queries)
         )
         issues = {issue.id: issue for listed in lists for issue in listed}
-        return [issue for issue in issues.values() if standing(issue, self.settings) == "active"]
+        return [
+            issue for issue in issues.values() if state_category(issue, self.settings) == "active"
+        ]
 
     async def changed_issues(self, since: Millis) -> list[Issue]:
         return await self.listed({"state": "all", "since": rfc3339(since)})

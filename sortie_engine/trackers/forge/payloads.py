@@ -6,7 +6,7 @@ from typing import Any
 from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, Comment, Issue, Link, among, same
 from sortie_engine.trackers.forge.states import priority_of, state_of
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 Json = dict[str, Any]
 _MARKER = re.compile(r"\n\n<!-- sortie:([0-9a-f]+) -->\s*\Z")
@@ -41,7 +41,7 @@ def assignees(data: Json) -> tuple[str, ...]:
     return tuple(user["login"] for user in data.get("assignees") or ())
 
 
-def issue(data: Json, tracker: Tracker) -> Issue:
+def issue(data: Json, tracker: TrackerSettings) -> Issue:
     names, is_closed = labels(data), data["state"] == "closed"
     return Issue(
         id=str(data["number"]),
@@ -68,21 +68,21 @@ def name_at(url: str, project: str) -> str:
     return number if same(f"{owner}/{repo}", project) else f"{owner}/{repo}#{number}"
 
 
-def link(data: Json, tracker: Tracker) -> Link:
+def link(data: Json, tracker: TrackerSettings) -> Link:
     # Gitea blanks one that the token may not read, state and all.
     name = name_at(data["html_url"], tracker.project) if data["html_url"] else "a hidden issue"
     is_closed = data["state"] == "closed"
     return Link(name, name, state_of(labels(data), is_closed, tracker), is_closed)
 
 
-def comment(data: Json, tracker: Tracker) -> Comment:
+def comment(data: Json, tracker: TrackerSettings) -> Comment:
     text, marker = unmarked(data.get("body") or "")
     return Comment(
         str(data["id"]), actor(data["user"], tracker.project), text, data["created_at"], marker
     )
 
 
-def delivery(delivery_id: str, event: str, payload: Json, tracker: Tracker) -> Delivery:
+def delivery(delivery_id: str, event: str, payload: Json, tracker: TrackerSettings) -> Delivery:
     """Any issue that the payload names is due, whatever happened to it."""
     numbers, action = _issues(payload), payload.get("action")
     return Delivery(
@@ -119,7 +119,7 @@ def is_number(value: object) -> bool:
     return type(value) is int and 0 < value < 2**63
 
 
-def _writer(payload: Json, tracker: Tracker) -> Actor | None:
+def _writer(payload: Json, tracker: TrackerSettings) -> Actor | None:
     """Of the comment, or of the issue if it looks ready."""
     match payload:
         case {"comment": {"user": {"login": str(), "id": int()} as user}}:

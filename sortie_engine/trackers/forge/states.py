@@ -4,29 +4,29 @@ from difflib import get_close_matches
 
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Issue, among, same
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 LABEL_COLOUR = "8250df"
 
 
-def state_labels(tracker: Tracker) -> tuple[str, ...]:
+def state_labels(tracker: TrackerSettings) -> tuple[str, ...]:
     """In order of precedence."""
     handoff = (tracker.handoff_state,) if tracker.handoff_state else ()
     return (*tracker.terminal_states, *handoff, *tracker.active_states)
 
 
-def state_of(labels: tuple[str, ...], is_closed: bool, tracker: Tracker) -> str:
+def state_of(labels: tuple[str, ...], is_closed: bool, tracker: TrackerSettings) -> str:
     candidates = tracker.terminal_states if is_closed else state_labels(tracker)
     fallback = (*tracker.terminal_states, "closed")[0] if is_closed else ""
     return next((state for state in candidates if among(state, labels)), fallback)
 
 
-def priority_of(labels: tuple[str, ...], tracker: Tracker) -> int | None:
+def priority_of(labels: tuple[str, ...], tracker: TrackerSettings) -> int | None:
     ranked = tracker.priority_labels.items()
     return min((priority for label, priority in ranked if among(label, labels)), default=None)
 
 
-def target_label(issue: Issue, state: str, tracker: Tracker) -> str:
+def target_label(issue: Issue, state: str, tracker: TrackerSettings) -> str:
     """Raises TrackerError for a move that is not allowed."""
     known = state_labels(tracker)
     if not (target := next((name for name in known if same(name, state)), None)):
@@ -38,16 +38,16 @@ def target_label(issue: Issue, state: str, tracker: Tracker) -> str:
     return target
 
 
-def other_states(issue: Issue, target: str, tracker: Tracker) -> list[str]:
+def other_states(issue: Issue, target: str, tracker: TrackerSettings) -> list[str]:
     known = state_labels(tracker)
     return [label for label in issue.labels if among(label, known) and not same(label, target)]
 
 
-def missing_states(labels: tuple[str, ...], tracker: Tracker) -> list[str]:
+def missing_states(labels: tuple[str, ...], tracker: TrackerSettings) -> list[str]:
     return [state for state in dict.fromkeys(state_labels(tracker)) if not among(state, labels)]
 
 
-def misspelt_states(labels: tuple[str, ...], tracker: Tracker) -> list[str]:
+def misspelt_states(labels: tuple[str, ...], tracker: TrackerSettings) -> list[str]:
     """A missing label is no fault, since it is made when needed. One that is nearly there is."""
     spare = [label.lower() for label in labels if not among(label, state_labels(tracker))]
     return [

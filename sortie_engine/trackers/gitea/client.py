@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import parse_qsl
 
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
-from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same, standing
+from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same, state_category
 from sortie_engine.core.times import SECOND, parse_time, rfc3339
 from sortie_engine.trackers.forge import payloads
 from sortie_engine.trackers.forge.client import (
@@ -69,7 +69,7 @@ class Gitea(ForgeTracker):
     async def active_issues(self) -> list[Issue]:
         """Gitea's filter by label misses an organization's label if the repository has a twin."""
         issues = await self.listed({"state": "open"})
-        return [issue for issue in issues if standing(issue, self.settings) == "active"]
+        return [issue for issue in issues if state_category(issue, self.settings) == "active"]
 
     async def blockers(self, issue: Issue) -> tuple[Link, ...]:
         return await self._blockers(issue.id)

@@ -52,7 +52,7 @@ class GitHubKind(TrackerKind):
         ]
 
 
-def _check_app(tracker: schema.Tracker) -> Iterator[Diagnostic]:
+def _check_app(tracker: schema.TrackerSettings) -> Iterator[Diagnostic]:
     if tracker.api_key.strip():
         text = "use either api_key, or app_id and private_key. Remove one."
         yield error("tracker.app_id", text, "tracker", "app_id")

@@ -5,7 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
-from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, Link, among, standing
+from sortie_engine.core.issue import (
+    Access,
+    Actor,
+    Change,
+    Comment,
+    Issue,
+    Link,
+    among,
+    state_category,
+)
 from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.trackers.forge import states
 from sortie_engine.trackers.forge.client import (
@@ -31,7 +40,7 @@ class GitLab(Tracker):
         self._may_have_blockers = True  # Until an issue shows that the tier has none.
 
     @property
-    def _settings(self) -> schema.Tracker:
+    def _settings(self) -> schema.TrackerSettings:
         return self._context.config.tracker
 
     def _issues(self, items: list[Json]) -> list[Issue]:
@@ -79,7 +88,7 @@ class GitLab(Tracker):
                 *(self._listed({"state": "opened", "labels": label}) for label in labels)
             )
             issues = {issue.id: issue for listed in lists for issue in listed}.values()
-            return [issue for issue in issues if standing(issue, self._settings) == "active"]
+            return [issue for issue in issues if state_category(issue, self._settings) == "active"]
         raise project_hidden(self._settings.project)
 
     async def changed_issues(self, since: Millis) -> list[Issue]:

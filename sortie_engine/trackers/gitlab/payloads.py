@@ -9,7 +9,7 @@ from sortie_engine.core.times import parse_time
 from sortie_engine.trackers.forge.payloads import Json, is_number, marked, pushed_branches, unmarked
 from sortie_engine.trackers.forge.states import priority_of, state_of
 from sortie_engine.trackers.gitlab import query
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 _BOT = re.compile(r"(project|group)_\d+_bot(_?\w+)?|service_account_\w+|(support|alert)-bot")
 _QUICK_ACTION = re.compile(r"^([ \t]*)(?=/\w+(\s|$))", re.MULTILINE)
@@ -32,7 +32,7 @@ def actor(user: Json | None) -> Actor:
     return Actor(user["username"], bool(user.get("bot") or _BOT.fullmatch(user["username"])))
 
 
-def issue(data: Json, tracker: Tracker) -> Issue:
+def issue(data: Json, tracker: TrackerSettings) -> Issue:
     labels, is_closed = tuple(data["labels"]), data["state"] == "closed"
     has_blocking_links = "blocking_issues_count" in data or "weight" in data  # The paid tiers.
     return Issue(
@@ -56,7 +56,7 @@ def issue(data: Json, tracker: Tracker) -> Issue:
     )
 
 
-def link(data: Json, blocked: Issue, tracker: Tracker) -> Link:
+def link(data: Json, blocked: Issue, tracker: TrackerSettings) -> Link:
     name, is_closed = str(data["iid"]), data["state"] == "closed"
     if data["web_url"].rpartition("/-/")[0] != blocked.url.rpartition("/-/")[0]:
         name = data["references"]["full"]
@@ -108,7 +108,7 @@ def _project(payload: Json, configured: str) -> str:
     return ""
 
 
-def delivery(headers: Mapping[str, str], payload: Json, tracker: Tracker) -> Delivery:
+def delivery(headers: Mapping[str, str], payload: Json, tracker: TrackerSettings) -> Delivery:
     event = str(payload.get("object_kind") or headers.get("x-gitlab-event", ""))
     match payload:
         case {"object_attributes": {"action": str(action)}}:
@@ -137,7 +137,7 @@ def _issue_ids(payload: Json) -> tuple[str, ...]:
     return ()
 
 
-def _author(payload: Json, tracker: Tracker) -> Actor | None:
+def _author(payload: Json, tracker: TrackerSettings) -> Actor | None:
     """Of the comment, or of the issue if it looks ready."""
     match payload:
         case {"object_kind": "note", "user": {"username": str()} as user}:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sortie_engine.diagnostics import Diagnostic, bad_value, error
 from sortie_engine.trackers.forge.checks import is_endpoint
-from sortie_engine.workflow.schema import Config, Tracker
+from sortie_engine.workflow.schema import Config, TrackerSettings
 
 GATEWAY_PATH = "/ex/jira/"  # Scoped tokens work only at api.atlassian.com/ex/jira/CLOUD_ID.
 _CLOUD_SITE = re.compile(r"https?://[^/]+\.atlassian\.net(/|:|$)", re.IGNORECASE)
@@ -27,7 +27,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
             yield error("tracker.label", text, "tracker", "kind")
 
 
-def _address(tracker: Tracker) -> Iterator[Diagnostic]:
+def _address(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     if not is_endpoint(tracker.endpoint) or "/rest/api" in tracker.endpoint:
         text = "tracker.endpoint must be the site's root, such as https://acme.atlassian.net."
         yield error("tracker.endpoint", text, "tracker", "endpoint")
@@ -40,7 +40,7 @@ def _address(tracker: Tracker) -> Iterator[Diagnostic]:
         yield bad_value('this is Jira Cloud. Write api_version: "3".', "tracker", "api_version")
 
 
-def _login(tracker: Tracker) -> Iterator[Diagnostic]:
+def _login(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     user, colon, token = tracker.api_key.strip().partition(":")
     needs_user = tracker.api_version == "3" and GATEWAY_PATH not in tracker.endpoint
     if not user and not colon:

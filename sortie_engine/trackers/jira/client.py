@@ -35,7 +35,7 @@ class Jira(Tracker):
         self._is_service_desk: bool | None = None
 
     @property
-    def settings(self) -> schema.Tracker:
+    def settings(self) -> schema.TrackerSettings:
         return self._context.config.tracker
 
     @property

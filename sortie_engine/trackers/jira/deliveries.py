@@ -6,7 +6,7 @@ from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, among, same
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.jira.payloads import actor
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 EVENTS = (
     *(f"jira:issue_{action}" for action in ("created", "updated", "deleted")),
@@ -15,7 +15,7 @@ EVENTS = (
 )
 
 
-def read(delivery_id: str, payload: Json, tracker: Tracker) -> Delivery:
+def read(delivery_id: str, payload: Json, tracker: TrackerSettings) -> Delivery:
     event = payload.get("webhookEvent")
     return Delivery(
         delivery_id,
@@ -38,7 +38,7 @@ def _issue_ids(payload: Json) -> list[object]:
     return []
 
 
-def _project(payload: Json, tracker: Tracker) -> str:
+def _project(payload: Json, tracker: TrackerSettings) -> str:
     """An issue that has just left our project still concerns us."""
     keys = []
     match payload:
@@ -52,7 +52,7 @@ def _project(payload: Json, tracker: Tracker) -> str:
     return next((name for name in projects if same(name, tracker.project)), projects[0])
 
 
-def _author(payload: Json, tracker: Tracker) -> Actor | None:
+def _author(payload: Json, tracker: TrackerSettings) -> Actor | None:
     match payload:
         case {"comment": {"author": dict(user)}}:
             return actor(user)

@@ -9,7 +9,7 @@ from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import priority_of
 from sortie_engine.trackers.jira import adf_reader
 from sortie_engine.trackers.named_states import is_in_use
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 FIELDS = (
     "summary,description,status,labels,priority,creator,reporter,assignee,"
@@ -26,7 +26,7 @@ def actor(user: Json | None) -> Actor:
     return Actor(str(login), kind == "app", "none" if kind in ("app", "customer") else None)
 
 
-def issue(data: Json, site: str, tracker: Tracker) -> Issue:
+def issue(data: Json, site: str, tracker: TrackerSettings) -> Issue:
     fields, itself = data["fields"], _link(data, tracker)
     labels, links = tuple(fields.get("labels") or ()), fields.get("issuelinks") or ()
     priority = priority_of(labels, tracker)
@@ -59,7 +59,7 @@ def _blocks(link: Json) -> bool:
     return is_blocking and "inwardIssue" in link
 
 
-def _link(data: Json, tracker: Tracker) -> Link:
+def _link(data: Json, tracker: TrackerSettings) -> Link:
     status = data.get("fields", {}).get("status", {})
     state, is_done = status.get("name", ""), status.get("statusCategory", {}).get("key") == "done"
     return Link(str(data["id"]), data["key"], state, is_done and not is_in_use(state, tracker))

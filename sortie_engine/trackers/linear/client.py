@@ -37,7 +37,7 @@ class Linear(Tracker):
         self._context, self._api = context, Api(context)
 
     @property
-    def _settings(self) -> schema.Tracker:
+    def _settings(self) -> schema.TrackerSettings:
         return self._context.config.tracker
 
     @property

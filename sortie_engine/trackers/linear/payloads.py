@@ -11,7 +11,7 @@ from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import priority_of
 from sortie_engine.trackers.named_states import is_in_use
-from sortie_engine.workflow.schema import Tracker
+from sortie_engine.workflow.schema import TrackerSettings
 
 _MARKER = re.compile(r"\n\n`sortie:([0-9a-f]+)`\s*\Z")
 # Linear makes a mention of a profile's address: https://linear.app/developers/graphql
@@ -20,7 +20,7 @@ _CLOSED_TYPES = ("completed", "canceled", "duplicate")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def issue_filter(tracker: Tracker) -> Json:
+def issue_filter(tracker: TrackerSettings) -> Json:
     """Raises ValueError."""
     return signatures.json_object(tracker.query_filter.strip().encode() or b"{}")
 
@@ -37,7 +37,7 @@ def _actor(user: Json | None, external: Json | None = None, bot: Json | None = N
 _LINK = "id identifier trashed state { name type }"
 
 
-def _link(data: Json, tracker: Tracker) -> Link:
+def _link(data: Json, tracker: TrackerSettings) -> Link:
     state = data["state"]["name"]
     is_closed = data["state"]["type"] in _CLOSED_TYPES and not is_in_use(state, tracker)
     return Link(data["id"], data["identifier"], state, is_closed or bool(data["trashed"]))
@@ -46,7 +46,7 @@ def _link(data: Json, tracker: Tracker) -> Link:
 RELATION = f"type issue {{ {_LINK} }}"
 
 
-def blockers(relations: Iterable[Json], tracker: Tracker) -> tuple[Link, ...]:
+def blockers(relations: Iterable[Json], tracker: TrackerSettings) -> tuple[Link, ...]:
     return tuple(_link(r["issue"], tracker) for r in relations if r["type"] == "blocks")
 
 
@@ -57,7 +57,7 @@ ISSUE = f"""{_LINK} title description priority url branchName createdAt updatedA
   labels(first: 50) {{ nodes {{ name }} pageInfo {{ hasNextPage }} }}"""
 
 
-def issue(data: Json, tracker: Tracker) -> Issue:
+def issue(data: Json, tracker: TrackerSettings) -> Issue:
     itself, relations = _link(data, tracker), data.get("inverseRelations")
     labels = tuple(label["name"] for label in data["labels"]["nodes"])
     external = data["externalUserCreator"] or data["asksExternalUserRequester"]

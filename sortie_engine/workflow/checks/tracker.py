@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
-from sortie_engine.workflow.schema import Config, Tracker
+from sortie_engine.workflow.schema import Config, TrackerSettings
 from sortie_engine.workflow.settings.fields import folded
 
 
@@ -35,12 +35,12 @@ def for_its_kind(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnos
     yield from kinds.find("trackers", tracker.kind).check(config, environ)
 
 
-def state_names(tracker: Tracker) -> set[str]:
+def state_names(tracker: TrackerSettings) -> set[str]:
     states = (*tracker.active_states, *tracker.terminal_states, tracker.handoff_state or "")
     return {folded(state) for state in states if state}
 
 
-def _states(tracker: Tracker) -> Iterator[Diagnostic]:
+def _states(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     active = {folded(state) for state in tracker.active_states}
     terminal = {folded(state) for state in tracker.terminal_states}
     handoff = folded(tracker.handoff_state or "")
@@ -65,7 +65,7 @@ def _states(tracker: Tracker) -> Iterator[Diagnostic]:
         yield bad_value(text, "tracker", "no_change_state")
 
 
-def _priority_labels(tracker: Tracker) -> Iterator[Diagnostic]:
+def _priority_labels(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     taken = state_names(tracker)
     for label in tracker.priority_labels:
         if folded(label) in taken:

@@ -21,7 +21,7 @@ _FARGATE_MEMORY = {
 }
 
 
-class Store(Section):
+class StoreSettings(Section):
     model_config = ConfigDict(extra="forbid")
 
     kind: Literal["sqlite", "dynamodb"] = "sqlite"

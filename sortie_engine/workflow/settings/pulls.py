@@ -16,7 +16,7 @@ from sortie_engine.workflow.settings.fields import (
 )
 
 FORGES = ("github", "gitlab", "gitea")
-Kind = Literal[
+FeedbackKind = Literal[
     "ci_failure", "review_comments", "bot_review", "merge_conflicts", "label_review", "label_fix"
 ]
 # What upstream's API and triage scripts call the reactions.
@@ -32,7 +32,7 @@ UPSTREAM_KINDS = {
 }
 
 
-class PullRequest(Section):
+class PullRequestSettings(Section):
     model_config = ConfigDict(extra="forbid")
 
     draft: Flag = False
@@ -87,7 +87,7 @@ class CiFailure(Fix):
     """How much of the failing check's log the agent is shown."""
 
 
-class Review(Fix):
+class ReviewSettings(Fix):
     max_retries: Count = 2
     """Has no effect here."""
     max_continuation_turns: Count = 3
@@ -98,12 +98,12 @@ class Review(Fix):
         return self.max_continuation_turns
 
 
-class ReviewComments(Review):
+class ReviewComments(ReviewSettings):
     debounce_ms: Count = 60_000
     """How long a review must have been quiet before it starts a run."""
 
 
-class BotReview(Review):
+class BotReview(ReviewSettings):
     max_continuation_turns: Count = 5
     """Runs before a person is called."""
     bot_usernames: tuple[Name, ...] = ()
@@ -166,6 +166,6 @@ class Reactions(Section):
             kinds = filter(labels.get, labels) if key == "label_commands" else [key]
             yield from ((kind, key, settings) for kind in kinds)
 
-    def fix(self, kind: Kind) -> Fix | None:
+    def fix(self, kind: FeedbackKind) -> Fix | None:
         settings: Fix | None = getattr(self, kind, None)
         return settings

@@ -19,14 +19,14 @@ NOW = parse_time("2026-03-10T15:00:00Z")
 @pytest.mark.parametrize(("runs", "days"), [(400, 30), (3500, 2)])  # The second splits its days.
 async def test_any_span_adds_up_before_during_and_after_rolling_up(tmp_path, runs, days):
     flow, chance = workflow(tmp_path), random.Random(1)
-    async with assembly.visit(flow, scratch=True) as project:
-        past = await add_past(project.ledger, flow, NOW, runs=runs, issues=50, days=days)
+    async with assembly.visit(flow, scratch=True) as context:
+        past = await add_past(context.tables, flow, NOW, runs=runs, issues=50, days=days)
         ends = [run.ended_at for run in past]
         for rolled_up_at in (0, NOW - days * DAY // 2, NOW, NOW):
-            await rollups.catch_up(project.ledger, rolled_up_at)
+            await rollups.catch_up(context.tables, rolled_up_at)
             spans = [(0, NOW), *(sorted(chance.sample(ends, 2)) for _ in range(6))]
             for since, until in spans:
-                total = await stats.summary([project], since, until)
+                total = await stats.summary([context], since, until)
                 inside = [run for run in past if since <= run.ended_at < until]
                 assert total["statuses"] == Counter(run.status for run in inside)
                 assert total["tokens"] == sum(run.spend.budget_tokens for run in inside)
@@ -39,13 +39,13 @@ async def test_any_span_adds_up_before_during_and_after_rolling_up(tmp_path, run
                     assert counted == Counter(map(of, inside))
                 median = statistics.median_low(r.ended_at - r.started_at for r in inside) / 1000
                 assert total["p50_duration_seconds"] == pytest.approx(median, rel=0.05)
-        assert len(await project.ledger.rows("rollups")) > days - 1
+        assert len(await context.tables.rows("rollups")) > days - 1
 
 
 async def test_a_span_counts_runs_whose_history_has_expired(tmp_path):
     flow = workflow(tmp_path)
-    async with assembly.visit(flow, scratch=True) as project:
-        await add_past(project.ledger, flow, NOW, runs=100, issues=10, days=5)
-        await rollups.catch_up(project.ledger, NOW + DAY)
-        project.ledger.store.partitions[project.ledger.partition("history")].clear()
-        assert (await stats.summary([project], 0, NOW))["runs"] == 100
+    async with assembly.visit(flow, scratch=True) as context:
+        await add_past(context.tables, flow, NOW, runs=100, issues=10, days=5)
+        await rollups.catch_up(context.tables, NOW + DAY)
+        context.tables.store.partitions[context.tables.partition("history")].clear()
+        assert (await stats.summary([context], 0, NOW))["runs"] == 100

@@ -38,7 +38,7 @@ def write(one, body, by=MEMBER, marker=""):
 
 def say(one, *comment):
     write(one, *comment)
-    one.apply(on.Commented(one.comments, str(len(one.comments))))
+    one.apply(on.CommentsRead(one.comments, str(len(one.comments))))
     return one.read()
 
 
@@ -105,11 +105,11 @@ def test_a_comment_that_is_read_again_on_its_way_is_still_heard_and_gets_its_rea
     one, was_heard
 ):
     one.step()
-    say(one, "Use blue").apply(on.Commented(one.comments, "1"))
+    say(one, "Use blue").apply(on.CommentsRead(one.comments, "1"))
     answer_steer(one, was_heard)
     if not was_heard:
         assert one.step(status="needs-human-review") == "turn"
-        one.apply(on.Commented(one.comments, "1"))
+        one.apply(on.CommentsRead(one.comments, "1"))
     assert one.step(status="needs-human-review") == "ending"
     assert reacted_to(one) == ["0"]
 
@@ -126,7 +126,7 @@ def test_a_command_to_go_on_waits_for_the_stop_before_it(one, verb):
     stopped = say(one, "/sortie stop").record.run
     say(one, f"/sortie {verb}").finish()
     assert feed.are_unread(one.record)
-    one.apply(on.Commented(one.comments, "2"))
+    one.apply(on.CommentsRead(one.comments, "2"))
     assert (one.read().phase, one.record.last_run.id) == ("running", stopped.id)
 
 
@@ -136,5 +136,5 @@ def test_a_stop_just_before_the_issue_is_taken_up_does_not_wait_for_the_next_com
     one.issue = replace(one.issue, updated_at=rfc3339(one.now), comment_count=1)
     one.read().step()
     assert feed.are_unread(one.record)
-    one.apply(on.Commented(one.comments, "1"))
+    one.apply(on.CommentsRead(one.comments, "1"))
     assert one.finish().phase == "stopped"

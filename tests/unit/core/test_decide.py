@@ -219,7 +219,7 @@ def test_approval_covers_the_text_as_it_was(life, editor, phase):
 def test_sorties_own_write_approves_no_edit_even_on_a_members_account(life):
     one = life(author=OUTSIDER, dispatch=CHAIN, tracker={"in_progress_state": "doing"})
     one.change("moved", "ready", MEMBER).apply(
-        on.Found(one.issue, "none", on.History(tuple(one.history)), capacity=one.capacity)
+        on.IssueRead(one.issue, "none", on.History(tuple(one.history)), capacity=one.capacity)
     )
     one.wait(1).change("edited", "", OUTSIDER, description="and more").wait(1).read()
     assert one.history[-1].value == "doing"

@@ -52,7 +52,7 @@ class PullLife(Life):
             pull=replace(self.facts.pull, **pull),
             **{k: v for k, v in changed.items() if v is not None},
         )
-        self.apply(on.PullSeen("acme/shop", 7, self.record.watch.epoch, self.facts))
+        self.apply(on.PullRead("acme/shop", 7, self.record.watch.epoch, self.facts))
         return self.read()
 
     def prompt(self):

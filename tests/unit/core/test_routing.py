@@ -5,7 +5,7 @@ import pytest
 from sortie_engine.core.dispatch.admission import Capacity, Outage, admit, rank, reopens_at, windows
 from sortie_engine.core.dispatch.routing import matches, route
 from sortie_engine.core.holds import Hold
-from sortie_engine.core.record import Entry, Hop
+from sortie_engine.core.record import Hop, QueueEntry
 from sortie_engine.core.times import parse_time
 from sortie_engine.workflow.settings.dispatch import Match
 from tests.support.life import issue
@@ -66,7 +66,7 @@ def test_the_order_is_priority_then_age_then_identifier():
 
 
 def entry(name, state="ready", agent="a"):
-    return Entry(name, name, agent, (state,))
+    return QueueEntry(name, name, agent, (state,))
 
 
 def verdicts(capacity, flow, now=0):

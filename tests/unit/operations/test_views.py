@@ -15,11 +15,11 @@ from sortie_engine.core.holds import Hold
 from sortie_engine.core.issue import Actor, Issue
 from sortie_engine.core.pulls.watch import Feedback, Tally, Watch
 from sortie_engine.core.record import (
-    Entry,
     Held,
     Hop,
     Lease,
     Queued,
+    QueueEntry,
     Route,
     Run,
     Running,
@@ -42,22 +42,22 @@ BLOCKED = Held(Hold("blocked_by", "It is blocked."), 1000)
 
 
 @pytest.fixture
-async def project(tmp_path):
+async def context(tmp_path):
     reactions = {name: {"provider": "github"} for name in ("ci_failure", "merge_conflicts")}
     flow = workflow(tmp_path, dispatch={"rules": RULES}, reactions=reactions)
     async with assembly.visit(flow, scratch=True) as opened:
         yield opened
 
 
-async def ask(project, name, **given):
-    return await OPERATIONS[name].call([project], OPERATIONS[name].query(**given))
+async def ask(context, name, **given):
+    return await OPERATIONS[name].call([context], OPERATIONS[name].query(**given))
 
 
-async def store(project, issue_id, **fields):
-    old, version = await project.ledger.load(issue_id)
+async def store(context, issue_id, **fields):
+    old, version = await context.tables.load(issue_id)
     ticket = Issue(issue_id, issue_id, "Fix the menu", "ready", Actor("member"), issue_type="Bug")
-    decision = Decision(replace(old, ticket=ticket, **fields), project.workflow, project.clock())
-    await project.ledger.store.write(project.ledger.changes(old, version, decision, None))
+    decision = Decision(replace(old, ticket=ticket, **fields), context.workflow, context.clock())
+    await context.tables.store.write(context.tables.changes(old, version, decision, None))
 
 
 def running(rule, started_at=1000, **fields):
@@ -67,28 +67,28 @@ def running(rule, started_at=1000, **fields):
 
 
 async def test_an_issue_that_moves_while_the_lists_are_read_is_listed_where_it_is_now(
-    project, monkeypatch
+    context, monkeypatch
 ):
-    await store(project, "1", phase=BLOCKED)
-    await store(project, "2", phase=BLOCKED)
+    await store(context, "1", phase=BLOCKED)
+    await store(context, "2", phase=BLOCKED)
     members = state.members
 
-    async def overtaken(project):
-        await store(project, "1", phase=BLOCKED)
-        ids = await members(project)
-        await store(project, "1", phase=running("readiness"))
+    async def overtaken(context):
+        await store(context, "1", phase=BLOCKED)
+        ids = await members(context)
+        await store(context, "1", phase=running("readiness"))
         return ids
 
     monkeypatch.setattr(state, "members", overtaken)
-    now = await ask(project, "overview")
+    now = await ask(context, "overview")
     for name, issue_id in (("running", "1"), ("held", "2")):
         assert ([row["issue_id"] for row in now[name]], now["counts"][name]) == ([issue_id], 1)
-    assert [r["issue_id"] for r in (await ask(project, "issues", list="held"))["issues"]] == ["2"]
+    assert [r["issue_id"] for r in (await ask(context, "issues", list="held"))["issues"]] == ["2"]
 
 
 @pytest.fixture
-async def past(project):
-    made = add_past(project.ledger, project.workflow, project.clock(), runs=60, issues=3, days=2)
+async def past(context):
+    made = add_past(context.tables, context.workflow, context.clock(), runs=60, issues=3, days=2)
     return (await made)[::-1]
 
 
@@ -99,8 +99,8 @@ def leads_on(run):
     ) and run.trigger != "ci_failure"
 
 
-async def test_runs_are_found_by_the_stage_they_lead_to_and_summed_by_chain(project, past):
-    found = (await ask(project, "runs", stage="implement"))["runs"]
+async def test_runs_are_found_by_the_stage_they_lead_to_and_summed_by_chain(context, past):
+    found = (await ask(context, "runs", stage="implement"))["runs"]
     wanted = [run for run in past if leads_on(run)]
     assert [run["run_id"] for run in found] == [run.id for run in wanted] != []
     assert found[0]["stage_chain"] == ["readiness", "implement"]
@@ -110,37 +110,37 @@ async def test_runs_are_found_by_the_stage_they_lead_to_and_summed_by_chain(proj
         wanted[0].spend.budget_tokens,
     )
     for query in ({"stage": "readiness"}, {"rule": "<none>"}):
-        assert (await ask(project, "runs", **query))["runs"] == []
-        assert (await ask(project, "runs_by_issue", **query))["groups"] == []
-    ((name, chain),) = (await ask(project, "statistics"))["by_chain"].items()
+        assert (await ask(context, "runs", **query))["runs"] == []
+        assert (await ask(context, "runs_by_issue", **query))["groups"] == []
+    ((name, chain),) = (await ask(context, "statistics"))["by_chain"].items()
     assert (name, chain["turns"]) == ("readiness > implement", sum(run.turns for run in past))
 
 
-async def test_an_issue_has_the_hops_that_its_runs_made(project, past):
+async def test_an_issue_has_the_hops_that_its_runs_made(context, past):
     own = [run for run in past if run.issue_id == "101"]
     made = [r.id for later, r in pairwise(own) if leads_on(r) and later.route.rule == "implement"]
-    history = (await ask(project, "issue", identifier="101"))["history"]
+    history = (await ask(context, "issue", identifier="101"))["history"]
     assert [hop["run_id"] for hop in history["hops"]] == made != []
     assert history["last_stage"] == {"chain": ["readiness", "implement"], "rule": own[0].route.rule}
 
 
-async def test_the_totals_count_finished_runs_and_live_ones(project, past):
-    now = project.clock()
-    project.clock = lambda: now
-    await store(project, "1", phase=running("", now - 5000, spend=Spend(7, 2, is_measured=True)))
-    totals = (await ask(project, "overview"))["agent_totals"]
+async def test_the_totals_count_finished_runs_and_live_ones(context, past):
+    now = context.clock()
+    context.clock = lambda: now
+    await store(context, "1", phase=running("", now - 5000, spend=Spend(7, 2, is_measured=True)))
+    totals = (await ask(context, "overview"))["agent_totals"]
     assert totals["total_tokens"] == 9 + sum(run.spend.budget_tokens for run in past)
     assert totals["seconds_running"] == 5 + sum(r.ended_at - r.started_at for r in past) / 1000
 
 
-async def test_a_running_issue_says_where_it_stands_and_what_follows(project):
-    await store(project, "1", phase=running("readiness"))
-    detail = await ask(project, "issue", identifier="1")
+async def test_a_running_issue_says_where_it_stands_and_what_follows(context):
+    await store(context, "1", phase=running("readiness"))
+    detail = await ask(context, "issue", identifier="1")
     assert (detail["issue"]["title"], detail["issue"]["issue_type"]) == ("Fix the menu", "Bug")
     assert detail["next_outcomes"][0]["text"] == 'The stage "implement" follows.'
     hop = Hop("readiness", "implement", "s-build", "succeeded", 1, "c1", 1000)
-    await store(project, "1", phase=running("implement"), hop=hop)
-    detail = await ask(project, "issue", identifier="1")
+    await store(context, "1", phase=running("implement"), hop=hop)
+    detail = await ask(context, "issue", identifier="1")
     assert detail["next_outcomes"][0]["text"] == 'The issue moves to "review".'
     assert detail["running"]["stage_position"] == {
         "chain": ["readiness", "implement"],
@@ -150,11 +150,11 @@ async def test_a_running_issue_says_where_it_stands_and_what_follows(project):
     }
 
 
-async def test_a_pull_request_shows_what_each_reaction_has_done_and_may_still_do(project):
+async def test_a_pull_request_shows_what_each_reaction_has_done_and_may_still_do(context):
     await store(
-        project, "1", watch=Watch("acme/shop", 8, "", tallies={"ci_failure": Tally(2, (), 1000)})
+        context, "1", watch=Watch("acme/shop", 8, "", tallies={"ci_failure": Tally(2, (), 1000)})
     )
-    detail, now = await ask(project, "issue", identifier="1"), await ask(project, "overview")
+    detail, now = await ask(context, "issue", identifier="1"), await ask(context, "overview")
     assert (
         detail["pr_loop"]
         == now["active"][0]["pr_loop"]
@@ -166,11 +166,11 @@ async def test_a_pull_request_shows_what_each_reaction_has_done_and_may_still_do
     assert [one["condition"] for one in detail["next_outcomes"]] == ["The pull request conflicts"]
 
 
-async def test_reactions_go_by_upstreams_names(project):
+async def test_reactions_go_by_upstreams_names(context):
     watch = Watch("acme/shop", 8, "", "https://forge/8", tallies={"ci_failure": Tally(2, (), 1000)})
     feedback = (Feedback("merge_conflicts", ("sha",), None),)
-    await store(project, "1", watch=watch, feedback=feedback, phase=running(""))
-    now = await ask(project, "overview")
+    await store(context, "1", watch=watch, feedback=feedback, phase=running(""))
+    now = await ask(context, "overview")
     assert [(row["kind"], row["config_key"]) for row in now["pending_reactions"]] == [
         ("ci", "ci_failure"),
         ("merge-conflict", "merge_conflicts"),
@@ -180,41 +180,41 @@ async def test_reactions_go_by_upstreams_names(project):
     assert item["action"] == {"kind": "open_pull_request", "url": "https://forge/8"}
     assert item["evidence"]["reaction_kind"] == "ci"
     for kind in ("ci", "ci_failure"):
-        assert (await ask(project, "check_pull_request", identifier="1", kind=kind))["queued"]
+        assert (await ask(context, "check_pull_request", identifier="1", kind=kind))["queued"]
 
 
-async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_shown(project):
+async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_shown(context):
     phase = running("", doing="turn", last_event_at=60_000)
-    await store(project, "1", phase=phase, totals=Totals(sessions=3))
+    await store(context, "1", phase=phase, totals=Totals(sessions=3))
     said = encode(Transcript((RunEvent(1, 60_000, "message", "Nearly there"),))).decode()
-    await project.ledger.store.write([Put(project.ledger.key("events/r1", stamp(1)), said)])
-    (row,) = (await ask(project, "overview"))["running"]
-    assert row == (await ask(project, "issue", identifier="1"))["running"]
+    await context.tables.store.write([Put(context.tables.key("events/r1", stamp(1)), said)])
+    (row,) = (await ask(context, "overview"))["running"]
+    assert row == (await ask(context, "issue", identifier="1"))["running"]
     assert (row["last_message"], row["stall_at"]) == ("Nearly there", "1970-01-01T00:06:00Z")
     assert (row["used_sessions"], row["budget_sessions"]) == (2, None)
-    assert "Nearly there" not in str(await state.of_one(project))
+    assert "Nearly there" not in str(await state.of_one(context))
 
 
-async def test_the_cost_of_an_issue_is_a_lower_bound_while_its_run_has_no_price(project):
+async def test_the_cost_of_an_issue_is_a_lower_bound_while_its_run_has_no_price(context):
     for is_priced in (True, False):
-        await store(project, "1", phase=running("", spend=Spend(7, is_priced=is_priced)))
-        detail = await ask(project, "issue", identifier="1")
+        await store(context, "1", phase=running("", spend=Spend(7, is_priced=is_priced)))
+        detail = await ask(context, "issue", identifier="1")
         assert detail["history"]["totals"]["cost_complete"] is is_priced
 
 
-async def test_a_sweep_long_overdue_shows_that_no_service_runs(project):
+async def test_a_sweep_long_overdue_shows_that_no_service_runs(context):
     for late_ms, is_overdue in ((1000, False), (600_000, True)):
-        swept = encode(SweepState(next_at=project.clock() - late_ms)).decode()
-        await project.ledger.store.write([Put(project.ledger.key("meta", "sweep"), swept)])
-        assert (await ask(project, "overview"))["webhooks"]["sweep_overdue"] is is_overdue
+        swept = encode(SweepState(next_at=context.clock() - late_ms)).decode()
+        await context.tables.store.write([Put(context.tables.key("meta", "sweep"), swept)])
+        assert (await ask(context, "overview"))["webhooks"]["sweep_overdue"] is is_overdue
 
 
-async def test_an_issue_held_by_a_usage_limit_says_until_when(project):
-    until = project.clock() + 60_000
+async def test_an_issue_held_by_a_usage_limit_says_until_when(context):
+    until = context.clock() + 60_000
     outage = encode(Outage(Hold("usage_limit", "Limited."), 1000, until, 1)).decode()
-    await project.ledger.store.write([Put(project.ledger.key("outages", "mock"), outage)])
-    await store(project, "1", phase=Queued(Entry("1", "a", "mock", ()), 1000))
-    (row,) = (await ask(project, "overview"))["held"]
+    await context.tables.store.write([Put(context.tables.key("outages", "mock"), outage)])
+    await store(context, "1", phase=Queued(QueueEntry("1", "a", "mock", ()), 1000))
+    (row,) = (await ask(context, "overview"))["held"]
     assert (row["hold"]["reason"], row["hold"]["resets_at"]) == ("usage_limit", rfc3339(until))
 
 
@@ -222,25 +222,25 @@ async def test_the_settings_shown_hold_no_script_and_no_agents_block(tmp_path):
     rules = [RULES[0] | {"claude-code": {"model": "PRIVATE"}}, RULES[1]]
     reactions = {"ci_failure": {"provider": "github", "triage": {"script": "PRIVATE"}}}
     flow = workflow(tmp_path, dispatch={"rules": rules}, reactions=reactions)
-    async with assembly.visit(flow, scratch=True) as project:
-        config = (await ask(project, "overview"))["config"]
+    async with assembly.visit(flow, scratch=True) as context:
+        config = (await ask(context, "overview"))["config"]
     assert config["dispatch"]["chains"] == [["readiness", "implement"]]
     assert config["reactions"]["ci_failure"]["max_retries"] == 2
     assert not any(secret in str(config) for secret in ("PRIVATE", "tracker-key-1"))
 
 
-async def test_health_and_rate_limits_name_what_is_wrong(project):
+async def test_health_and_rate_limits_name_what_is_wrong(context):
     async def failing():
-        (one,) = (await ask(project, "health"))["workflows"]
+        (one,) = (await ask(context, "health"))["workflows"]
         return {name: c["error"] for name, c in one["health"].items() if c["status"] == "fail"}
 
     assert await failing() == {}
-    await store(project, "1", faults={"pull": "The forge refused."})
+    await store(context, "1", faults={"pull": "The forge refused."})
     for key, stored in {
         ("meta", "sweep"): SweepState(problems=("There is no such state.",)),
         ("outages", "mock"): Outage(Hold("usage_limit", "Limited."), 1000, 60_000, 1),
     }.items():
-        await project.ledger.store.write([Put(project.ledger.key(*key), encode(stored).decode())])
+        await context.tables.store.write([Put(context.tables.key(*key), encode(stored).decode())])
     assert await failing() == {"preflight": "There is no such state.", "scm": "The forge refused."}
-    limits = (await ask(project, "overview"))["rate_limits"]
+    limits = (await ask(context, "overview"))["rate_limits"]
     assert limits["mock"]["resets_at"] == "1970-01-01T00:01:00Z"

@@ -23,66 +23,66 @@ PULL_URL = "https://example.com/acme/shop/pull/8"
 
 
 @pytest.fixture
-async def project(tmp_path):
+async def context(tmp_path):
     flow = workflow(tmp_path, name="shop", reactions={"ci_failure": {"provider": "github"}})
     async with assembly.visit(flow, scratch=True) as opened:
         yield opened
 
 
-async def ask(project, path, *, token="token-1", is_open=False, **options):
-    service = Service(project.platform.projects, project.clock(), token, may_be_open=is_open)
+async def ask(context, path, *, token="token-1", is_open=False, **options):
+    service = Service(context.runtime.contexts, context.clock(), token, may_be_open=is_open)
     transport = httpx.ASGITransport(public_app(service))
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
         return await client.request("POST" if "data" in options else "GET", path, **options)
 
 
-async def store(project, title, identifier="7", url="", **fields):
-    old = Record(project.name, "7")
+async def store(context, title, identifier="7", url="", **fields):
+    old = Record(context.name, "7")
     ticket = Issue("7", identifier, title, "review", Actor("member"), url=url)
-    decision = Decision(replace(old, ticket=ticket, **fields), project.workflow, project.clock())
-    await project.ledger.store.write(project.ledger.changes(old, None, decision, None))
+    decision = Decision(replace(old, ticket=ticket, **fields), context.workflow, context.clock())
+    await context.tables.store.write(context.tables.changes(old, None, decision, None))
 
 
-async def test_a_session_holds_on_any_instance_until_it_expires_or_the_token_changes(project):
-    cookie = (await ask(project, "/ui/login", data={"token": "token-1"})).headers["set-cookie"]
-    headers, now = {"Cookie": cookie.partition(";")[0]}, project.clock()
-    assert (await ask(project, "/ui/", headers=headers)).status_code == 200
-    assert (await ask(project, "/ui/", headers=headers, token="token-2")).status_code == 303
-    project.clock = lambda: now + access.SESSION_LASTS
-    assert (await ask(project, "/ui/", headers=headers)).status_code == 303
+async def test_a_session_holds_on_any_instance_until_it_expires_or_the_token_changes(context):
+    cookie = (await ask(context, "/ui/login", data={"token": "token-1"})).headers["set-cookie"]
+    headers, now = {"Cookie": cookie.partition(";")[0]}, context.clock()
+    assert (await ask(context, "/ui/", headers=headers)).status_code == 200
+    assert (await ask(context, "/ui/", headers=headers, token="token-2")).status_code == 303
+    context.clock = lambda: now + access.SESSION_LASTS
+    assert (await ask(context, "/ui/", headers=headers)).status_code == 303
 
 
-async def test_an_open_service_needs_no_login_unless_the_host_is_foreign(project):
-    assert (await ask(project, "/ui/", is_open=True)).status_code == 200
-    foreign = await ask(project, "/ui/", is_open=True, headers={"Host": "example.com"})
+async def test_an_open_service_needs_no_login_unless_the_host_is_foreign(context):
+    assert (await ask(context, "/ui/", is_open=True)).status_code == 200
+    foreign = await ask(context, "/ui/", is_open=True, headers={"Host": "example.com"})
     assert foreign.status_code == 303
 
 
-async def test_a_pull_request_that_needs_a_person_is_shown_with_its_buttons(project):
+async def test_a_pull_request_that_needs_a_person_is_shown_with_its_buttons(context):
     watch = Watch("acme/shop", 8, "sortie/7", PULL_URL, tallies={"ci_failure": Tally(2, (), 1000)})
     pull = PullRequest("acme", "shop", 8, "sortie/7", PULL_URL)
-    await store(project, "Fix the menu", watch=watch, pull_request=pull)
+    await store(context, "Fix the menu", watch=watch, pull_request=pull)
     for path in ("/ui/", "/ui/issues/7"):
-        page = (await ask(project, path, is_open=True)).text
+        page = (await ask(context, path, is_open=True)).text
         assert all(text in page for text in ("The checks still fail", PULL_URL, "Retry #7"))
     form = {"identifier": "7", "kind": "ci_failure"}
-    answer = await ask(project, "/ui/actions/check_pull_request", is_open=True, data=form)
+    answer = await ask(context, "/ui/actions/check_pull_request", is_open=True, data=form)
     assert "The pull request is being read." in answer.text
-    assert (await project.ledger.record("7")).watch.read_at is not None
+    assert (await context.tables.record("7")).watch.read_at is not None
 
 
-async def test_two_workflows_keep_their_issues_apart_whatever_those_are_called(project, tmp_path):
-    other = assembly.add_project(workflow(tmp_path / "other", name="blog"), project.platform)
-    await store(project, "In the shop", "a/b#7?")
+async def test_two_workflows_keep_their_issues_apart_whatever_those_are_called(context, tmp_path):
+    other = assembly.add_workflow(workflow(tmp_path / "other", name="blog"), context.runtime)
+    await store(context, "In the shop", "a/b#7?")
     await store(other, "In the blog", "a/b#7?", url="javascript:alert(1)")
     path = wording.issue_path({"workflow": "blog", "issue_identifier": "a/b#7?"})
-    page = (await ask(project, path, is_open=True)).text
+    page = (await ask(context, path, is_open=True)).text
     assert ("In the blog" in page, "In the shop" in page, "javascript:" in page) == (1, 0, 0)
-    assert (await ask(project, "/ui/issues/7", is_open=True)).status_code == 409
+    assert (await ask(context, "/ui/issues/7", is_open=True)).status_code == 409
 
 
-async def test_only_what_changes_something_is_an_action(project):
-    answer = await ask(project, "/ui/actions/explanation", is_open=True, data={"identifier": "7"})
+async def test_only_what_changes_something_is_an_action(context):
+    answer = await ask(context, "/ui/actions/explanation", is_open=True, data={"identifier": "7"})
     assert answer.status_code == 404
 
 
@@ -107,9 +107,9 @@ def test_bars_are_stacked_to_scale_and_a_year_is_drawn_by_week():
     assert (len(weeks), weeks[-1].label) == (53, "Dec 25: 10 succeeded, 4 failed, 2 other")
 
 
-async def test_an_issue_whose_runs_have_expired_is_still_shown(project):
-    await add_past(project.ledger, project.workflow, project.clock(), runs=1, issues=1, days=1)
+async def test_an_issue_whose_runs_have_expired_is_still_shown(context):
+    await add_past(context.tables, context.workflow, context.clock(), runs=1, issues=1, days=1)
     for table in ("history", "runs/101", "run-ids"):
-        project.ledger.store.partitions[project.ledger.partition(table)].clear()
+        context.tables.store.partitions[context.tables.partition(table)].clear()
     for path in ("", "issues", "issues/101", "history"):
-        assert (await ask(project, f"/ui/{path}", is_open=True)).status_code == 200
+        assert (await ask(context, f"/ui/{path}", is_open=True)).status_code == 200
