@@ -19,8 +19,6 @@ def test_each_delivery_is_authentic_and_names_its_issue(name):
     headers = {key.lower(): value for key, value in sent.items()}
     assert [KIND.is_authentic(headers, body, s) for s in ("sample-secret", "x")] == [True, False]
     found = KIND.parse(headers, body, Config())
-    assert (found.event, found.project, found.issue_ids) == (
-        name.replace("-", "."),
-        "dev/demo",
-        ("1",),
-    )
+    assert found.event == name.replace("-", ".")
+    assert found.project == "dev/demo"
+    assert found.issue_ids == ("1",)

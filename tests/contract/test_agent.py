@@ -46,7 +46,8 @@ async def test_it_works_with_its_tools_and_goes_on_in_an_empty_home_elsewhere(ri
     servers = {"menu": menu | {"env": {k: f"${{UNSET:-{v}}}" for k, v in menu["env"].items()}}}
     async with rig.agent(*steps, servers=servers) as agent:
         await agent.turn("/help with the café menu @/etc/passwd")
-        assert (list(model.steps), model.errors) == ([], [])
+        assert list(model.steps) == []
+        assert model.errors == []
         assert_paid_for(rig, model.answers)
         await agent.turn(" second prompt\r\nas GitHub\0 saves it\r\n")
         await agent.close()
@@ -70,7 +71,8 @@ async def test_it_works_with_its_tools_and_goes_on_in_an_empty_home_elsewhere(ri
         await agent.turn("third prompt")
     said = model.conversations()[-1]
     assert all(text in said for text in ("/help with the café", "second prompt", "third prompt"))
-    assert (rig.journal.session_id, model.errors) == (progress.session_id, [])
+    assert rig.journal.session_id == progress.session_id
+    assert model.errors == []
     assert (rig.workspace / "resumed").exists()
     assert_paid_for(rig, model.answers - earlier)
 

@@ -50,7 +50,8 @@ async def test_claude_code_gets_its_system_prompt_and_on_no_command_line(rig):
     async with rig.agent(system_prompt="You are the cook.") as agent:
         await agent.turn("go")
         commands = str([child.cmdline() for child in psutil.Process().children()])
-    assert ("--mcp-config" in commands, "the cook" in commands) == (True, False)
+    assert "--mcp-config" in commands
+    assert "the cook" not in commands
     assert "You are the cook." in json.dumps(last_request(rig)["system"])
 
 
@@ -63,7 +64,8 @@ async def test_claude_code_by_default_does_all_but_what_is_denied_and_never_wait
     steps = *TOUCH_AND_MKDIR, write, Step(shell="ln -s file link")
     async with rig.agent(*steps, disallowed_tools="Bash(ln:*)") as agent:
         await agent.turn("go")
-    assert (made(rig), (rig.folder / "outside").exists()) == ({"file"}, True)
+    assert made(rig) == {"file"}
+    assert (rig.folder / "outside").exists() is True
     assert "was refused a tool" in str(rig.journal.report().events)
 
 
@@ -73,7 +75,8 @@ async def test_claude_code_by_default_does_all_but_what_is_denied_and_never_wait
 async def test_claude_code_refusing_its_default_mode_to_root_blames_no_issue(rig):
     async with rig.agent(permission_mode="bypassPermissions") as agent:
         failure = await failure_of(agent.turn("go"))
-    assert (failure.kind, "ordinary user" in failure.message) == ("agent_misconfigured", True)
+    assert failure.kind == "agent_misconfigured"
+    assert "ordinary user" in failure.message
 
 
 @on(codex)
@@ -86,8 +89,10 @@ async def test_codex_gets_its_model_and_effort_and_writes_only_where_it_may(rig)
     async with rig.agent(step, turn_sandbox_policy=policy, **settings) as agent:
         await agent.turn("go")
     request = last_request(rig)
-    assert (request["model"], request["reasoning"]["effort"]) == ("chosen", "high")
-    assert (made(rig), (granted / "file").exists()) == ({"inside"}, True)
+    assert request["model"] == "chosen"
+    assert request["reasoning"]["effort"] == "high"
+    assert made(rig) == {"inside"}
+    assert (granted / "file").exists() is True
     assert not (rig.folder / "outside").exists()
     (session,) = rig.folder.glob("here/home/.codex/sessions/*/*/*/*")
     assert '"personality":"pragmatic"' in session.read_text()
@@ -123,7 +128,8 @@ async def test_copilot_gets_its_model_agent_and_instructions_and_is_denied_what_
     async with rig.agent(*TOUCH_AND_MKDIR, denied_tools="shell(touch)", **settings) as agent:
         await agent.turn("go")
     request, said = last_request(rig), rig.model.conversations()[-1]
-    assert (request["model"], request["reasoning_effort"]) == ("gpt-5.4", "high")
+    assert request["model"] == "gpt-5.4"
+    assert request["reasoning_effort"] == "high"
     assert made(rig) == {"AGENTS.md", "folder"}
     assert "house rules" in said
     assert "You are the cook" in said
@@ -145,7 +151,8 @@ async def test_copilot_is_held_to_its_lists_and_to_its_number_of_continues(rig):
         listed = await agent._peer.call("session.mcp.list", sessionId=rig.journal.session_id)
     assert {s["name"]: s["status"] for s in listed["servers"]}["github-mcp-server"] == "disabled"
     said = rig.model.conversations()[-1]
-    assert (made(rig), len(rig.model.steps)) == ({"AGENTS.md", "file"}, 1)
+    assert made(rig) == {"AGENTS.md", "file"}
+    assert len(rig.model.steps) == 1
     assert offered(rig) == {"bash", "task_complete", "sortie-tools-sortie_status"}
     assert "sortie_status has answered" in said
     assert "house rules" not in said
@@ -172,7 +179,8 @@ async def test_opencode_gets_its_model_agent_and_tools_and_is_granted_what_it_as
     async with rig.agent(step, denied_tools=["bash"], **settings) as agent:
         await agent.turn("go")
     request, said = last_request(rig), rig.model.conversations()[-1]
-    assert (request["model"], request["reasoning_effort"]) == ("other", "high")
+    assert request["model"] == "other"
+    assert request["reasoning_effort"] == "high"
     assert "You are the cook" in said
     assert "two leeks" in said
     assert not offered(rig) & {"bash", "question"}

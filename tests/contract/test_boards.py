@@ -47,11 +47,13 @@ async def test_an_issue_keeps_its_id_through_a_move_and_its_leaving_is_heard(
     body = json.dumps(site.payload(ticket, "updated", ticket.history[-1])).encode()
     config = workflow(tmp_path, tracker=site.settings).config
     delivery = kinds.find("trackers", config.tracker.kind).parse({}, body, config)
-    assert (delivery.project in ("", "SHOP"), delivery.issue_ids) == (True, (ticket.id,))
+    assert delivery.project in ("", "SHOP")
+    assert delivery.issue_ids == (ticket.id,)
     ticket.project, ticket.number = "SHOP", 77
     for name in (ticket.id, "SHOP-77"):
         issue = await tracker.issue(name)
-        assert (issue.id, issue.identifier) == (ticket.id, "SHOP-77")
+        assert issue.id == ticket.id
+        assert issue.identifier == "SHOP-77"
 
 
 @on(BOARDS)
@@ -60,7 +62,8 @@ async def test_priority_is_the_trackers_own_and_a_blocker_is_not_blocked(site, c
     site.block(number, blocker)
     site.tickets[blocker].priority = 2
     issue = await tracker.issue(blocker)
-    assert (issue.priority, issue.blocked_by) == (2, ())
+    assert issue.priority == 2
+    assert issue.blocked_by == ()
 
 
 @on(BOARDS)
@@ -95,7 +98,8 @@ async def test_a_dead_token_is_not_taken_for_an_empty_project(site, connect, has
     site.failed_login_headers = site.failed_login_headers if has_header else {}
     for call in (tracker.active_issues(), tracker.changed_issues(1), tracker.issue(number)):
         fault = await fault_of(call)
-        assert (fault.kind, "Renew tracker.api_key" in fault.message) == ("auth_error", True)
+        assert fault.kind == "auth_error"
+        assert "Renew tracker.api_key" in fault.message
 
 
 @on(JIRAS)
@@ -117,7 +121,8 @@ async def test_a_scoped_token_links_to_the_site_and_a_missing_scope_is_named(sit
     assert (await tracker.issue(number)).url == f"{site.url}/browse/SHOP-1"
     site.scopes.remove("write:jira-work")
     fault = await fault_of(tracker.comment(number, "Hello", "abc"))
-    assert (fault.kind, "write:jira-work" in fault.message) == ("auth_error", True)
+    assert fault.kind == "auth_error"
+    assert "write:jira-work" in fault.message
 
 
 @on(["jira_cloud"])
@@ -139,7 +144,8 @@ async def test_our_comments_stay_internal_and_fit_and_restricted_ones_are_not_re
     assert internal in site.tickets[number].comments[0].properties
     site.comment(number, "For managers", visibility={"type": "role", "value": "Managers"})
     (ours,) = await tracker.comments(number)
-    assert (ours.body[:6], ours.body.endswith("limit.)")) == ("- item", True)
+    assert ours.body[:6] == "- item"
+    assert ours.body.endswith("limit.)") is True
 
 
 @on(JIRAS)
@@ -175,7 +181,8 @@ async def test_linears_rate_limit_stops_requests_until_its_reset(site, connect):
     headers = {"X-RateLimit-Requests-Remaining": 0, "X-RateLimit-Requests-Reset": reset}
     site.interfere = lambda _: Reply(400, body, headers)
     faults = [await fault_of(tracker.issue(number)) for _ in range(2)]
-    assert ([fault.retry_at for fault in faults], len(site.exchanges)) == ([reset] * 2, 1)
+    assert [fault.retry_at for fault in faults] == [reset] * 2
+    assert len(site.exchanges) == 1
 
 
 @on(["linear"])
@@ -204,11 +211,9 @@ async def test_more_labels_and_relations_than_one_answer_holds_are_read_whole(si
     for _ in range(60):
         site.block(number, site.open_issue())
     issue = await tracker.issue(number)
-    assert (len(issue.labels), issue.blocked_by, len(await tracker.blockers(issue))) == (
-        60,
-        None,
-        60,
-    )
+    assert len(issue.labels) == 60
+    assert issue.blocked_by is None
+    assert len(await tracker.blockers(issue)) == 60
 
 
 def test_a_linear_delivery_is_authentic_for_a_minute(linear):

@@ -117,7 +117,8 @@ async def test_a_stopped_task_says_when_the_issue_is_not_to_blame(
         await launcher.seats.occupy(RUN.run_id, "runner")
     ecs.stop(ecs.tasks[0], code, "its reason")
     seen = await launcher.probe(RUN, kill=False)
-    assert (seen.answer, seen.last_words and seen.last_words.failure.kind) == ("exited", kind)
+    assert seen.answer == "exited"
+    assert (seen.last_words and seen.last_words.failure.kind) == kind
     assert not kind or "its reason" in seen.last_words.failure.message
 
 
@@ -147,7 +148,9 @@ async def test_a_warm_runner_takes_one_run_and_is_replaced(launcher, ecs):
     waiting = {task.arn for task in ecs.running()}
     await launcher.start(RUN, "")
     (taken,) = (seat for seat in await launcher.seats.all() if seat.run)
-    assert (len(waiting), taken.arn in waiting, len(ecs.running())) == (2, True, 3)
+    assert len(waiting) == 2
+    assert taken.arn in waiting
+    assert len(ecs.running()) == 3
     assert await launcher.seats.occupy(taken.id, "first")
     assert not await launcher.seats.occupy(taken.id, "second")
 

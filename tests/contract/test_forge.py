@@ -65,16 +65,18 @@ async def test_a_branch_has_one_pull_request_whose_body_alone_is_replaced(site, 
     first = await forge.propose(repo, replace(PROPOSAL, **wishes))
     again = await forge.propose(repo, replace(PROPOSAL, title="Other", body="Second try"))
     pull = await forge.pull(repo, first.number)
-    assert (again.number, first.labels) == (first.number, ("agent",))
-    assert (pull.state, pull.is_draft, pull.labels, pull.merge_sha) == (
-        "open",
-        True,
-        ("agent",),
-        "",
-    )
-    assert (pull.head_repo, pull.head_branch, pull.head_sha) == (repo, BRANCH, sha)
+    assert again.number == first.number
+    assert first.labels == ("agent",)
+    assert pull.state == "open"
+    assert pull.is_draft is True
+    assert pull.labels == ("agent",)
+    assert pull.merge_sha == ""
+    assert pull.head_repo == repo
+    assert pull.head_branch == BRANCH
+    assert pull.head_sha == sha
     title, *rest = site.pull_text(pull.number)
-    assert (title.endswith("Show prices"), rest) == (True, ["Second try", ["member"]])
+    assert title.endswith("Show prices") is True
+    assert rest == ["Second try", ["member"]]
 
 
 async def test_a_closed_pull_request_is_neither_merged_nor_used_again(site, forge, repo, pull):
@@ -106,7 +108,8 @@ async def test_each_check_has_its_latest_result_and_its_log(site, forge, repo, p
         site.report(sha, f"shard {count}", "passed")
     checks = {check.name: check for check in await forge.checks(repo, sha)}
     results = [checks[name].result for name in ("lint", "deploy", "test")]
-    assert (results, len(checks)) == (["passed", "pending", "failed"], 104)
+    assert results == ["passed", "pending", "failed"]
+    assert len(checks) == 104
     assert await forge.log(repo, checks["test"]) == "expected 2, got 3"
 
 
@@ -137,7 +140,8 @@ async def test_requests_for_changes_stand_until_their_author_approves(site, forg
 async def test_a_dismissed_review_is_no_verdict(site, forge, repo, pull):
     site.dismiss(pull.number, site.review(pull.number, "reject", "Not yet"))
     reviews = await forge.reviews(repo, pull.number)
-    assert (reviews.verdicts, any(r.requests_changes for r in reviews.remarks)) == ((), False)
+    assert reviews.verdicts == ()
+    assert any(r.requests_changes for r in reviews.remarks) is False
 
 
 async def test_labels_tell_who_set_them_and_comments_are_posted_once(site, forge, repo, pull):
@@ -170,7 +174,9 @@ async def test_only_the_commit_that_was_checked_is_merged(site, forge, repo, pul
     for _ in range(2):
         await forge.delete_branch(repo, BRANCH)
     merged = await forge.pull(repo, pull.number)
-    assert (merged.state, merged.merge_sha, merged.head_branch) == ("merged", commit, BRANCH)
+    assert merged.state == "merged"
+    assert merged.merge_sha == commit
+    assert merged.head_branch == BRANCH
     assert site.branches() == {"main"}
 
 
@@ -191,7 +197,8 @@ async def test_one_hook_serves_issues_and_pull_requests_with_the_newest_secret(
     assert len(await tracker.install_webhook(listener.url, "old-secret")) == 4
     await forge.install_webhook(repo, listener.url, "old-secret")
     assert len(await tracker.install_webhook(listener.url, "new-secret")) == 1
-    assert (site.hook_count(), site.known_labels()) == (1, {"Ready", "doing", "review", "done"})
+    assert site.hook_count() == 1
+    assert site.known_labels() == {"Ready", "doing", "review", "done"}
 
     def delivered(wanted):
         return until(
@@ -200,11 +207,9 @@ async def test_one_hook_serves_issues_and_pull_requests_with_the_newest_secret(
 
     site.comment(number := site.open_issue(), "Hello", by="outsider")
     (comment,) = delivered(lambda delivery: delivery.is_about_comment)
-    assert (comment.project, comment.issue_ids, comment.author.login) == (
-        repo,
-        (number,),
-        "outsider",
-    )
+    assert comment.project == repo
+    assert comment.issue_ids == (number,)
+    assert comment.author.login == "outsider"
     site.review(pull.number, "approve")
     assert delivered(lambda delivery: delivery.pulls == (pull.number,))[0].issue_ids == ()
     site.report(pull.head_sha, "test", "failed")
@@ -240,7 +245,8 @@ async def test_work_goes_on_in_a_renamed_repository_and_the_new_name_is_told(sit
     tracker = visitor.tracker()
     await tracker.move(await tracker.issue(number), "review")
     await tracker.comment(number, "Done", "ab12")
-    assert (site.labels(number), len(site.comments(number))) == ({"review"}, 1)
+    assert site.labels(number) == {"review"}
+    assert len(site.comments(number)) == 1
     (problem,) = await tracker.verify()
     assert f"/{name}, so" in problem
 
@@ -263,7 +269,8 @@ async def test_resolved_and_outdated_comments_are_left_out(site, forge, repo, pu
 async def test_only_the_end_of_a_long_log_is_kept(site, forge, repo, pull):
     site.report(pull.head_sha, "test", "failed", "é" * 500_000 + "the end")
     log = await forge.log(repo, *await forge.checks(repo, pull.head_sha))
-    assert (log[-8:], len(log.encode())) == ("éthe end", 256 * 1024 - 1)
+    assert log[-8:] == "éthe end"
+    assert len(log.encode()) == 256 * 1024 - 1
 
 
 @on_the_fakes

@@ -75,7 +75,9 @@ async def test_format_1_opens_whole(stored):
             await OPERATIONS[name].call([context], OPERATIONS[name].query())
             for name in ("overview", "runs")
         ]
-    assert (state["counts"]["running"], state["counts"]["parked"], len(runs["runs"])) == (1, 1, 11)
+    assert state["counts"]["running"] == 1
+    assert state["counts"]["parked"] == 1
+    assert len(runs["runs"]) == 11
 
 
 async def test_a_newer_format_is_refused_untouched(stored):

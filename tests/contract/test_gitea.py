@@ -46,7 +46,8 @@ async def test_a_blocker_that_the_token_cannot_read_still_blocks(gitea, gitea_se
     hidden.call("DELETE", "/collaborators/bot", by="owner")
     tracker = visitor.tracker()
     (link,) = await tracker.blockers(await tracker.issue(number))
-    assert (link.id, link.is_closed) == ("a hidden issue", False)
+    assert link.id == "a hidden issue"
+    assert link.is_closed is False
 
 
 async def test_an_organizations_label_counts_beside_the_repositorys_twin(gitea_server, tmp_path):

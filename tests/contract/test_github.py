@@ -121,7 +121,8 @@ async def test_a_limit_that_is_told_only_in_words_is_waited_out(github, context,
     github.interfere = lambda _: Reply(status, body)
     with pytest.raises(TrackerError) as raised:
         await KIND.open(context.shared).comment("1", "Done", "ab")
-    assert (raised.value.kind, raised.value.retry_at) == ("api_error", context.now + 60_000)
+    assert raised.value.kind == "api_error"
+    assert raised.value.retry_at == context.now + 60_000
 
 
 @pytest.mark.parametrize("label", [".", ".."])
@@ -174,7 +175,8 @@ async def test_graphql_that_is_denied_is_done_without_and_one_that_fails_is_retr
     for retry_at in (0, context.now + 7000):
         with pytest.raises(TrackerError) as raised:
             await tracker.history(issue, edits=True)
-        assert (raised.value.kind, raised.value.retry_at) == ("api_error", retry_at)
+        assert raised.value.kind == "api_error"
+        assert raised.value.retry_at == retry_at
 
 
 async def test_an_apps_token_is_renewed_before_it_expires_and_when_it_is_revoked(github, visitor):
@@ -250,7 +252,8 @@ def test_an_apps_key_is_a_secret(github, tmp_path):
     key, settings = github.settings["private_key"], github.settings | {"private_key": "$PEM"}
     flow = workflow(tmp_path, environ={"PEM": key}, tracker=settings)
     assert flow.config.tracker.private_key == key
-    assert ("PEM" in flow.credentials.withheld, flow.credentials.mask(key)) == (True, "[redacted]")
+    assert "PEM" in flow.credentials.withheld
+    assert flow.credentials.mask(key) == "[redacted]"
 
 
 async def test_a_missing_scope_and_a_missing_role_are_named(github, visitor):
@@ -323,4 +326,5 @@ def test_more_qualifiers_are_judged_on_the_issue_itself(query, expected):
 def test_a_search_asks_only_what_the_issue_cannot_tell_and_stays_in_its_scope():
     assert search_parameters("repo:a/b", "label:x menu")["q"] == "repo:a/b menu"
     nested = search_parameters("repo:a/b", "label:x OR label:y")
-    assert (nested["q"], nested["advanced_search"]) == ("repo:a/b (label:x OR label:y)", "true")
+    assert nested["q"] == "repo:a/b (label:x OR label:y)"
+    assert nested["advanced_search"] == "true"

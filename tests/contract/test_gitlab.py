@@ -75,7 +75,8 @@ async def test_scoped_states_in_another_case_leave_one_label_and_make_none(
     tracker = visitor.tracker(active_states=["flow::ready"], handoff_state="flow::review")
     (issue,) = await tracker.active_issues()
     await tracker.move(issue, "flow::review")
-    assert (gitlab.labels(number), len(gitlab.known_labels())) == ({"Flow::Review", "team::web"}, 3)
+    assert gitlab.labels(number) == {"Flow::Review", "team::web"}
+    assert len(gitlab.known_labels()) == 3
 
 
 async def test_system_and_internal_notes_and_tasks_are_left_out(gitlab, visitor):
@@ -86,16 +87,19 @@ async def test_system_and_internal_notes_and_tasks_are_left_out(gitlab, visitor)
     (comment,) = await tracker.comments(number)
     assert comment.author.is_bot
     (edit,) = await tracker.history(await tracker.issue(number), edits=True)
-    assert (edit.kind, edit.actor.login) == ("edited", "outsider")
+    assert edit.kind == "edited"
+    assert edit.actor.login == "outsider"
     task = gitlab.open_issue(labels=["ready"], issue_type="task")
-    assert (await tracker.issue(task), await tracker.active_issues()) == (None, [])
+    assert await tracker.issue(task) is None
+    assert await tracker.active_issues() == []
 
 
 async def test_an_edit_behind_a_ticked_box_is_an_edit(gitlab, visitor):
     number, tracker = gitlab.open_issue(body="- [ ] Ship", by="outsider"), visitor.tracker()
     gitlab.edit(number, "- [x] Ship\n\nAnd drop the database", by="outsider")
     (edit,) = await tracker.history(await tracker.issue(number), edits=True)
-    assert (edit.kind, edit.actor.login) == ("edited", "outsider")
+    assert edit.kind == "edited"
+    assert edit.actor.login == "outsider"
 
 
 async def test_an_issue_and_its_blockers_are_asked_for_at_once(gitlab, visitor):
@@ -157,7 +161,8 @@ async def test_a_missing_scope_and_a_missing_role_are_named(gitlab, visitor):
         await tracker.set_label(gitlab.open_issue(), "review", True)
     gitlab.scopes = ["read_api"]
     scope, role = await tracker.verify()
-    assert (scope, "Reporter" in role) == ("The token needs the scope api. It has: read_api.", True)
+    assert scope == "The token needs the scope api. It has: read_api."
+    assert "Reporter" in role
 
 
 async def test_a_pipeline_counts_where_no_job_shows_its_result(gitlab, visitor):
@@ -181,7 +186,9 @@ async def test_a_pipeline_on_the_merged_result_counts_until_the_next_push(
     gitlab.report(pull.head_sha, "replaced", "failed", ref="refs/merge-requests/1/head")
     gitlab.run_merged(pull.number, ref, "failed", "expected 2, got 3")
     scan, merged = await forge.checks(repo, pull.head_sha)
-    assert (scan.name, merged.name, merged.result) == ("scan", f"on {ref}", "failed")
+    assert scan.name == "scan"
+    assert merged.name == f"on {ref}"
+    assert merged.result == "failed"
     assert await forge.log(repo, merged) == "expected 2, got 3"
     gitlab.run_merged(pull.number, ref, "passed")
     assert {check.result for check in await forge.checks(repo, pull.head_sha)} == {"passed"}
@@ -194,7 +201,8 @@ async def test_a_merge_train_is_neither_jumped_nor_disturbed(gitlab, visitor, pu
         await forge.merge(visitor.repo, pull.number, pull.head_sha, "squash")
     gitlab.run_merged(pull.number, "train", "passed")
     queued = await forge.pull(visitor.repo, pull.number)
-    assert (queued.state, queued.mergeability) == ("open", "blocked")
+    assert queued.state == "open"
+    assert queued.mergeability == "blocked"
 
 
 @pytest.mark.parametrize(

@@ -41,10 +41,8 @@ async def test_each_kind_posts_its_own_shape():
     }
     assert (await sent("discord")).body == {"content": TEXT, "allowed_mentions": {"parse": []}}
     telegram, webhook = await sent("telegram"), await sent("webhook")
-    assert (telegram.path, telegram.body) == (
-        "/bot1:abc/sendMessage",
-        {"chat_id": "-5", "text": TEXT},
-    )
+    assert telegram.path == "/bot1:abc/sendMessage"
+    assert telegram.body == {"chat_id": "-5", "text": TEXT}
     assert webhook.headers["authorization"] == "Basic " + base64.b64encode(b"me:pw").decode()
     expected = {"event_type": "session.stopped", "issue_id": "7", "agent_text": "<!channel> & co"}
     assert expected.items() <= webhook.body.items()
@@ -82,5 +80,6 @@ async def test_a_long_text_is_cut_between_characters(kind, key, limit):
 async def test_a_failure_says_what_to_do_next_but_not_the_address(kind, reply, is_refusal, wait):
     with Inbox(reply) as inbox, pytest.raises(SendError) as raised:
         await KINDS[kind](inbox.url).send(MESSAGE)
-    assert (raised.value.is_refusal, raised.value.retry_in_ms) == (is_refusal, wait)
+    assert raised.value.is_refusal == is_refusal
+    assert raised.value.retry_in_ms == wait
     assert "127.0.0.1" not in str(raised.value)

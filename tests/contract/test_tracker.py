@@ -14,13 +14,13 @@ async def test_an_issue_is_read_with_its_state_and_text(site, connect, tmp_path)
     number = site.open_issue("Café", "Line 1\n<b>", labels=["Ready", "P1"])
     tracker = await connect(priority_labels={"p1": 1, "p2": 2})
     issue = await tracker.issue(number)
-    assert (issue.title, issue.description, issue.state) == ("Café", "Line 1\n<b>", "ready")
-    assert (issue.author.login, issue.priority, issue.has_label("p1"), issue.updated > 0) == (
-        "member",
-        1,
-        True,
-        True,
-    )
+    assert issue.title == "Café"
+    assert issue.description == "Line 1\n<b>"
+    assert issue.state == "ready"
+    assert issue.author.login == "member"
+    assert issue.priority == 1
+    assert issue.has_label("p1") is True
+    assert issue.updated > 0
     site.close(number)
     assert (
         state_category(await tracker.issue(number), workflow(tmp_path).config.tracker) == "terminal"
@@ -61,10 +61,8 @@ async def test_a_move_leaves_one_state_and_may_be_repeated(site, connect):
         ("doing", False),
     ):
         await tracker.move(await tracker.issue(number), state)
-        assert (site.labels(number), (await tracker.issue(number)).is_closed) == (
-            {state, "bug"},
-            is_closed,
-        )
+        assert site.labels(number) == {state, "bug"}
+        assert (await tracker.issue(number)).is_closed == is_closed
     with pytest.raises(TrackerError, match="Use one of"):
         await tracker.move(await tracker.issue(number), "nonsense")
 
@@ -95,8 +93,11 @@ async def test_our_comment_is_known_by_its_marker_and_can_be_edited(site, connec
     await tracker.edit_comment(number, posted, "Finished", "abc123")
     site.comment(number, "> " + site.comments(number)[0].replace("\n", "\n> "), by="outsider")
     ours, quote = await tracker.comments(number)
-    assert (ours.id, ours.body, ours.marker) == (posted, "Finished", "abc123")
-    assert (quote.author.login, quote.marker) == ("outsider", "")
+    assert ours.id == posted
+    assert ours.body == "Finished"
+    assert ours.marker == "abc123"
+    assert quote.author.login == "outsider"
+    assert quote.marker == ""
 
 
 async def test_long_threads_and_histories_are_read_whole(site, connect):

@@ -38,7 +38,8 @@ def test_a_run_calls_a_tool_hears_a_comment_once_and_commits(
         sortie.wait_log("comment passed to the running turn")
         (sortie.workspace(number) / ".sortie/gate").touch()
         until(lambda: github.labels(number) == {"review"} and sortie.is_at_rest(), timeout=120)
-    assert (model.errors, len(sortie.dispatches())) == ([], 1)
+    assert model.errors == []
+    assert len(sortie.dispatches()) == 1
     assert subjects(sortie, number) == ["menu"]
     assert model.conversations()[-1].count("Use the blue one") == 1
     assert github.comments(number)[0].startswith("On it")
@@ -67,7 +68,8 @@ def test_one_program_plans_and_another_builds(sortie, github):
         number = github.open_issue(labels=["ready"])
         until(lambda: "review" in github.labels(number), timeout=120)
     assert subjects(sortie, number) == ["build", "plan"]
-    assert (list(planner.steps), list(builder.steps)) == ([], [])
+    assert list(planner.steps) == []
+    assert list(builder.steps) == []
     assert len(sortie.dispatches()) == 2
 
 

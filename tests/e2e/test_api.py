@@ -88,10 +88,12 @@ def test_issues_are_searched_by_title_and_come_with_their_last_five_runs(api, pa
 
 def test_statistics_and_an_issues_totals_add_up(api, past):
     total, span = api.get("/api/v1/stats").json(), api.get("/api/v1/stats/span").json()
-    assert (total["runs"], total["turns"]) == (len(past), sum(run.turns for run in past))
+    assert total["runs"] == len(past)
+    assert total["turns"] == sum(run.turns for run in past)
     assert span == {"first": rfc3339(past[-1].ended_at), "last": rfc3339(past[0].ended_at)}
     detail = api.get(f"/api/v1/{FIRST_ISSUE}").json()
-    assert (detail["status"], detail["status_text"]) == ("history", "Handed off")
+    assert detail["status"] == "history"
+    assert detail["status_text"] == "Handed off"
     assert detail["history"]["totals"]["run_count"] == len(detail["history"]["runs"]) == 10
 
 
@@ -132,11 +134,13 @@ def test_no_page_asks_the_tracker_and_each_has_a_strict_policy(site_with_a_past,
     paths = f"issues issues?list=parked issues/150 runs/{past[0].id} history?days=365 deliveries"
     for path, status in {"": 200, **dict.fromkeys(paths.split(), 200), "issues/9999": 404}.items():
         answer = api.get(f"/ui/{path}")
-        assert (path, answer.status_code) == (path, status)
+        assert path == path
+        assert answer.status_code == status
         assert "default-src 'none'" in answer.headers["content-security-policy"]
         assert "unsafe" not in answer.headers["content-security-policy"]
     assert len(github.exchanges) == before
-    assert (api.get("/").status_code, api.get("/").headers["location"]) == (302, "/ui/")
+    assert api.get("/").status_code == 302
+    assert api.get("/").headers["location"] == "/ui/"
 
 
 def test_only_the_token_earns_a_cookie_and_it_opens_only_the_dashboard(visitor):
@@ -151,7 +155,8 @@ def test_only_the_token_earns_a_cookie_and_it_opens_only_the_dashboard(visitor):
         headers={"X-Forwarded-Proto": "https"},
     )
     cookie, *attributes = answer.headers["set-cookie"].split("; ")
-    assert (answer.headers["location"], OPERATOR_TOKEN in cookie) == ("/ui/", False)
+    assert answer.headers["location"] == "/ui/"
+    assert OPERATOR_TOKEN not in cookie
     assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(attributes)
     assert visitor.get("/ui/", headers={"Cookie": cookie}).status_code == 200
     assert visitor.get("/api/v1/state", headers={"Cookie": cookie}).status_code == 401
@@ -182,7 +187,8 @@ def test_a_retry_is_run_at_once_and_its_deliveries_are_listed(sortie, github):
     ] == numbers
     assert [row["status"] for row in sortie.state()["active"]] == ["retrying"] * 3
     answer = http.post("/api/v1/retries/2/run")
-    assert (answer.status_code, answer.json()["issue_identifier"]) == (202, "2")
+    assert answer.status_code == 202
+    assert answer.json()["issue_identifier"] == "2"
     assert sortie.wait_log("retried issue dispatched")["issue_id"] == "2"
     heard = every(http, "deliveries", "deliveries", issue="2", limit=1)
     assert {tuple(delivery["issue_ids"]) for delivery in heard} == {("2",)}

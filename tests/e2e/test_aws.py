@@ -127,7 +127,8 @@ def test_a_spot_interruption_resumes_and_a_new_prompt_disturbs_no_run(cloud):
     open_gate(cloud.sortie)
     handed_off(cloud, number)
     first, second = output(cloud, "seen").splitlines()
-    assert (first, second) == ("npm-secret-1 /v2/credentials/dummy", f"draft {first}")
+    assert first == "npm-secret-1 /v2/credentials/dummy"
+    assert second == f"draft {first}"
 
 
 def test_what_is_too_large_for_ecs_or_lambda_arrives_whole(cloud):
@@ -185,7 +186,8 @@ def test_an_upgrade_waits_for_its_image_replaces_warm_runners_and_lets_live_ones
     cloud.deploy(**settings)
     wait(lambda: spare.is_stopped)
     live, new = cloud.ecs.running()
-    assert (live, new.request["taskDefinition"]) == (first, cloud.resource("Runner"))
+    assert live == first
+    assert new.request["taskDefinition"] == cloud.resource("Runner")
     assert cloud.resource("Runner") != first.request["taskDefinition"]
     open_gate(cloud.sortie)
     handed_off(cloud, number)
@@ -281,7 +283,9 @@ def test_repeated_deliveries_to_four_handlers_give_each_issue_one_run_within_the
         assert len(cloud.ecs.tasks) == 5
     for number in numbers:
         handed_off(cloud, number)
-    assert (len(cloud.ecs.tasks), len(counts), max(counts)) == (50, 50, 5)
+    assert len(cloud.ecs.tasks) == 50
+    assert len(counts) == 50
+    assert max(counts) == 5
 
 
 def test_pause_holds_new_issues_until_resume(cloud):

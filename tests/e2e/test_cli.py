@@ -53,25 +53,22 @@ def test_the_version(sortie):
 )
 def test_a_mistake_gets_a_message_and_exit_code_1(sortie, arguments, complaint):
     done = sortie.run(*arguments)
-    assert (done.returncode, complaint in done.stderr, "Traceback" in done.stderr) == (
-        1,
-        True,
-        False,
-    )
+    assert done.returncode == 1
+    assert complaint in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_validate_is_silent_on_a_sound_file_and_gives_json_on_request(sortie, github):
     sortie.configure(github, agent={"kind": "claude-code"})
-    assert (sortie.run("validate").stderr, sortie.run("validate").returncode) == ("", 0)
+    assert sortie.run("validate").stderr == ""
+    assert sortie.run("validate").returncode == 0
     assert "warning: upstream.trust: " in sortie.run("validate", "--upstream").stderr
     sortie.configure(github, agent={"max_turns": "x"})
     done = sortie.run("validate", "--format", "json")
     report = json.loads(done.stdout)
-    assert (done.returncode, report["valid"], report["errors"][0]["check"]) == (
-        1,
-        False,
-        "config.agent.max_turns",
-    )
+    assert done.returncode == 1
+    assert report["valid"] is False
+    assert report["errors"][0]["check"] == "config.agent.max_turns"
     assert "tracker" in json.loads(sortie.run("schema").stdout)["properties"]
 
 
@@ -155,7 +152,8 @@ def test_once_runs_one_stage_of_each_issue_and_the_file_tracker_remembers(sortie
 def test_once_fails_when_the_tracker_cannot_be_read(sortie):
     on_file(sortie, {"title": None})
     done = sortie.run("--once")
-    assert (done.returncode, "issue 1, title: Field required" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "issue 1, title: Field required" in done.stderr
 
 
 def test_a_signal_ends_a_once_pass_and_its_agents(sortie):
@@ -163,14 +161,16 @@ def test_a_signal_ends_a_once_pass_and_its_agents(sortie):
     with subprocess.Popen([SORTIE, "--once"], cwd=sortie.folder, env=sortie.env) as process:
         agent = int(sortie.output("pid"))
         process.send_signal(signal.SIGINT)
-    assert (process.returncode, is_alive(agent)) == (2, False)
+    assert process.returncode == 2
+    assert is_alive(agent) is False
 
 
 def test_a_busy_port_that_was_asked_for_is_an_error(sortie):
     on_file(sortie)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = sortie.run("--port", str(taken.getsockname()[1]))
-    assert (done.returncode, "Choose another with --port" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "Choose another with --port" in done.stderr
 
 
 def test_upstreams_database_is_left_untouched(sortie):
@@ -179,11 +179,9 @@ def test_upstreams_database_is_left_untouched(sortie):
         database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE run_history (id)")
     before = theirs.read_bytes()
     done = sortie.run("--once")
-    assert (done.returncode, "counters start afresh" in done.stderr, theirs.read_bytes()) == (
-        0,
-        True,
-        before,
-    )
+    assert done.returncode == 0
+    assert "counters start afresh" in done.stderr
+    assert theirs.read_bytes() == before
 
 
 _PLUGIN = """
@@ -218,7 +216,8 @@ def test_a_tracker_from_another_package_gets_its_block_unchanged(sortie, tmp_pat
     block = {"board": "off", "nested": {"list": [1, None, "2"]}, "empty": None}
     sortie.configure(None, tracker={"kind": "acme"}, acme=block)
     done = sortie.run("--once")
-    assert (done.returncode, "handoff transition succeeded" in done.stderr) == (0, True)
+    assert done.returncode == 0
+    assert "handoff transition succeeded" in done.stderr
     assert json.loads((sortie.folder / "block.json").read_text()) == block
 
 

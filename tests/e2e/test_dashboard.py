@@ -112,7 +112,8 @@ def test_stopping_a_run_asks_first_and_ends_the_agent(sortie, github, page):
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Stop #1").click()
     expect(page.get_by_text("Parked: a person stopped it")).to_be_visible()
-    assert (is_alive(agent), len(sortie.logs("command obeyed"))) == (False, 1)
+    assert is_alive(agent) is False
+    assert len(sortie.logs("command obeyed")) == 1
 
 
 def test_a_page_says_when_it_is_stale_and_recovers_after_a_restart(sortie, github, page):
@@ -140,5 +141,7 @@ def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(sortie, git
         for scheme, width in (("light", 1280), ("dark", 360)):
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size({"width": width, "height": 800})
-            assert (path, scheme, accessibility_findings(page)) == (path, scheme, [])
+            assert path == path
+            assert scheme == scheme
+            assert accessibility_findings(page) == []
             assert page.evaluate("document.documentElement.scrollWidth") == width, path

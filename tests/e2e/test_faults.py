@@ -166,4 +166,5 @@ def test_a_workflow_edited_mid_run_loses_nothing_even_if_the_runs_rule_goes(sort
     sortie.reconfigure(dispatch={"rules": []}, tracker={"handoff_state": "check"})
     open_gate(sortie)
     until(lambda: github.labels(number) == {"check"})
-    assert (len(sortie.dispatches()), sortie.output("prompts").count("Plan it")) == (1, 1)
+    assert len(sortie.dispatches()) == 1
+    assert sortie.output("prompts").count("Plan it") == 1

@@ -45,7 +45,8 @@ def test_a_failed_check_and_a_review_reach_the_agent_and_the_merge_ends_the_issu
     site.report(site.push(BRANCH, "menu.txt", "tea 2"), "test", "passed")
     site.review(pull, "approve")
     until(lambda: site.labels(number) == {"done"} and site.branches() == {"main"})
-    assert (len(sortie.dispatches()), "outsider's wish" in sortie.output("prompts")) == (3, False)
+    assert len(sortie.dispatches()) == 3
+    assert "outsider's wish" not in sortie.output("prompts")
 
 
 @pytest.mark.parametrize("is_withdrawn", [True, False])

@@ -17,7 +17,8 @@ def test_gitlab_is_given_no_reason_to_switch_the_hook_off(sortie, gitlab):
         (issue | {"project": {"path_with_namespace": "a/b"}}, "no workflow serves a/b"),
     ):
         answer = gitlab.deliver(hook, payload)
-        assert (answer.status_code, answer.json()["ignored"]) == (200, reason)
+        assert answer.status_code == 200
+        assert answer.json()["ignored"] == reason
     number = gitlab.open_issue(labels=["ready"], by="outsider")
     assert gitlab.deliver(hook | {"token": "wrong"}, issue).status_code == 401
     assert gitlab.deliver(hook, issue).status_code == 200

@@ -94,10 +94,8 @@ def test_bad_deliveries_are_refused_and_change_nothing(sortie, github):
     assert sortie.state()["webhooks"]["last_delivery_at"] is None
 
     elsewhere = github.deliver(url, SECRET, payload | {"repository": {"full_name": "acme/other"}})
-    assert (elsewhere.status_code, elsewhere.json()["ignored"]) == (
-        200,
-        "no workflow serves acme/other",
-    )
+    assert elsewhere.status_code == 200
+    assert elsewhere.json()["ignored"] == "no workflow serves acme/other"
     assert github.deliver(url, SECRET, {"zen": "x"}, event="ping").status_code == 200
     assert not sortie.dispatches()
 

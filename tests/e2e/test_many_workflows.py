@@ -25,7 +25,9 @@ def test_a_delivery_is_checked_against_the_secret_of_the_workflow_that_it_names(
     unserved = github.deliver(
         url, "another-secret", payload | {"repository": {"full_name": "acme/third"}}
     )
-    assert (unserved.status_code, unserved.json()["issues"], sortie.dispatches()) == (200, [], [])
+    assert unserved.status_code == 200
+    assert unserved.json()["issues"] == []
+    assert sortie.dispatches() == []
     assert [github.deliver(url, s, payload).status_code for s in (SECRET, "the-new-secret")] == [
         200
     ] * 2
@@ -35,7 +37,8 @@ def test_a_delivery_is_checked_against_the_secret_of_the_workflow_that_it_names(
 def test_duplicate_names_are_refused(sortie, github):
     sortie.configure(github)
     done = sortie.run("WORKFLOW.md", add_workflow(sortie), "--port", "0")
-    assert (done.returncode, "are both named" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "are both named" in done.stderr
 
 
 def test_a_ticket_that_two_would_take_is_run_by_the_first_and_flagged(sortie, github):
@@ -44,10 +47,8 @@ def test_a_ticket_that_two_would_take_is_run_by_the_first_and_flagged(sortie, gi
     github.add_hook(f"{url}/webhooks/github", SECRET)
     number = github.open_issue(labels=["ready"])
     (item,) = until(lambda: sortie.state()["attention"])
-    assert (item["kind"], '"github-acme-shop" takes' in item["why_text"]) == (
-        "other_workflow",
-        True,
-    )
+    assert item["kind"] == "other_workflow"
+    assert '"github-acme-shop" takes' in item["why_text"]
     open_gate(sortie)
     until(lambda: github.labels(number) == {"review"} and sortie.is_at_rest())
     assert sortie.output("started-1") == "0\n"
@@ -87,6 +88,7 @@ def test_an_overall_cap_holds_across_workflows_and_secrets_stay_with_their_own(s
     second = add_workflow(sortie, deployment={"max_concurrent_agents": 2}, **own)
     assert sortie.run("--once", "WORKFLOW.md", second).returncode == 0
     load = [int(change) for change in sortie.output("load").split()]
-    assert (max(accumulate(load)) <= 2, len(load)) == (True, 16)
+    assert max(accumulate(load)) <= 2
+    assert len(load) == 16
     assert len(list(sortie.folder.glob("workspaces/[0-9]*"))) == 8
     assert "the-seconds-secret" not in sortie.output("env")

@@ -20,7 +20,8 @@ def operate(request, sortie):
 
     def run(*arguments, code=0):
         done = sortie.run(*arguments, *way)
-        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         return done.stdout + done.stderr
 
     return run
@@ -38,7 +39,8 @@ def test_an_operator_stops_releases_and_retries_and_reads_what_happened(sortie, 
 
     operate("stop", f"#{number}")
     until(lambda: "needs-human" in github.labels(number))
-    assert (is_alive(agent), "Parked: a person stopped it" in operate("status")) == (False, True)
+    assert is_alive(agent) is False
+    assert "Parked: a person stopped it" in operate("status")
     open_gate(sortie)
     operate("release", number)
     until(lambda: github.labels(number) == {"review"} and sortie.is_at_rest())
@@ -140,12 +142,10 @@ def test_a_terminal_gets_colour_and_the_shell_gets_completions(sortie, github):
 )
 def test_tracker_and_project_are_guessed_from_the_remote(url, forge, endpoint, project):
     remote = parse_remote(url)
-    assert (remote.forge, remote.endpoint(forge), remote.project, "pw" in remote.url) == (
-        forge,
-        endpoint,
-        project,
-        False,
-    )
+    assert remote.forge == forge
+    assert remote.endpoint(forge) == endpoint
+    assert remote.project == project
+    assert "pw" not in remote.url
 
 
 @pytest.mark.parametrize(
@@ -175,10 +175,8 @@ def test_init_writes_a_sound_workflow_keeps_its_secret_out_of_git_and_overwrites
     env_file = sortie.folder / ".sortie.env"
     env_file.write_text(env_file.read_text().replace("TOKEN=", "TOKEN=me@example.com:token"))
     assert sortie.run("validate").stderr == ""
-    assert (
-        git("check-ignore", ".sortie.env", "build").split(),
-        env_file.stat().st_mode & 0o77,
-    ) == ([".sortie.env", "build"], 0)
+    assert git("check-ignore", ".sortie.env", "build").split() == [".sortie.env", "build"]
+    assert env_file.stat().st_mode & 0o77 == 0
     assert "is there already" in sortie.run("init", *flags).stderr
 
 

@@ -77,7 +77,8 @@ def test_label_branch_pull_request_three_fixes_approval_merge_and_close(sortie, 
     ) == (True,) * 3
     assert "MARK" not in str(told)
     title, body, _ = gitea.pull_text(pull)
-    assert (title, body.startswith("Closes #1\n\nAdded prices.")) == ("Show prices", True)
+    assert title == "Show prices"
+    assert body.startswith("Closes #1\n\nAdded prices.") is True
     assert all(
         text in body for text in ("Used euros.", "Runs: 4", "@\u200bowner", "Fi\u200bxes #99")
     )
@@ -110,7 +111,8 @@ def test_the_credential_is_beyond_whatever_the_agent_sets_up_in_git(sortie, gite
     assert "sortie/1" in gitea.branches()
     files = [path for path in sortie.folder.glob("workspaces/**/*") if path.is_file()]
     seen = sortie.output("seen") + "".join(path.read_text(errors="ignore") for path in files)
-    assert (gitea.settings["api_key"] in seen, "Authorization: Basic" in seen) == (False, False)
+    assert gitea.settings["api_key"] not in seen
+    assert "Authorization: Basic" not in seen
 
 
 def test_a_jira_ticket_gets_a_pull_request_on_a_forge_and_is_done_when_that_merges(
@@ -135,12 +137,10 @@ def test_a_jira_ticket_gets_a_pull_request_on_a_forge_and_is_done_when_that_merg
     jira_cloud.open_issue(labels=["ready"])
     key = sortie.wait_log("pull request ready")["issue_identifier"]
     title, body, reviewers = gitea.pull_text(1)
-    assert (title, body.startswith(f"For [{key}]("), reviewers, gitea.labels(1)) == (
-        f"{key} done",
-        True,
-        ["member"],
-        {"agent"},
-    )
+    assert title == f"{key} done"
+    assert body.startswith(f"For [{key}](") is True
+    assert reviewers == ["member"]
+    assert gitea.labels(1) == {"agent"}
     gitea.review(1, "approve")
     sortie.wait_log("workspace removed", timeout=60)
 
@@ -165,10 +165,8 @@ def test_a_pull_request_made_by_hooks_is_watched_and_a_triage_script_goes_first(
     gitea.report(sha, "tests", "failed", "flaky")
     sortie.wait_log("triage finished", disposition="handled")
     given = json.loads(sortie.output("input"))
-    assert (given["reaction_kind"], Path(given["workspace"]), len(sortie.dispatches())) == (
-        "ci",
-        sortie.workspace("1"),
-        1,
-    )
+    assert given["reaction_kind"] == "ci"
+    assert Path(given["workspace"]) == sortie.workspace("1")
+    assert len(sortie.dispatches()) == 1
     gitea.report(gitea.push("fix/1", "a", "y"), "tests", "failed", "a real fault")
     until(lambda: "a real fault" in sortie.output("prompts"))

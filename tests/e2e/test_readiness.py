@@ -98,10 +98,8 @@ def test_a_vague_issue_is_parked_answered_and_finished(sortie, site, model, writ
 
     assert sortie.logs("issue parked", reason="agent_blocked")
     headline, duration, rest = site.comments(number)[0].split("\n", 2)
-    assert (headline, duration[:10]) == (
-        "Sortie session completed (agent signaled: blocked).",
-        "Duration: ",
-    )
+    assert headline == "Sortie session completed (agent signaled: blocked)."
+    assert duration[:10] == "Duration: "
     assert rest.startswith("Turns: 1\n\nWhich screen?\nWhat should it do?")
     state = sortie.state()
     assert {

@@ -56,7 +56,8 @@ def test_what_the_agent_leaves_is_pushed_to_the_issues_branch_whatever_it_checke
         hooks={"after_run": "echo x > formatted"},
     )
     handed_off(sortie, github, number)
-    assert (person.files("sortie/1"), person.tip("trunk")) == ({"a": "two", "formatted": "x"}, base)
+    assert person.files("sortie/1") == {"a": "two", "formatted": "x"}
+    assert person.tip("trunk") == base
 
 
 def test_a_run_that_changed_nothing_pushes_no_branch(sortie, github, origin, person):

@@ -19,7 +19,8 @@ def test_a_burst_over_the_cap_all_runs_with_no_further_delivery(sortie, github):
         )
     until(lambda: all(github.labels(number) == {"review"} for number in numbers), timeout=60)
     load = [int(change) for change in sortie.output("load").split()]
-    assert (max(accumulate(load)) <= 3, len(load)) == (True, 40)
+    assert max(accumulate(load)) <= 3
+    assert len(load) == 40
 
 
 def test_issues_found_at_start_run_in_order_of_priority_then_age(sortie, github):
@@ -59,11 +60,9 @@ def test_turns_go_on_until_a_signal_and_each_gets_the_new_comments_once(sortie, 
     open_gate(sortie)
     until(lambda: site.labels(number) == {"review"})
     prompts = sortie.output("prompts")
-    assert (
-        prompts.count("Use the blue one"),
-        prompts.count("Telling Sortie"),
-        prompts.endswith("turn 3"),
-    ) == (1, 1, True)
+    assert prompts.count("Use the blue one") == 1
+    assert prompts.count("Telling Sortie") == 1
+    assert prompts.endswith("turn 3") is True
 
 
 def test_a_failed_run_is_retried_with_its_attempt_number(sortie, github):
@@ -111,11 +110,9 @@ def test_the_token_budget_stops_a_live_run_at_the_step_that_passes_it(sortie, gi
         )
         (sortie.out / f"go{step}").touch()
     (held,) = until(lambda: sortie.state()["budget_exhausted"])
-    assert (held["reason"], held["used_tokens"], sortie.output("steps")) == (
-        "token_budget",
-        1200,
-        "4",
-    )
+    assert held["reason"] == "token_budget"
+    assert held["used_tokens"] == 1200
+    assert sortie.output("steps") == "4"
 
 
 def test_the_daily_budget_counts_a_live_run_and_then_its_crash(sortie, github):
@@ -127,7 +124,8 @@ def test_the_daily_budget_counts_a_live_run_and_then_its_crash(sortie, github):
     until(lambda: sortie.holds() == {second: "daily_spend_ceiling"})
     sortie.runners()[0].kill()
     sortie.wait_log("worker exiting")
-    assert (sortie.holds()[second], len(sortie.dispatches())) == ("daily_spend_ceiling", 1)
+    assert sortie.holds()[second] == "daily_spend_ceiling"
+    assert len(sortie.dispatches()) == 1
 
 
 def test_a_broken_reload_starts_nothing_new_and_disturbs_no_run(sortie, github):

@@ -35,7 +35,8 @@ def test_a_workflows_hosts_and_hooks_work_as_written_with_claude_code(
     assert len(sortie.dispatches()) == 1
     github.close(number)
     sortie.wait_log("workspace removed")
-    assert (workspace.exists(), sortie.logs("hook failed")) == (False, [])
+    assert workspace.exists() is False
+    assert sortie.logs("hook failed") == []
     if way == "public_url":
         until(lambda: len(host.processes()) == 1)  # sshd alone: no connection, and no keeper.
         assert not list(fleet.ssh_folder.glob("known_hosts*"))
@@ -78,7 +79,9 @@ def test_listed_variables_a_hook_and_a_huge_prompt_arrive_whole_and_on_no_comman
     open_gate(sortie)
     fleet.handed_off(number)
     env = dict(entry.split("=", 1) for entry in sortie.output("env").split("\0")[:-1])
-    assert (env["ODD"], env["ANTHROPIC_API_KEY"], env["HOME"]) == (odd, MODEL_KEY, "/mnt/home")
+    assert env["ODD"] == odd
+    assert env["ANTHROPIC_API_KEY"] == MODEL_KEY
+    assert env["HOME"] == "/mnt/home"
     assert not env.keys() & {"UNLISTED", "BARRED", "CLAUDE_CONFIG_DIR"}
     assert sortie.output("hook") == "/mnt/home /mnt/home/work/1 one []\n"
     assert sortie.output("prompt").partition("\n\n## Tools")[0] == text
@@ -157,6 +160,7 @@ def test_a_single_pass_listens_on_no_port_so_it_uses_the_tunnel(sortie, github, 
     sortie.configure(github, **fleet.settings(**fleet.as_on_lambda()))
     number = github.open_issue(labels=["ready"])
     done = sortie.run("--once")
-    assert (done.returncode, github.labels(number)) == (0, {"review"}), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert github.labels(number) == {"review"}, done.stderr
     assert all(line.startswith("time=") for line in done.stderr.splitlines())
     assert (host.srv / "sortie/workspaces/1").is_dir()

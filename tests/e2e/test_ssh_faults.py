@@ -24,7 +24,8 @@ def test_a_run_outlives_a_cut_link_and_a_restart_of_the_service(sortie, fleet):
     sortie.start()
     open_gate(sortie)
     fleet.handed_off(number)
-    assert (sortie.output("started-1"), len(sortie.dispatches())) == ("0\n", 1)
+    assert sortie.output("started-1") == "0\n"
+    assert len(sortie.dispatches()) == 1
     until(lambda: len(host.commands("sortie_engine host")) == 1)  # No earlier keeper is left.
 
 
@@ -70,7 +71,8 @@ def test_after_a_reboot_the_issue_goes_on_in_its_workspace_without_waiting_for_t
     open_gate(sortie)
     host.boot()
     fleet.handed_off(number)
-    assert (sortie.output("started-1"), sortie.output("created")) == ("0\n1\n", "made\n")
+    assert sortie.output("started-1") == "0\n1\n"
+    assert sortie.output("created") == "made\n"
 
 
 def test_a_host_that_returns_is_taken_back_though_no_issue_waits(sortie, github, fleet):

@@ -46,7 +46,8 @@ def test_a_workflows_hosts_and_hooks_work_as_written(tmp_path, tmp_path_factory,
             finally:
                 print(cloud.log()[-6000:])
         assert_the_menu_is_fixed(host, model)
-        assert (cloud.ecs.tasks, cloud.forbidden_calls()) == ([], set())
+        assert cloud.ecs.tasks == []
+        assert cloud.forbidden_calls() == set()
 
         sortie.env["SORTIE_SERVER_TOKEN"] = OPERATOR_TOKEN
         assert "The run ended: succeeded" in sortie.run("logs", number, "--url", cloud.url).stdout

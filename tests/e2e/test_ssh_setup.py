@@ -39,7 +39,8 @@ def test_a_changed_host_key_is_refused_until_the_operator_writes_it_down(sortie,
     assert host.logins() == 0
     sortie.reconfigure(worker={"ssh_known_hosts": host.known_hosts_line})
     fleet.handed_off(number)
-    assert (sortie.output("started-2"), sortie.state()["attention"]) == ("0\n", [])
+    assert sortie.output("started-2") == "0\n"
+    assert sortie.state()["attention"] == []
 
 
 def test_a_host_without_python_or_without_the_agent_is_named_with_the_fix(sortie, github, fleet):

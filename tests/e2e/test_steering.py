@@ -20,10 +20,8 @@ def test_a_members_comment_reaches_the_running_turn_once_and_gets_a_reaction(sor
         sortie.wait_log("comment passed to the running turn")
         open_gate(sortie)
         until(lambda: gitea.labels(number) == {"review"}, timeout=90)
-    assert (prompts(model)[-1].count("Use the blue one"), "MARK" in prompts(model)[-1]) == (
-        1,
-        False,
-    )
+    assert prompts(model)[-1].count("Use the blue one") == 1
+    assert "MARK" not in prompts(model)[-1]
     assert len(sortie.logs("turn started")) == 1
     assert until(lambda: reactions_on_real_gitea(gitea, comment))[0]["user"]["login"] == "bot"
 
@@ -37,7 +35,8 @@ def test_where_a_turn_cannot_be_steered_a_comment_opens_another_even_after_the_l
     sortie.wait_log("comment passed to the running turn")
     open_gate(sortie)
     until(lambda: github.labels(number) == {"review"})
-    assert (sortie.output("prompts").count("Use the blue one"), len(sortie.dispatches())) == (1, 1)
+    assert sortie.output("prompts").count("Use the blue one") == 1
+    assert len(sortie.dispatches()) == 1
 
 
 def test_a_comment_during_after_run_is_not_lost_even_without_its_delivery(sortie, github):

@@ -32,7 +32,8 @@ def test_a_run_outlives_the_service_and_is_adopted(sortie, github, how):
     sortie.wait_log("tracker comment posted")
     getattr(sortie.instance, how)()
     sortie.start()
-    assert (is_alive(agent), sortie.state()["counts"]["running"]) == (True, 1)
+    assert is_alive(agent) is True
+    assert sortie.state()["counts"]["running"] == 1
     open_gate(sortie)
     until(lambda: github.labels(number) == {"review"} and len(github.comments(number)) == 2)
     assert sortie.output("started-1") == "0\n"
@@ -79,7 +80,8 @@ def test_sleep_counts_toward_no_lease_and_no_timeout(sortie, github):
         process.resume()
     open_gate(sortie)
     until(lambda: github.labels(number) == {"review"})
-    assert (sortie.output("started-1"), sortie.logs(level="WARN", issue_id=number)) == ("0\n", [])
+    assert sortie.output("started-1") == "0\n"
+    assert sortie.logs(level="WARN", issue_id=number) == []
 
 
 @pytest.mark.parametrize("service", ["up", "down", "restarted"])
@@ -141,7 +143,8 @@ def test_odd_output_does_not_spoil_the_turn_or_its_usage(sortie, github):
     )
     github.open_issue(labels=["ready"])
     (spent,) = until(lambda: sortie.state()["budget_exhausted"])
-    assert (spent["used_tokens"], spent["used_usd"]) == (120, 0.25)
+    assert spent["used_tokens"] == 120
+    assert spent["used_usd"] == 0.25
     assert sortie.logs("worker exiting")[0]["exit_kind"] == "succeeded"
 
 
@@ -192,5 +195,6 @@ def test_a_runner_of_another_protocol_version_is_refused_with_the_fix(sortie, gi
         )
         for version in (VERSION, VERSION + 1)
     )
-    assert (own.status_code, other.status_code) == (200, 400)
+    assert own.status_code == 200
+    assert other.status_code == 400
     assert "Use the same Sortie on both sides" in other.json()["error"]["message"]

@@ -68,11 +68,9 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
 
         assert await api("transition_issue", target_state="review") == {"transitioned": True}
         results = [await api(("add_label", "remove_label")[n % 2], label="x") for n in range(20)]
-        assert (results[-2], results[-1], github.labels(own)) == (
-            {"added": True},
-            "rate_limited",
-            {"review", "x"},
-        )
+        assert results[-2] == {"added": True}
+        assert results[-1] == "rate_limited"
+        assert github.labels(own) == {"review", "x"}
         open_gate(sortie)
         sortie.wait_log("worker exiting", exit_kind="succeeded")
         with pytest.raises(MCPError, match="Connection closed"):
@@ -81,7 +79,8 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
     late = subprocess.run(
         [server["command"], *server["args"]], env=server["env"], capture_output=True
     )
-    assert (late.returncode, late.stderr[:22]) == (1, b"Error: The run is over")
+    assert late.returncode == 1
+    assert late.stderr[:22] == b"Error: The run is over"
 
 
 async def test_many_calls_that_wait_for_the_tracker_leave_the_runner_its_heartbeat(sortie, github):

@@ -68,7 +68,8 @@ def test_an_outsiders_answer_releases_nothing_until_a_member_does(sortie, site):
     until(lambda: "seen" in sortie.state()["parked"][0]["issue_labels"])
     site.unlabel(number, "needs-human")
     until(lambda: "review" in site.labels(number))
-    assert (len(sortie.dispatches()), "MARK" in sortie.output("prompts")) == (2, False)
+    assert len(sortie.dispatches()) == 2
+    assert "MARK" not in sortie.output("prompts")
 
 
 def test_secrets_reach_neither_agent_nor_hook_unless_named_and_are_masked_everywhere(

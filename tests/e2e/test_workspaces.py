@@ -28,7 +28,8 @@ def test_hooks_run_in_order_and_the_workspace_goes_when_the_issue_is_closed(sort
         sortie.output("hooks")
         == "after_create 1 \nbefore_run 1 \nafter_run 1 succeeded\nbefore_remove 1 \n"
     )
-    assert (sortie.workspace(number).exists(), sortie.logs("hook failed")) == (False, [])
+    assert sortie.workspace(number).exists() is False
+    assert sortie.logs("hook failed") == []
 
 
 @pytest.mark.parametrize("failure", ["echo no network; exit 3", "echo no network; sleep 600"])
@@ -103,7 +104,8 @@ def test_only_what_this_run_changed_is_evidence(sortie, github, hooks, script, i
     github.open_issue(labels=["ready"])
     sortie.configure(github, hooks={"after_create": REPOSITORY, **hooks}, mock={"script": script})
     log = sortie.run("--once").stderr
-    assert (github.labels("1") == {"review"}, "handoff withheld" in log) == (is_work, not is_work)
+    assert (github.labels("1") == {"review"}) == is_work
+    assert ("handoff withheld" in log) == (not is_work)
 
 
 def test_self_review_sees_the_commit_and_the_failing_check_then_passes(sortie, github):

@@ -34,7 +34,8 @@ def fix_the_menu(host):
 
 def assert_the_menu_is_fixed(host, model):
     """Returns the workspace."""
-    assert (model.errors, list(model.steps)) == ([], [])
+    assert model.errors == []
+    assert list(model.steps) == []
     assert '"state": "doing"' in prompts(model)[-1]
     workspace = host.srv / "sortie/workspaces/1"
     assert (workspace / "menu.txt").read_text() == "builder\n"

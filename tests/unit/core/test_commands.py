@@ -58,7 +58,9 @@ def test_stop_parks_resume_releases_and_neither_acts_twice(one):
     one.step()
     assert say(one, "/sortie stop").finish().phase == "stopped"
     run = say(one, "/sortie resume Use blue").record.run
-    assert (run.release.gesture, run.session.id, one.issue.labels) == ("command", "s1", ())
+    assert run.release.gesture == "command"
+    assert run.session.id == "s1"
+    assert one.issue.labels == ()
     assert say(one, "A remark").record.run.stop is None
 
 
@@ -66,7 +68,8 @@ def test_retry_skips_the_backoff_and_takes_a_handed_off_issue_back(one):
     assert one.run(evidence="none").phase == "retry_backoff"
     assert say(one, "/sortie retry").record.run.attempt == 1
     assert one.run().issue.state == "review"
-    assert (say(one, "/sortie retry").phase, one.issue.state) == ("running", "ready")
+    assert say(one, "/sortie retry").phase == "running"
+    assert one.issue.state == "ready"
 
 
 def test_resume_approves_an_outsiders_edit_made_before_it(tmp_path):
@@ -84,7 +87,9 @@ def test_a_comment_too_late_for_the_last_turn_continues_the_session_before_the_h
     one.step()
     assert one.step(status="needs-human-review") == "ending"
     run = say(one, "One more thing").finish().record.run
-    assert (run.trigger, run.session.id, one.issue.state) == ("comment", "s1", "ready")
+    assert run.trigger == "comment"
+    assert run.session.id == "s1"
+    assert one.issue.state == "ready"
     assert one.run().issue.state == "review"
 
 
@@ -127,7 +132,8 @@ def test_a_command_to_go_on_waits_for_the_stop_before_it(one, verb):
     say(one, f"/sortie {verb}").finish()
     assert feed.are_unread(one.record)
     one.apply(on.CommentsRead(one.comments, "2"))
-    assert (one.read().phase, one.record.last_run.id) == ("running", stopped.id)
+    assert one.read().phase == "running"
+    assert one.record.last_run.id == stopped.id
 
 
 def test_a_stop_just_before_the_issue_is_taken_up_does_not_wait_for_the_next_comment(tmp_path):

@@ -28,8 +28,11 @@ def life(tmp_path):
 
 def test_a_run_that_did_work_is_handed_off(life):
     one = life(tracker={"in_progress_state": "doing"}).read()
-    assert (one.phase, one.issue.state) == ("running", "doing")
-    assert (one.run().phase, one.issue.state, one.record.wake_at) == ("idle", "review", None)
+    assert one.phase == "running"
+    assert one.issue.state == "doing"
+    assert one.run().phase == "idle"
+    assert one.issue.state == "review"
+    assert one.record.wake_at is None
 
 
 def test_no_change_goes_to_its_own_state_and_counts_as_work(life):
@@ -41,7 +44,9 @@ def test_without_a_handoff_state_the_session_is_continued_after_a_second(life):
     one = life(tracker={"handoff_state": None}, agent={"max_turns": 1}).read().run(status="")
     assert one.phase == "retry_backoff"
     run = one.wait(1).read().record.run
-    assert (run.attempt, run.trigger, run.session.id) == (1, "continuation", "s1")
+    assert run.attempt == 1
+    assert run.trigger == "continuation"
+    assert run.session.id == "s1"
 
 
 def test_failures_back_off_to_the_cap_and_start_fresh_sessions(life):
@@ -54,7 +59,8 @@ def test_failures_back_off_to_the_cap_and_start_fresh_sessions(life):
 
 def test_an_error_that_a_retry_cannot_mend_parks_at_once(life):
     one = life().read().run(failure=Failure("turn_refused", "no"))
-    assert (one.phase, one.issue.labels) == ("agent_error", ("needs-human",))
+    assert one.phase == "agent_error"
+    assert one.issue.labels == ("needs-human",)
     assert [notice.event for notice in one.notices] == ["issue.parked"]
 
 
@@ -62,7 +68,9 @@ def test_a_provider_limit_holds_the_agent_until_its_reset_and_costs_nothing(life
     one = life(agent={"max_sessions": 1}).read()
     one.run(failure=Failure("usage_limit", "later", retry_at=one.now + 60_000))
     assert one.agent_outages["claude-code"].until == one.now + 60_000
-    assert (one.record.run.attempt, one.record.totals.sessions, one.record.unattended) == (0, 0, ())
+    assert one.record.run.attempt == 0
+    assert one.record.totals.sessions == 0
+    assert one.record.unattended == ()
 
 
 @pytest.mark.parametrize(
@@ -140,14 +148,15 @@ def test_a_handoff_that_the_tracker_refuses_parks_instead_of_running_again(life)
 def test_a_chain_hops_without_writing_a_state_and_then_hands_off(life):
     one = life(dispatch=CHAIN).read().run("no-change-needed")
     run, hop = one.record.run, one.record.hop
-    assert (one.issue.state, one.issue.labels, run.route.rule) == ("ready", ("s-build",), "build")
-    assert (hop.source, hop.outcome, run.session.id, run.chain_id) == (
-        "plan",
-        "no_change",
-        "",
-        one.record.last_run.chain_id,
-    )
-    assert (one.run().issue.state, one.record.hop) == ("review", None)
+    assert one.issue.state == "ready"
+    assert one.issue.labels == ("s-build",)
+    assert run.route.rule == "build"
+    assert hop.source == "plan"
+    assert hop.outcome == "no_change"
+    assert run.session.id == ""
+    assert run.chain_id == one.record.last_run.chain_id
+    assert one.run().issue.state == "review"
+    assert one.record.hop is None
 
 
 def test_a_chain_that_keeps_losing_its_label_ends_at_the_hop_limit(life):
@@ -165,18 +174,17 @@ def test_a_chain_that_keeps_losing_its_label_ends_at_the_hop_limit(life):
 def test_removing_the_label_releases_a_park_and_resumes_its_session(life):
     one = life().read().run("blocked\nWhich one?")
     run = one.wait(1).label("needs-human", False, TRIAGER).read().record.run
-    assert (run.release.gesture, run.release.park.statement, run.session.id) == (
-        "label_removed",
-        "Which one?",
-        "s1",
-    )
+    assert run.release.gesture == "label_removed"
+    assert run.release.park.statement == "Which one?"
+    assert run.session.id == "s1"
 
 
 def test_moving_a_parked_issue_releases_it_and_takes_the_label_off(life):
     one = (
         life().read().run("blocked").wait(1).change("moved", "doing", MEMBER, state="doing").read()
     )
-    assert (one.record.run.release.gesture, one.issue.labels) == ("state_changed", ())
+    assert one.record.run.release.gesture == "state_changed"
+    assert one.issue.labels == ()
 
 
 @pytest.mark.parametrize("actor", [BOT, OUTSIDER])
@@ -234,10 +242,8 @@ def test_an_outsider_who_reopens_an_approved_issue_needs_approval_again(life):
 
 def test_a_budget_is_announced_once_and_the_hold_ends_when_it_is_raised(life, tmp_path):
     one = life(agent={"max_sessions": 1}).read().run(failure=CRASH).wait(10).read().read()
-    assert (one.phase, [notice.event for notice in one.notices]) == (
-        "session_budget",
-        ["budget.held"],
-    )
+    assert one.phase == "session_budget"
+    assert [notice.event for notice in one.notices] == ["budget.held"]
     one.workflow = workflow(tmp_path, agent={"max_sessions": 2})
     assert one.read().phase == "running"
 
@@ -252,7 +258,8 @@ def test_a_live_run_is_stopped_at_its_cost_limit_and_a_crash_loses_none_of_its_s
         on.Probed("exited") if action.kind == "probe_runner" else perform(action)
     )
     one.apply(on.RunnerSuspect(one.record.run.id))
-    assert (one.read().phase, one.record.totals.micro_usd) == ("money_budget", 10**6)
+    assert one.read().phase == "money_budget"
+    assert one.record.totals.micro_usd == 10**6
 
 
 @pytest.mark.parametrize(
@@ -275,7 +282,8 @@ def test_a_run_is_claimed_by_one_runner_and_late_calls_are_refused(life):
     refusals = [
         bool(one.apply(on.Claimed(run_id, name)).refusal) for name in ("claimant", "claimant", "b")
     ]
-    assert (refusals, one.record.totals.sessions) == ([False, False, True], 1)
+    assert refusals == [False, False, True]
+    assert one.record.totals.sessions == 1
     assert one.run().apply(on.Progressed(run_id, Progress(), Spend())).refusal
 
 
@@ -293,10 +301,8 @@ def test_self_review_iterates_to_its_cap_and_still_hands_off(life):
     ]
     steps += [one.step(), one.step(), one.step(verdict="nonsense")]
     assert steps == ["turn", "verify", "review", "fix", "verify", "review", "ending"]
-    assert (one.finish().issue.state, one.record.last_run.review.status) == (
-        "review",
-        "cap_reached",
-    )
+    assert one.finish().issue.state == "review"
+    assert one.record.last_run.review.status == "cap_reached"
 
 
 @pytest.mark.parametrize(("exit_code", "signal"), [(0, "no-change-needed"), (1, ""), (None, "")])
@@ -305,7 +311,8 @@ def test_no_change_stands_only_after_a_clean_review(life, exit_code, signal):
     one.step()
     one.step(status="no-change-needed")
     one.step(checks=(CommandResult("make test", exit_code, ""),))
-    assert (one.step(verdict=PASS), one.record.run.signal) == ("ending", signal)
+    assert one.step(verdict=PASS) == "ending"
+    assert one.record.run.signal == signal
 
 
 def test_blocked_during_a_review_parks(life):
@@ -337,7 +344,8 @@ def test_a_write_that_is_always_told_to_wait_ends_with_a_person_being_asked(life
     )
     one.run()
     phases = [one.wait(120).read().phase for _ in range(720)]
-    assert (set(phases[:-1]), phases[-1]) == ({"write_pending"}, "write_failed")
+    assert set(phases[:-1]) == {"write_pending"}
+    assert phases[-1] == "write_failed"
 
 
 def test_a_move_that_was_given_up_may_yet_show_and_brings_no_second_run(life):

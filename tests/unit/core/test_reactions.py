@@ -79,7 +79,8 @@ def test_each_failing_head_gets_one_fix_until_a_person_is_called_and_passing_res
         assert one.see(FAILED, head_sha=sha).record.run.trigger == "ci_failure"
         assert f"failing on the pull request, at {sha}" in one.prompt()
         assert one.run().see().phase == "idle"
-    assert (one.see(head_sha="c").see().phase, one.issue.labels) == ("idle", ("needs-human",))
+    assert one.see(head_sha="c").see().phase == "idle"
+    assert one.issue.labels == ("needs-human",)
     assert [notice.event for notice in one.notices] == ["escalation.ci_failure"]
     assert one.see(PASSED, head_sha="d").issue.labels == ()
     assert one.see(FAILED, head_sha="e").phase == "running"
@@ -91,7 +92,8 @@ def test_feedback_that_arrives_together_shares_a_run_and_none_is_lost_or_repeate
     assert all(text in first for text in ("Checks are failing", "Rename it", "Merge origin/main"))
     one.see(reviews=asks("Rename it", "Add a test"))  # While that run is under way.
     second = one.run().see(PASSED, head_sha="b", mergeability="clean").prompt()
-    assert ("Add a test" in second, "Rename it" in second) == (True, False)
+    assert "Add a test" in second
+    assert "Rename it" not in second
     assert one.run().see().phase == "idle"
 
 
@@ -170,7 +172,8 @@ def test_two_projects_issues_never_share_a_branch_on_the_forge(tmp_path):
 
 def test_a_merge_completes_the_issue_and_ends_the_watch(tmp_path):
     one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"}).see(state="merged")
-    assert (one.issue.state, one.record.watch) == ("done", None)
+    assert one.issue.state == "done"
+    assert one.record.watch is None
 
 
 def test_the_state_after_a_merge_may_have_a_decomposed_accent(tmp_path):
@@ -203,7 +206,9 @@ def test_a_members_label_has_the_pull_request_reviewed_once_and_moves_nothing(tm
     assert "asks you to review" in one.see(labelings=tuple(labelings)).prompt()
     assert one.run("no-change-needed\nLooks right.").see().phase == "idle"
     assert one.done[-1] == CommentOnPull("acme/shop", 7, "Looks right.")
-    assert (len(one.did(UnlabelPull)), len(one.did(Propose)), one.issue.state) == (1, 1, "review")
+    assert len(one.did(UnlabelPull)) == 1
+    assert len(one.did(Propose)) == 1
+    assert one.issue.state == "review"
 
 
 @pytest.mark.parametrize(
@@ -213,7 +218,8 @@ def test_a_members_label_has_the_pull_request_reviewed_once_and_moves_nothing(tm
 def test_a_triage_script_goes_first(tmp_path, disposition, phase, labels):
     one = PullLife(tmp_path, ci_failure=ON | {"triage": {"script": "x"}}).see(FAILED)
     one.apply(on.Finished(one.record.lease.id, Finish(disposition=disposition), Spend()))
-    assert (one.read().phase, one.issue.labels) == (phase, labels)
+    assert one.read().phase == phase
+    assert one.issue.labels == labels
 
 
 def test_a_watch_lasts_until_the_pull_request_closes_unless_a_window_is_written(tmp_path):
@@ -233,7 +239,8 @@ def test_a_pull_request_that_cannot_be_opened_parks_the_issue_unmoved(tmp_path):
             )
 
     one = Refused(tmp_path)
-    assert (one.phase, one.issue.state) == ("write_failed", "ready")
+    assert one.phase == "write_failed"
+    assert one.issue.state == "ready"
 
 
 @pytest.mark.parametrize(

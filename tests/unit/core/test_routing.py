@@ -50,7 +50,8 @@ def test_a_hop_then_the_furthest_stage_then_the_first_match_then_the_default_dec
     every, hop = issue(labels=("bug", "s-plan", "S-Build")), Hop("", "plan", "s-plan", "", 1, "", 0)
     assert [route(every, config, hop).rule, route(every, config, None).rule] == ["plan", "build"]
     assert route(issue(labels=("bug",)), config, hop).rule == "bugs"
-    assert (route(issue(), config, None).rule, route(issue(), config, None).agent) == ("", "mock")
+    assert route(issue(), config, None).rule == ""
+    assert route(issue(), config, None).agent == "mock"
 
 
 def test_the_order_is_priority_then_age_then_identifier():

@@ -20,7 +20,8 @@ def test_the_template_passes_cfn_lint():
     lint, template = part("cfn-lint"), ROOT / "infra/template.yaml"
     argv = [lint.with_name("python"), lint, "--include-checks", "W", "--", template]
     linted = subprocess.run(argv, capture_output=True, text=True)
-    assert (linted.returncode, linted.stdout) == (0, "")
+    assert linted.returncode == 0
+    assert linted.stdout == ""
 
 
 def test_only_the_variables_that_a_workflow_uses_leave_the_machine(tmp_path):

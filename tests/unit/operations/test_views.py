@@ -82,7 +82,8 @@ async def test_an_issue_that_moves_while_the_lists_are_read_is_listed_where_it_i
     monkeypatch.setattr(state, "members", overtaken)
     now = await ask(context, "overview")
     for name, issue_id in (("running", "1"), ("held", "2")):
-        assert ([row["issue_id"] for row in now[name]], now["counts"][name]) == ([issue_id], 1)
+        assert [row["issue_id"] for row in now[name]] == [issue_id]
+        assert now["counts"][name] == 1
     assert [r["issue_id"] for r in (await ask(context, "issues", list="held"))["issues"]] == ["2"]
 
 
@@ -105,15 +106,14 @@ async def test_runs_are_found_by_the_stage_they_lead_to_and_summed_by_chain(cont
     assert [run["run_id"] for run in found] == [run.id for run in wanted] != []
     assert found[0]["stage_chain"] == ["readiness", "implement"]
     (usage,) = found[0]["model_usage"]
-    assert (usage["model"], usage["uncached_tokens"]) == (
-        wanted[0].model,
-        wanted[0].spend.budget_tokens,
-    )
+    assert usage["model"] == wanted[0].model
+    assert usage["uncached_tokens"] == wanted[0].spend.budget_tokens
     for query in ({"stage": "readiness"}, {"rule": "<none>"}):
         assert (await ask(context, "runs", **query))["runs"] == []
         assert (await ask(context, "runs_by_issue", **query))["groups"] == []
     ((name, chain),) = (await ask(context, "statistics"))["by_chain"].items()
-    assert (name, chain["turns"]) == ("readiness > implement", sum(run.turns for run in past))
+    assert name == "readiness > implement"
+    assert chain["turns"] == sum(run.turns for run in past)
 
 
 async def test_an_issue_has_the_hops_that_its_runs_made(context, past):
@@ -136,7 +136,8 @@ async def test_the_totals_count_finished_runs_and_live_ones(context, past):
 async def test_a_running_issue_says_where_it_stands_and_what_follows(context):
     await store(context, "1", phase=running("readiness"))
     detail = await ask(context, "issue", identifier="1")
-    assert (detail["issue"]["title"], detail["issue"]["issue_type"]) == ("Fix the menu", "Bug")
+    assert detail["issue"]["title"] == "Fix the menu"
+    assert detail["issue"]["issue_type"] == "Bug"
     assert detail["next_outcomes"][0]["text"] == 'The stage "implement" follows.'
     hop = Hop("readiness", "implement", "s-build", "succeeded", 1, "c1", 1000)
     await store(context, "1", phase=running("implement"), hop=hop)
@@ -176,7 +177,8 @@ async def test_reactions_go_by_upstreams_names(context):
         ("merge-conflict", "merge_conflicts"),
     ]
     (row,), (item,) = now["running"], now["attention"]
-    assert (row["reaction_kind"], row["pull_request"]["number"]) == ("merge-conflict", 8)
+    assert row["reaction_kind"] == "merge-conflict"
+    assert row["pull_request"]["number"] == 8
     assert item["action"] == {"kind": "open_pull_request", "url": "https://forge/8"}
     assert item["evidence"]["reaction_kind"] == "ci"
     for kind in ("ci", "ci_failure"):
@@ -190,8 +192,10 @@ async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_sh
     await context.tables.store.write([Put(context.tables.key("events/r1", stamp(1)), said)])
     (row,) = (await ask(context, "overview"))["running"]
     assert row == (await ask(context, "issue", identifier="1"))["running"]
-    assert (row["last_message"], row["stall_at"]) == ("Nearly there", "1970-01-01T00:06:00Z")
-    assert (row["used_sessions"], row["budget_sessions"]) == (2, None)
+    assert row["last_message"] == "Nearly there"
+    assert row["stall_at"] == "1970-01-01T00:06:00Z"
+    assert row["used_sessions"] == 2
+    assert row["budget_sessions"] is None
     assert "Nearly there" not in str(await state.of_one(context))
 
 
@@ -215,7 +219,8 @@ async def test_an_issue_held_by_a_usage_limit_says_until_when(context):
     await context.tables.store.write([Put(context.tables.key("outages", "mock"), outage)])
     await store(context, "1", phase=Queued(QueueEntry("1", "a", "mock", ()), 1000))
     (row,) = (await ask(context, "overview"))["held"]
-    assert (row["hold"]["reason"], row["hold"]["resets_at"]) == ("usage_limit", rfc3339(until))
+    assert row["hold"]["reason"] == "usage_limit"
+    assert row["hold"]["resets_at"] == rfc3339(until)
 
 
 async def test_the_settings_shown_hold_no_script_and_no_agents_block(tmp_path):

@@ -78,7 +78,8 @@ def assert_sound(replay):
 def test_the_recording_is_understood(program, workspace):
     assert_sound(replay := Replay(program, recorded(program), workspace))
     refusal = "usage_limit" if program == "codex" else "credential_refused"
-    assert (replay.answered, replay.failure.kind) == (1, refusal)
+    assert replay.answered == 1
+    assert replay.failure.kind == refusal
     assert spend(replay.reports[-1])[:2] == ((420, 60) if program == "copilot" else (280, 40))
 
 

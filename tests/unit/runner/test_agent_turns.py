@@ -27,7 +27,8 @@ async def test_an_answer_that_crosses_a_comment_does_not_end_the_turn():
     turns, turn, steering = await steered_turn()
     turns.idle()
     turns.taken()
-    assert (await steering, turns.is_running) == (True, True)
+    assert await steering is True
+    assert turns.is_running is True
     turns.idle()
     await turn
 
@@ -62,4 +63,5 @@ def test_messages_are_whole_however_their_bytes_arrive(framing, stream):
     for byte in stream.encode():
         buffer.append(byte)
         found.append(framing(buffer, len(buffer) - 1))
-    assert ([message.decode() for message in found if message], buffer) == (["é", "{}"], b"")
+    assert [message.decode() for message in found if message] == ["é", "{}"]
+    assert buffer == b""

@@ -42,7 +42,8 @@ def test_a_workspace_comes_back_but_for_what_is_excluded(tmp_path, target):
     found = {str(path.relative_to(restored)) for path in restored.rglob("*")}
     assert found == {"a", "build", "build/x", "python", "run.sh", "twin"}
     script = (restored / "run.sh").stat()
-    assert (script.st_mode & 0o777, script.st_mtime) == (0o755, 1000)
+    assert script.st_mode & 0o777 == 0o755
+    assert script.st_mtime == 1000
     assert (restored / "twin").read_text() == "run.sh"
     assert str((restored / "python").readlink()) == "/usr/bin/python3"
 

@@ -25,7 +25,8 @@ def replay(name, skip=lambda message: False):
 
 def test_a_turn_ends_once_with_the_figures_of_its_result():
     endings, progress = replay("turn")
-    assert (endings, progress.usage) == (1, (Usage("claude-opus-5-6", 420, 60, 120, 0, 0.002424),))
+    assert endings == 1
+    assert progress.usage == (Usage("claude-opus-5-6", 420, 60, 120, 0, 0.002424),)
     assert [event.kind for event in progress.events] == ["tool_call", "tool_result"] * 2 + [
         "message"
     ]
@@ -37,7 +38,8 @@ def test_a_resumed_session_counts_only_this_runs_usage():
 
 def test_a_turn_set_off_by_a_background_command_is_paid_for_but_ends_nothing():
     endings, progress = replay("background-task")
-    assert (endings, progress.usage[0].output_tokens) == (1, 60)
+    assert endings == 1
+    assert progress.usage[0].output_tokens == 60
 
 
 def test_a_request_counts_once_with_the_highest_figure_of_its_blocks():

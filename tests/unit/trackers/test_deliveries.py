@@ -53,7 +53,8 @@ def test_real_gitea_deliveries_verify_and_map_to_their_issue(name):
     body = (folder / f"{name}.body.json").read_bytes()
     assert GITEA.is_authentic(headers, body, "sample-secret")
     delivery = GITEA.parse(headers, body, CONFIG)
-    assert (delivery.project, delivery.issue_ids) == ("dev/demo", ("1",))
+    assert delivery.project == "dev/demo"
+    assert delivery.issue_ids == ("1",)
 
 
 _KEYS = st.sampled_from(
@@ -117,7 +118,8 @@ def test_a_damaged_delivery_names_only_numbers_and_reads_the_same_as_a_form(kind
 def test_a_gitlab_delivery_names_only_numbers(about, iid):
     payload = {"object_kind": about, "object_attributes": {"iid": iid}}
     delivery = GITLAB.parse({}, json.dumps(payload).encode(), CONFIG)
-    assert (delivery.issue_ids, delivery.pulls) == ((), ())
+    assert delivery.issue_ids == ()
+    assert delivery.pulls == ()
 
 
 @given(

@@ -35,8 +35,10 @@ def test_tasks_go_at_once_near_timers_wait_and_far_ones_are_left_to_the_schedule
     agenda.hand_over()
     agenda.hand_over()
     now, later = ((entry["DelaySeconds"], json.loads(entry["MessageBody"])) for entry in sent)
-    assert (now[0], now[1]["tasks"]) == (0, [list(TASK)])
-    assert (later[0], later[1]["watch_until"]) == (10, 40_000)
+    assert now[0] == 0
+    assert now[1]["tasks"] == [list(TASK)]
+    assert later[0] == 10
+    assert later[1]["watch_until"] == 40_000
 
 
 def test_a_chain_of_messages_ends_before_lambda_would_cut_it(sent):

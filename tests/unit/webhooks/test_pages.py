@@ -77,7 +77,9 @@ async def test_two_workflows_keep_their_issues_apart_whatever_those_are_called(c
     await store(other, "In the blog", "a/b#7?", url="javascript:alert(1)")
     path = wording.issue_path({"workflow": "blog", "issue_identifier": "a/b#7?"})
     page = (await ask(context, path, is_open=True)).text
-    assert ("In the blog" in page, "In the shop" in page, "javascript:" in page) == (1, 0, 0)
+    assert "In the blog" in page
+    assert "In the shop" not in page
+    assert "javascript:" not in page
     assert (await ask(context, "/ui/issues/7", is_open=True)).status_code == 409
 
 
@@ -102,9 +104,11 @@ def test_bars_are_stacked_to_scale_and_a_year_is_drawn_by_week():
         ("failed", 12.5, 25),
         ("other", 0, 12.5),
     ]
-    assert (seconds.bars[1].label, cost.ticks) == ("Jan 2: 30s", ["$2", "$1", "0"])
+    assert seconds.bars[1].label == "Jan 2: 30s"
+    assert cost.ticks == ["$2", "$1", "0"]
     weeks = charts.of_days({"2026-12-25": day, "2026-12-31": day}, date(2026, 1, 1), 365)[0].bars
-    assert (len(weeks), weeks[-1].label) == (53, "Dec 25: 10 succeeded, 4 failed, 2 other")
+    assert len(weeks) == 53
+    assert weeks[-1].label == "Dec 25: 10 succeeded, 4 failed, 2 other"
 
 
 async def test_an_issue_whose_runs_have_expired_is_still_shown(context):

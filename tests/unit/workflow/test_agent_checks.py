@@ -84,7 +84,8 @@ def test_an_acp_agent_needs_a_command_and_kiro_is_pointed_to_it(tmp_path):
     (fault,) = try_load(tmp_path, agent={"kind": ACP}).diagnostics
     assert fault.check == "agent.command"
     (fault,) = try_load(tmp_path, agent={"kind": "kiro"}).diagnostics
-    assert (fault.severity, ACP in fault.text) == ("error", True)
+    assert fault.severity == "error"
+    assert ACP in fault.text
 
 
 @pytest.mark.parametrize(("switch", "is_on"), [("1", True), ("True", True), ("false", False)])
@@ -95,4 +96,5 @@ def test_claude_code_gets_aws_variables_only_for_bedrock(switch, is_on):
 def test_a_flag_that_copilot_would_ignore_is_pointed_to_its_key(tmp_path):
     agent = {"kind": "copilot-cli", "command": "npx -y @github/copilot --deny-tool=write"}
     (fault,) = try_load(tmp_path, agent=agent).diagnostics
-    assert (fault.severity, "copilot-cli.denied_tools" in fault.text) == ("warning", True)
+    assert fault.severity == "warning"
+    assert "copilot-cli.denied_tools" in fault.text

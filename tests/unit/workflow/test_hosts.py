@@ -24,7 +24,8 @@ def test_a_host_may_name_a_user_and_a_port(host, parts):
 @pytest.mark.parametrize("host", ["", "-oProxyCommand=x", "a b", "a:0", "a:70000", "::1", "@a"])
 def test_anything_else_is_a_load_error(tmp_path, host):
     (fault,) = try_load(tmp_path, worker={"ssh_hosts": [host]}).diagnostics
-    assert (fault.severity, "[user@]host[:port]" in fault.message) == ("error", True)
+    assert fault.severity == "error"
+    assert "[user@]host[:port]" in fault.message
 
 
 def test_upstreams_lenient_values_only_warn(tmp_path):
@@ -47,7 +48,8 @@ def test_the_key_is_kept_from_agents_and_logs(tmp_path):
     credentials = workflow(
         tmp_path, environ=environ, worker={"ssh_key": "$SORTIE_BUILDS"}
     ).credentials
-    assert (credentials.granted(["*"]), credentials.mask("a private key")) == ({}, "[redacted]")
+    assert credentials.granted(["*"]) == {}
+    assert credentials.mask("a private key") == "[redacted]"
 
 
 @pytest.mark.parametrize(

@@ -47,14 +47,16 @@ def test_scalars_follow_yaml_1_2():
 )
 def test_a_file_splits_into_settings_and_prompt(text, settings, prompt):
     document = parse(text, "f")
-    assert (document.settings, document.prompt) == (settings, prompt)
+    assert document.settings == settings
+    assert document.prompt == prompt
 
 
 def test_a_bom_and_crlf_change_nothing(tmp_path):
     text = MINIMAL + "hooks:\n  before_run: |\n    make\n---\nCafé\n{{ .issue.id }}\n"
     clean = from_text(tmp_path, text).workflow
     saved = from_text(tmp_path, "\ufeff" + text.replace("\n", "\r\n")).workflow
-    assert (saved.config, saved.templates[""].source) == (clean.config, clean.templates[""].source)
+    assert saved.config == clean.config
+    assert saved.templates[""].source == clean.templates[""].source
 
 
 _BOMB = "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 30))
@@ -249,7 +251,9 @@ def test_numbers_may_be_spelled_loosely_and_zero_means_the_default(tmp_path):
     agent = workflow(
         tmp_path, agent={"max_turns": 0, "max_tokens": "30000", "max_sessions": 2.0}
     ).config.agent
-    assert (agent.max_turns, agent.max_tokens, agent.max_sessions) == (20, 30000, 2)
+    assert agent.max_turns == 20
+    assert agent.max_tokens == 30000
+    assert agent.max_sessions == 2
 
 
 def test_variables_expand_only_where_they_should(tmp_path):
@@ -260,8 +264,10 @@ def test_variables_expand_only_where_they_should(tmp_path):
         hooks={"before_run": "echo $A"},
         workspace={"root": "~/$A"},
     ).config
-    assert (config.tracker.api_key, config.tracker.project) == ("k-x-$", "a/b")
-    assert (config.tracker.query_filter, config.hooks.before_run) == ("label:$A", "echo $A")
+    assert config.tracker.api_key == "k-x-$"
+    assert config.tracker.project == "a/b"
+    assert config.tracker.query_filter == "label:$A"
+    assert config.hooks.before_run == "echo $A"
     assert config.workspace.root == f"{tmp_path}/x"
 
 
@@ -283,11 +289,11 @@ def test_a_flag_beats_a_variable_which_beats_the_env_file_which_beats_the_workfl
         tmp_path, text, environ, env_file=tmp_path / ".env", flags={("server", "port"): 4}
     )
     config = loaded.workflow.config
-    assert (config.agent.max_turns, config.agent.max_sessions, config.server.port) == (3, 2, 4)
-    assert (config.tracker.active_states, config.block("claude-code")) == (
-        ("a", "b"),
-        {"model": "small"},
-    )
+    assert config.agent.max_turns == 3
+    assert config.agent.max_sessions == 2
+    assert config.server.port == 4
+    assert config.tracker.active_states == ("a", "b")
+    assert config.block("claude-code") == {"model": "small"}
 
 
 def test_a_bad_override_or_env_line_is_named(tmp_path):
@@ -320,7 +326,8 @@ def test_partials_serve_every_template(tmp_path):
 
 def test_a_root_variable_inside_range_is_pointed_out(tmp_path):
     (fault,) = try_load(tmp_path, "{{ range .issue.labels }}{{ .issue.id }}{{ end }}").diagnostics
-    assert (fault.check, "Write $.issue.id" in fault.text) == ("dot_context", True)
+    assert fault.check == "dot_context"
+    assert "Write $.issue.id" in fault.text
 
 
 def test_jinja_gets_the_same_variables_and_advice(tmp_path):
@@ -362,9 +369,11 @@ def test_a_prompt_that_names_a_withheld_variable_is_shown_the_line_to_add(tmp_pa
         "tracker": {"api_key": "$MY_PAT"},
     }
     (fault,) = try_load(tmp_path, **settings).diagnostics
-    assert (fault.severity, fault.text.endswith("pass_env: [MY_PAT]")) == ("error", True)
+    assert fault.severity == "error"
+    assert fault.text.endswith("pass_env: [MY_PAT]") is True
     granted = workflow(tmp_path, **settings, agent={"pass_env": ["MY_PAT"]}).credentials.granted
-    assert (granted(["MY_PAT"]), granted(["MY_*"])) == ({"MY_PAT": "tracker-key-1"}, {})
+    assert granted(["MY_PAT"]) == {"MY_PAT": "tracker-key-1"}
+    assert granted(["MY_*"]) == {}
 
 
 def test_a_secret_may_be_named_in_a_templates_comment(tmp_path):
@@ -381,10 +390,13 @@ def test_a_reload_keeps_the_last_good_version(tmp_path):
         return reloader.poll() or reloader.poll()
 
     broken = after(MINIMAL + "agent: {max_turns: many}\n")
-    assert (broken.config.agent.max_turns, "line 6" in broken.fault) == (2, True)
+    assert broken.config.agent.max_turns == 2
+    assert "line 6" in broken.fault
     assert "Restart" in after(MINIMAL + "name: another-name\n").fault
     mended = after(MINIMAL + "agent: {max_turns: 3}\n")
-    assert (mended.config.agent.max_turns, mended.fault, reloader.poll()) == (3, "", None)
+    assert mended.config.agent.max_turns == 3
+    assert mended.fault == ""
+    assert reloader.poll() is None
 
 
 def test_only_the_differences_that_touch_a_file_are_named(tmp_path):
