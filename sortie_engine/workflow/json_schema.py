@@ -50,8 +50,8 @@ def json_schema() -> dict[str, Any]:
         ]
         models["Notification"]["properties"] |= fields
     for model, names in {
-        "Tracker": kinds.names("trackers"),
-        "Agent": kinds.names("agents"),
+        "TrackerSettings": kinds.names("trackers"),
+        "AgentSettings": kinds.names("agents"),
         "Notification": {COMMENT, STATUS, *kinds.names("notifiers")},
     }.items():
         models[model]["properties"]["kind"]["enum"] = sorted(names)
