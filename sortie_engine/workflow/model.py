@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sortie_engine import kinds
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.templates import Template
@@ -39,6 +40,10 @@ class Workflow:
 
     def subscribers(self, event: str) -> list[Destination]:
         return [destination for destination in self.destinations if event in destination.events]
+
+    @property
+    def states_are_labels(self) -> bool:
+        return bool(kinds.find("trackers", self.config.tracker.kind).states_are_labels)
 
     @property
     def shows_status(self) -> bool:

@@ -36,6 +36,10 @@ class Tracker(Protocol):
         """`issue`, for one that may be about to start. Its blockers may be fetched beside it."""
         return await self.issue(issue_id)
 
+    async def id_of(self, identifier: str) -> str:
+        """The id to give `issue` for what a person calls the issue. Most trackers take either."""
+        return identifier
+
     async def active_issues(self) -> list[Issue]:
         """May lag, and may include issues outside `query_filter` if they say so."""
 
@@ -124,6 +128,9 @@ class Delivery:
 
 class TrackerKind(Protocol):
     """What a `sortie.trackers` entry point names. Importing it should be quick."""
+
+    states_are_labels: bool = False
+    """Whether an issue's state is one of its labels, so that its history shows `labeled`."""
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterable[Diagnostic]:
         """Makes no request."""

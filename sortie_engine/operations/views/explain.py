@@ -1,16 +1,19 @@
 """Why an issue is or is not running. It asks the real `decide`, and commits nothing."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.intake.sweep import SweepState, sweep_state
+from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.intake.webhooks import last_delivery_at
+from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import issues
+from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.core.decide import decide
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import admission, routing
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
-from sortie_engine.core.issue import Issue, same, state_category
+from sortie_engine.core.issue import Issue, state_category
 from sortie_engine.core.record import Idle, Queued, Record
 from sortie_engine.operations.views import health, history, rows, shapes
 from sortie_engine.operations.views.shapes import Json, time
@@ -48,12 +51,11 @@ async def explain(context: WorkflowContext, issue_id: str) -> Json:
 
 
 async def issue_id_of(context: WorkflowContext, name: str) -> str:
-    """For an issue without a record. Hosted trackers that have both keys and ids take either."""
-    found = await issues.read(context, name)
-    if isinstance(found, IssueGone) and context.workflow.config.tracker.kind == "file":
-        every = await context.tracker.changed_issues(0) or ()
-        return next((issue.id for issue in every if same(issue.identifier, name)), name)
-    return found.issue.id if isinstance(found, IssueRead) else name
+    """The id of an issue that has no record, or the name itself if the tracker cannot tell."""
+    with suppress(TrackerError):  # `explain` reads the issue again, and then reports the fault.
+        if issue := await context.tracker.issue(await context.tracker.id_of(name)):
+            return issue.id
+    return name
 
 
 async def _decide(

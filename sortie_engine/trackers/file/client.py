@@ -85,6 +85,11 @@ class FileTracker(Tracker):
         entry = self._read().get(issue_id)
         return await self._issue(entry) if entry else None
 
+    async def id_of(self, identifier: str) -> str:
+        entries = self._read()
+        named = (entry.id for entry in entries.values() if same(entry.identifier, identifier))
+        return identifier if identifier in entries else next(named, identifier)
+
     async def changed_issues(self, since: Millis) -> list[Issue]:
         return [await self._issue(entry) for entry in self._read().values()]
 

@@ -23,6 +23,8 @@ _FILTERS = (
 
 
 class GiteaKind(TrackerKind):
+    states_are_labels = True
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config, needs_endpoint=True)
         at = "tracker", "query_filter"

@@ -12,6 +12,8 @@ from sortie_engine.workflow.schema import Config
 
 
 class GitHubKind(TrackerKind):
+    states_are_labels = True
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config)
         if config.tracker.app_id or config.tracker.private_key:

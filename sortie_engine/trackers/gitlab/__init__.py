@@ -15,6 +15,8 @@ from sortie_engine.workflow.schema import Config
 
 
 class GitLabKind(TrackerKind):
+    states_are_labels = True
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config, project=PATH_OR_ID)
         for text in query.faults(config.tracker.query_filter):
