@@ -12,7 +12,7 @@ from sortie_engine.control.ports.launcher import Launcher, LaunchError, Placemen
 from sortie_engine.control.ports.store import Store
 from sortie_engine.control.queue.tasks import NoWaker, Waker
 from sortie_engine.control.runners.tokens import Signer
-from sortie_engine.control.storage.tables import require_known_format
+from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import Millis
 from sortie_engine.launchers.shared import OneOfSeveral
 from sortie_engine.stores.memory import MemoryStore
@@ -46,7 +46,7 @@ def open_store(workflow: Workflow) -> Store:
 
 async def signer_of(store: Store) -> Signer:
     """The first use of a store. Raises StoreError."""
-    await require_known_format(store)
+    await SharedTables(store).require_known_format()
     return await Signer.load(store)
 
 

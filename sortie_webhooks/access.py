@@ -42,13 +42,13 @@ def cookie_name(request: Request) -> str:
 
 
 def new_session(service: Service) -> str:
-    return _session(service, str(service.first.clock() + SESSION_LASTS))
+    return _session(service, str(service.runtime.clock() + SESSION_LASTS))
 
 
 def has_session(service: Service, request: Request) -> bool:
     offered = request.cookies.get(cookie_name(request), "")
     until = offered.partition(".")[0]
-    return _same(offered, _session(service, until)) and int(until) > service.first.clock()
+    return _same(offered, _session(service, until)) and int(until) > service.runtime.clock()
 
 
 def _session(service: Service, until: str) -> str:

@@ -26,7 +26,7 @@ def public_app(service: Service) -> FastAPI:
     from sortie_webhooks.routes import operator_api, runner_api
 
     routers = [webhooks.routes(service), operator_api.probes(service), operator_api.routes(service)]
-    if service.first.workflow.config.server.public_url:  # Runners on other machines call there.
+    if service.runtime.config.server.public_url:  # Runners on other machines call there.
         routers.append(runner_api.routes(service))
     return _app(*routers, dashboard.routes(service))
 

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from sortie_engine.control.ports.store import StoreError
+from sortie_engine.control.storage.table import DamagedRow
 from sortie_engine.logs import log
 
 
@@ -29,6 +30,9 @@ async def _answer(request: Request, fault: Exception) -> Response:
             error = ApiError(status, HTTPStatus(status).name.lower(), fault.detail, fault.headers)
         case RequestValidationError() | ClientDisconnect():
             error = ApiError(400, "invalid_parameter", "The request is incomplete or malformed.")
+        case DamagedRow():
+            log("error", "store unavailable", error=str(fault))
+            error = ApiError(503, "store_unavailable", f"Sortie cannot answer: {fault}")
         case StoreError():
             log("error", "store unavailable", error=str(fault))
             error = ApiError(503, "store_unavailable", "The store cannot be reached. Try again.")

@@ -1,6 +1,5 @@
 """The sockets of a local service, and uvicorn on each."""
 
-import asyncio
 import hashlib
 import logging
 import os
@@ -14,6 +13,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from sortie_engine.logs import log
+from sortie_engine.supervisor import Supervisor
 from sortie_engine.workflow.settings.service import Server
 
 _SOCKET_FOLDER_MAX_CHARS = 50  # A socket's whole path must fit in about 100 bytes.
@@ -78,7 +78,10 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(
+    name: str, app: FastAPI, listener: socket.socket, supervisor: Supervisor
+) -> AsyncIterator[None]:
+    """Serves the app on the socket, as the background task of that name."""
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -93,11 +96,13 @@ async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
         timeout_graceful_shutdown=0,  # Every call is safe to repeat, and runners do repeat it.
     )
     server = _Server(config)
-    task = asyncio.create_task(server.serve([listener]))
+    # Each start gets a copy of the socket, since uvicorn closes the one that it is given.
+    task = supervisor.start(name, lambda: server.serve([listener.dup()]))
     try:
         yield
     finally:
         # It would report each call that it cuts.
         logging.getLogger("uvicorn.error").disabled = True
         server.should_exit = True
+        listener.close()
         await task

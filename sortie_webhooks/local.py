@@ -16,7 +16,6 @@ from sortie_engine.control.intake.sweep import sweep_state, wake_everything
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.queue.scheduler import Scheduler
 from sortie_engine.core.events import RunnerSuspect
-from sortie_engine.core.record import QueueEntry
 from sortie_engine.launchers.choice import ByHost
 from sortie_engine.launchers.local import LocalLauncher
 from sortie_engine.launchers.ssh import SshLauncher, Standing
@@ -43,11 +42,10 @@ async def serve(reloaders: Sequence[Reloader]) -> None:
     signalled = _on_signal()
     workflows = [reloader.workflow for reloader in reloaders if reloader.workflow]
     async with _running(workflows, listens=True) as (service, _):
-        while not await _waited(signalled, _RELOAD_EVERY_S):
-            for reloader in reloaders:
-                if workflow := reloader.poll():
-                    await _reload(service, workflow)
-        if live := await service.first.tables.slots():
+        reloading = service.supervisor.start("reload", lambda: _reload_forever(service, reloaders))
+        await signalled.wait()
+        reloading.cancel()
+        if live := await service.runtime.shared.slots.names():
             text = "runs go on; they stop within worker.lease_ms unless the service returns"
             log("warn", text, running=len(live))
 
@@ -90,14 +88,22 @@ async def _waited(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
+async def _reload_forever(service: Service, reloaders: Sequence[Reloader]) -> None:
+    while True:
+        await asyncio.sleep(_RELOAD_EVERY_S)
+        for reloader in reloaders:
+            if workflow := reloader.poll():
+                await _reload(service, workflow)
+
+
 async def _reload(service: Service, workflow: Workflow) -> None:
     contexts = service.contexts.values()
     context = next((p for p in contexts if p.workflow.path == workflow.path), None)
     if not context and (reason := clash(workflow, [p.workflow for p in contexts])):
         log("error", "workflow not served", error=reason)
         return
-    context = context or assembly.add_workflow(workflow, service.first.runtime)
-    context.workflow, logging = workflow, service.first.workflow.config.logging
+    context = context or assembly.add_workflow(workflow, service.runtime)
+    context.workflow, logging = workflow, service.runtime.config.logging
     logs.configure(logging.level, logging.format == "json", context.mask)
     if workflow.fault:
         log("error", "workflow reload failed, keeping the last good version", error=workflow.fault)
@@ -151,23 +157,30 @@ async def _running(
         token_file = Path(f"{database}.token")
         token = server.token or _stored_token(token_file)
         may_be_open = ip_address(server.host).is_loopback and not server.token
-        service = Service(contexts, assembly.wall_clock(), token, may_be_open)
-        await stack.enter_async_context(listeners.serving(runner_app(service), private))
+        service = Service(runtime, assembly.wall_clock(), token, may_be_open)
+        supervisor = service.supervisor
+        await stack.enter_async_context(
+            listeners.serving("runner_http", runner_app(service), private, supervisor)
+        )
         if public:
-            await stack.enter_async_context(listeners.serving(public_app(service), public))
+            await stack.enter_async_context(
+                listeners.serving("http", public_app(service), public, supervisor)
+            )
         await stack.enter_async_context(ssh.connected())
         stack.push_async_callback(scheduler.close, _DRAIN_S)
         for context in contexts.values():
             await wake_everything(context)
-        for chore in (scheduler.poll_forever(), _report_deaths(contexts, deaths)):
-            stack.callback(asyncio.create_task(chore).cancel)
+        stack.callback(supervisor.start("scheduler", scheduler.poll_forever).cancel)
+        stack.callback(
+            supervisor.start("runner_exits", lambda: _report_deaths(runtime, deaths)).cancel
+        )
         _announce(service, is_listening=bool(public), token_file=token_file)
         yield service, scheduler
         service.is_draining = True
 
 
 def _announce(service: Service, *, is_listening: bool, token_file: Path) -> None:
-    config = service.first.workflow.config
+    config = service.runtime.config
     server, tracker = config.server, config.tracker
     host = f"[{server.host}]" if ":" in server.host else server.host
     url = f"http://{host}:{server.port}" if is_listening else ""
@@ -194,12 +207,10 @@ def _stored_token(path: Path) -> str:
     return token
 
 
-async def _report_deaths(
-    contexts: dict[str, WorkflowContext], deaths: "asyncio.Queue[str]"
-) -> None:
-    while run_id := await deaths.get():
-        for context in contexts.values():
-            with suppress(StoreError):  # The end of its lease will tell, too.
-                slot = await context.tables.shared.get(QueueEntry, "slots", run_id)
-                if slot and slot.workflow == context.name:
-                    await context.apply(slot.issue_id, RunnerSuspect(run_id))
+async def _report_deaths(runtime: Runtime, deaths: "asyncio.Queue[str]") -> None:
+    while True:
+        run_id = await deaths.get()
+        with suppress(StoreError):  # The end of its lease will tell, too.
+            slot = await runtime.shared.slots.get(run_id)
+            if slot and (context := runtime.contexts.get(slot.workflow)):
+                await context.apply(slot.issue_id, RunnerSuspect(run_id))

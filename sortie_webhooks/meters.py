@@ -33,7 +33,7 @@ async def gauges(contexts: Iterable[WorkflowContext]) -> list[Sample]:
             values["ssh_host_usage", (("host", host),)] += sum(
                 bool(r.lease and r.lease.host == host) for r in running.values()
             )
-        holds = Tally(live.hold for live in await context.tables.live())
+        holds = Tally(live.hold for live in (await context.tables.live.all()).values())
         for reason in BUDGET_SETTINGS:
             values["budget_exhausted_issues", (("reason", reason),)] += holds[reason]
     build = Sample("build_info", 1, {"version": __version__, "python_version": python_version()})

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass, field
 
-from sortie_engine.control.context import WorkflowContext
+from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.core.times import SECOND, Millis
+from sortie_engine.supervisor import Supervisor
 
 
 @dataclass(slots=True)
 class Service:
-    contexts: dict[str, WorkflowContext]
+    runtime: Runtime
     started_at: Millis
     operator_token: str = field(repr=False)
     may_be_open: bool  # It listens on loopback only, and the operator has set no token.
     orders_wait: Millis = 25 * SECOND
+    supervisor: Supervisor = field(default_factory=Supervisor)
     is_draining: bool = False
     refusal_logged_at: Millis = 0
 
     @property
-    def first(self) -> WorkflowContext:
-        return next(iter(self.contexts.values()))
+    def contexts(self) -> dict[str, WorkflowContext]:
+        return self.runtime.contexts

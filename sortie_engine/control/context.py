@@ -13,14 +13,16 @@ from sortie_engine.control.counted_tracker import CountedTracker
 from sortie_engine.control.metrics import Meter, NoMeter, samples
 from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.launcher import Launcher
-from sortie_engine.control.ports.store import Conflict, Delete, Store, StoreError
+from sortie_engine.control.ports.store import Conflict, Store, StoreError
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerKind
 from sortie_engine.control.prices import Prices
-from sortie_engine.control.queue.tasks import Task, Waker, due_tasks
+from sortie_engine.control.queue.tasks import SHARED, Task, Waker, due_tasks
 from sortie_engine.control.reconcile.access import AccessCache, Members
 from sortie_engine.control.reconcile.capacity import read_capacity
 from sortie_engine.control.runners.tokens import TOKEN_PATTERN, Signer
-from sortie_engine.control.storage.tables import Mark, Tables, task_name
+from sortie_engine.control.storage import transaction
+from sortie_engine.control.storage.due import Mark
+from sortie_engine.control.storage.tables import SharedTables, Tables
 from sortie_engine.core.decide import decide
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.admission import Capacity
@@ -28,9 +30,9 @@ from sortie_engine.core.events import Event, IssueRead, Listed, Reread
 from sortie_engine.core.record import Held, Queued, Record, Running, Settling
 from sortie_engine.core.times import Millis
 from sortie_engine.logs import log
-from sortie_engine.protocol import decode
 from sortie_engine.workflow.credentials import REDACTED, Credentials
 from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.schema import Config
 
 _CONFLICTS_MAX = 50
 
@@ -39,7 +41,7 @@ class Outdated(Exception):
     """The record moved on while the tracker was being read, so the read must be repeated."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Runtime:
     """What differs between a laptop, Lambda and the simulation."""
 
@@ -53,6 +55,15 @@ class Runtime:
     )  # In the order they were named.
     start_lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Only spares conflicts.
     meter: Meter = field(default_factory=NoMeter)
+
+    @cached_property
+    def shared(self) -> SharedTables:
+        return SharedTables(self.store)
+
+    @property
+    def config(self) -> Config:
+        """The first workflow's settings, whose server, store and logging serve all."""
+        return next(iter(self.contexts.values())).workflow.config
 
 
 class WorkflowContext:
@@ -122,7 +133,7 @@ class WorkflowContext:
             self.tables, self.workflow, served, self.clock(), at_least=at_least
         )
 
-    def _sharing_capacity(self) -> list["WorkflowContext"]:
+    def sharing_capacity(self) -> list["WorkflowContext"]:
         """The projects that may have been waiting for one of this one's slots."""
         contexts = self.runtime.contexts.values()
         if any(context.workflow.config.deployment.max_concurrent_agents for context in contexts):
@@ -159,11 +170,12 @@ class WorkflowContext:
                 decision = decide(record, event, self.workflow, self.clock())
             tasks = due_tasks(decision.record, decision.now)
             if decision.record != record:
-                changes = self.tables.changes(record, version, decision, capacity)
+                changes = transaction.mutations(self.tables, record, version, decision, capacity)
                 if _affects_admission(record, event, decision):
-                    for context in self._sharing_capacity() if record.run else [self]:
-                        tasks.append(Task(context.name, "admit"))
-                        changes.append(context.tables.mark(tasks[-1], Mark(decision.now)))
+                    # One mark serves them all, since a transaction has room for only so many.
+                    is_shared = record.run and len(self.sharing_capacity()) > 1
+                    tasks.append(Task(self.name, "admit", detail=SHARED if is_shared else ""))
+                    changes.append(self.tables.marks.put(tasks[-1], Mark(decision.now)))
                 await self.runtime.store.write(changes)
                 self.commits += 1
                 for measured in samples(record, event, decision):
@@ -204,18 +216,17 @@ class WorkflowContext:
                     await changed.wait()
 
     async def mark(self, task: Task) -> None:
-        await self.runtime.store.write([self.tables.mark(task, Mark(self.clock()))])
+        await self.runtime.store.write([self.tables.marks.put(task, Mark(self.clock()))])
         self.runtime.waker.wake(task)
 
     @asynccontextmanager
     async def marked(self, task: Task) -> AsyncIterator[Mark | None]:
         """The task's mark. It is cleared afterwards, unless the task failed or was marked anew."""
-        key = self.tables.key("marks", task_name(task))
-        item = await self.runtime.store.get(key)
-        yield decode(Mark, item.body) if item else None
-        if item:
+        row = await self.tables.marks.get(task)
+        yield row.value if row else None
+        if row:
             with suppress(Conflict):
-                await self.runtime.store.write([Delete(key, if_version=item.version)])
+                await self.runtime.store.write([self.tables.marks.clear(row)])
 
 
 def _is_pressing(record: Record, event: Event) -> bool:

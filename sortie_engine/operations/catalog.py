@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import wake_everything
-from sortie_engine.control.ports.store import Put
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.core.comments.commands import Verb
 from sortie_engine.core.events import Commanded, RereadPull
@@ -282,9 +281,12 @@ async def acknowledge(contexts: Contexts, query: Item) -> Json:
     for context in contexts:
         for item in (i for i in (await state.of_one(context))["attention"] if i["id"] == query.id):
             now, earlier = context.clock(), item["acknowledged_at"]
-            key = context.tables.key("acknowledged", query.id)
             await context.runtime.store.write(
-                [Put(key, earlier or str(time(now)), expires_at=now + 30 * DAY)]
+                [
+                    context.tables.acknowledged.put(
+                        query.id, earlier or str(time(now)), expires_at=now + 30 * DAY
+                    )
+                ]
             )
             return dict(item) | {
                 "acknowledged": True,

@@ -59,9 +59,10 @@ async def dry_run(context: WorkflowContext) -> None:
 
 async def is_settled(context: WorkflowContext) -> bool:
     """Whether nothing runs, and nothing could happen without a wait."""
-    if await context.tables.rows("marks"):
+    if await context.tables.marks.due(limit=1):
         return False
-    for record in await context.tables.live_records():
+    for issue_id in await context.tables.live.names():
+        record = await context.tables.record(issue_id)
         is_due = record.read_at is not None and record.read_at <= context.clock()
         is_sending = any(effect.failures < 2 for effect in record.outbox[:1])
         if is_due or is_sending or isinstance(record.phase, Running | Maintenance):
@@ -77,8 +78,7 @@ async def is_settled(context: WorkflowContext) -> bool:
 async def outcomes(context: WorkflowContext) -> list[dict[str, str]]:
     """How each run of this --once pass ended."""
     results = []
-    for row in await context.tables.rows("issues"):
-        record = await context.tables.record(row.name)
+    for record in (await context.tables.records.all()).values():
         run, outcome = record.last_run, ""
         if isinstance(record.phase, Running | Settling):
             outcome = "cancelled" if record.phase.run.stop else "failed"
@@ -107,5 +107,5 @@ async def left_waiting(context: WorkflowContext) -> bool:
 
 async def cut_short(context: WorkflowContext) -> None:
     context.workflow = replace(context.workflow, fault="Sortie is shutting down.")
-    for row in await context.tables.rows("live"):
-        await context.apply(row.name, StopRequested("shutdown"))
+    for issue_id in await context.tables.live.names():
+        await context.apply(issue_id, StopRequested("shutdown"))

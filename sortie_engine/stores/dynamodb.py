@@ -26,6 +26,7 @@ from sortie_engine.control.ports.store import (
     Mutation,
     Put,
     StoreError,
+    check_transaction,
 )
 from sortie_engine.core.times import Millis
 from sortie_engine.stores.blobs import Blobs
@@ -131,6 +132,7 @@ class DynamoStore:
         return Item(row["sk"]["S"][1:], body, row["revision"]["S"], int(total))
 
     async def write(self, changes: Sequence[Mutation]) -> None:
+        check_transaction(changes)
         if not changes:
             return
         version = {"S": secrets.token_hex(12)}

@@ -4,7 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 
-from sortie_engine.control.ports.store import ANY, Add, Conflict, Item, Key, Mutation, Put
+from sortie_engine.control.ports.store import (
+    ANY,
+    Add,
+    Conflict,
+    Item,
+    Key,
+    Mutation,
+    Put,
+    check_transaction,
+)
 from sortie_engine.core.times import Millis
 
 
@@ -25,6 +34,7 @@ class MemoryStore:
         ]
 
     async def write(self, changes: Sequence[Mutation]) -> None:
+        check_transaction(changes)
         for change in changes:
             if not isinstance(change, Add) and change.if_version != ANY:
                 item = self.partitions[change.key.partition].get(change.key.name)

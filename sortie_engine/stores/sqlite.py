@@ -18,6 +18,7 @@ from sortie_engine.control.ports.store import (
     Mutation,
     Put,
     StoreError,
+    check_transaction,
 )
 from sortie_engine.core.times import Millis
 
@@ -131,6 +132,7 @@ class SqliteStore:
         )
 
     async def write(self, changes: Sequence[Mutation]) -> None:
+        check_transaction(changes)
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append((changes, done))
         if self._flusher is None or self._flusher.done():

@@ -54,7 +54,7 @@ async def history(caller: Caller, about: About) -> dict[str, Any]:
             "status": run.status,
             "error": run.error or None,
         }
-        for run in await caller.context.tables.runs(record.issue_id, limit=10)
+        for run in await caller.context.tables.runs_of(record.issue_id).newest(10)
     ]
     return {"issue_id": record.issue_id, "entries": entries}
 

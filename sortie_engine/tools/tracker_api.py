@@ -55,7 +55,7 @@ async def _readable(caller: Caller, issue: Issue) -> Issue:
     record = await context.tables.record(issue.id)
     if trust.is_approved(record, IssueRead(issue, access), context.workflow.config):
         return trust.as_read_by_agents(issue, access)
-    if record.run and (brief := await context.tables.approved_text(issue.id)):
+    if record.run and (brief := await context.tables.approved_texts.get(issue.id)):
         return replace(issue, title=brief.title, description=brief.description, branch_name="")
     return replace(issue, title=_WITHHELD, description=_WITHHELD, branch_name="")
 

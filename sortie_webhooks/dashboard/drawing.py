@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from sortie_engine import __version__
 from sortie_engine.control.ports.store import StoreError
+from sortie_engine.control.storage.table import DamagedRow
 from sortie_webhooks import access
 from sortie_webhooks.dashboard import wording
 from sortie_webhooks.errors import ApiError
@@ -87,6 +88,10 @@ def guarded(
                 return await endpoint(service, request)
         except ApiError as fault:
             return draw(request, "message", fault.status, message=str(fault), code=fault.code)
+        except DamagedRow as fault:
+            return draw(
+                request, "message", 503, message=f"Sortie cannot answer: {fault}", code="store"
+            )
         except StoreError:
             return draw(
                 request, "message", 503, message="The store cannot be reached.", code="store"

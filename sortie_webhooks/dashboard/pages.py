@@ -58,7 +58,7 @@ async def history(service: Service, request: Request) -> Response:
     days = request.query_params.get("days", "30")
     if days not in _SPANS_DAYS:
         raise ApiError(400, "invalid_parameter", f"days must be one of {', '.join(_SPANS_DAYS)}.")
-    first = moment(service.first.clock() - (int(days) - 1) * DAY).date()
+    first = moment(service.runtime.clock() - (int(days) - 1) * DAY).date()
     total = await _ask(service, "statistics", request, since=first.isoformat())
     return draw(
         request,

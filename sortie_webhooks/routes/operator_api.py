@@ -8,7 +8,6 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from pydantic import ValidationError
 
 from sortie_engine import __version__
-from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.core.times import SECOND, rfc3339
 from sortie_engine.operations.catalog import OPERATIONS, Operation, Rejected
@@ -37,17 +36,20 @@ def probes(service: Service) -> APIRouter:
             "database": True,
             "preflight": any(not p.workflow.fault for p in service.contexts.values()),
             "workflow": True,
+            "background_tasks": not service.supervisor.failing(),
         }
         try:
-            await sweep_state(service.first)
+            await service.runtime.shared.switches()
         except StoreError:
             checks["database"] = False
         is_ready = all(checks.values()) and not service.is_draining
         body = {
             "status": _verdict(is_ready),
             "version": __version__,
-            "uptime_seconds": (service.first.clock() - service.started_at) / SECOND,
+            "uptime_seconds": (service.runtime.clock() - service.started_at) / SECOND,
             "checks": {name: _verdict(passed) for name, passed in checks.items()},
+            "failing_tasks": service.supervisor.failing(),
+            "task_restarts": service.supervisor.restarts,
         }
         return JSONResponse(body, 200 if is_ready else 503)
 
@@ -64,7 +66,7 @@ def routes(service: Service) -> APIRouter:
     async def openapi(request: Request) -> Response:
         return JSONResponse(request.app.openapi())
 
-    if isinstance(meter := service.first.runtime.meter, Prometheus):
+    if isinstance(meter := service.runtime.meter, Prometheus):
         _add_live_routes(router, service, meter)
     for name, operation in OPERATIONS.items():
         router.add_api_route(

@@ -22,7 +22,7 @@ def routes(service: Service) -> APIRouter:
     @router.post("/runner/v{version}/{call}")
     async def answer(request: Request, version: str, call: str) -> Response:
         scope: Scope = "claim" if call == "claim" else "run"
-        grant = service.first.runtime.signer.verify(scope, bearer(request))
+        grant = service.runtime.signer.verify(scope, bearer(request))
         if grant is None:
             raise ApiError(401, "invalid_token", "The token does not allow this call.")
         if version != str(protocol.VERSION):

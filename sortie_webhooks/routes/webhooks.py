@@ -12,7 +12,7 @@ from sortie_webhooks.service import Service
 
 
 def routes(service: Service) -> APIRouter:
-    router, measure = APIRouter(tags=["webhooks"]), service.first.measure
+    router, measure = APIRouter(tags=["webhooks"]), service.runtime.meter.record
 
     @router.post("/webhooks/{provider}")
     async def receive(request: Request, provider: str) -> Response:
@@ -24,7 +24,7 @@ def routes(service: Service) -> APIRouter:
             )
         except webhooks.Forged:
             measure(sample("deliveries_total", result="refused"))
-            if (now := service.first.clock()) >= service.refusal_logged_at + MINUTE:
+            if (now := service.runtime.clock()) >= service.refusal_logged_at + MINUTE:
                 service.refusal_logged_at = now  # Anyone can send these, so they must not flood it.
                 log(
                     "warn",

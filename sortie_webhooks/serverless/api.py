@@ -33,7 +33,7 @@ _APPS = {"webhooks": webhook_app, "runner": _task_app}  # By the path's first pa
 @cache
 def _app(build: Callable[[Service], FastAPI]) -> Mangum:
     runtime, token = site().runtime, site().vault.operator_token
-    service = Service(runtime.contexts, runtime.clock(), token, False, orders_wait=0)
+    service = Service(runtime, runtime.clock(), token, False, orders_wait=0)
     return Mangum(build(service), lifespan="off")
 
 

@@ -5,16 +5,14 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import wake_everything
-from sortie_engine.control.ports.store import Key, Put, StoreError
 from sortie_engine.control.queue import work
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.control.reconcile.admission import set_paused
 from sortie_engine.core.events import RunnerSuspect
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.launchers.ecs.cluster import Busy
-from sortie_engine.logs import log, log_crash
+from sortie_engine.logs import log
 from sortie_engine.protocol import decode
 from sortie_webhooks.serverless.agenda import HORIZON, Message
 from sortie_webhooks.serverless.site import Site, loop, site
@@ -23,7 +21,6 @@ Json = dict[str, Any]
 
 _AT_ONCE = 16
 _WIND_DOWN = 20 * SECOND  # With this much time left, no task begins. At half of it, all end.
-_RELEASE = Key("/deployment", "release")
 
 
 class WorkFailed(Exception):
@@ -98,11 +95,11 @@ class _Shift:
 
     async def _greet_release(self) -> None:
         """Does what a service does when it starts or reloads."""
-        release, seen = os.environ["STACK_RELEASE"], await self._runtime.store.get(_RELEASE)
-        if not seen or seen.body != release:
+        release, last_seen = os.environ["STACK_RELEASE"], self._runtime.shared.release
+        if await last_seen.get() != release:
             for context in self._runtime.contexts.values():
                 await wake_everything(context)
-            await self._runtime.store.write([Put(_RELEASE, release)])
+            await self._runtime.store.write([last_seen.put(release)])
 
     async def _tend_tasks(self) -> None:
         try:
@@ -121,8 +118,8 @@ class _Shift:
         await self._drain()
         if times := self._agenda.times:  # Most were claims that have ended, so ask the store.
             until = max(times)
-            firsts = [await _first_timer(p) for p in self._runtime.contexts.values()]
-            watched = [at for at in firsts if at is not None and at <= until]
+            firsts = [await c.tables.timers.earliest(1) for c in self._runtime.contexts.values()]
+            watched = [timer.at for first in firsts for timer in first if timer.at <= until]
             self._agenda.times = [*watched, until] if watched else []
 
     async def _drain(self) -> None:
@@ -142,20 +139,7 @@ class _Shift:
 
     async def _run(self, task: Task) -> None:
         left = self._last_call + _WIND_DOWN // 2 - self._runtime.clock()
-        try:
-            if context := self._runtime.contexts.get(task.workflow):  # Else it was taken away.
-                async with asyncio.timeout(left / SECOND):
-                    await work.run(context, task)
-        except Exception as fault:  # Its mark or timer is still there, so it will run again.
+        context = self._runtime.contexts.get(task.workflow)  # A deploy may have taken it away.
+        if context and not await work.run(context, task, within_s=left / SECOND):
             self._failed.add(task)
-            if isinstance(fault, StoreError):
-                log("error", "store unavailable", error=str(fault))
-            else:
-                log_crash("task crashed", task=task.kind, issue_id=task.issue_id)
-        finally:
-            self._agenda.has_news.set()
-
-
-async def _first_timer(context: WorkflowContext) -> Millis | None:
-    rows = await context.runtime.store.scan(context.tables.partition("timers"), limit=1)
-    return int(rows[0].name.partition(" ")[0]) if rows else None
+        self._agenda.has_news.set()

@@ -9,10 +9,9 @@ from contextlib import closing
 import pytest
 
 from sortie_engine import assembly
-from sortie_engine.control.intake.sweep import SweepState
-from sortie_engine.control.intake.webhooks import Receipt
 from sortie_engine.control.ports.store import Key, Put, StoreError, scan_all
-from sortie_engine.control.storage.tables import Mark
+from sortie_engine.control.storage.due import Mark
+from sortie_engine.control.storage.rows import Receipt, SweepState
 from sortie_engine.core.issue import Issue
 from sortie_engine.core.record import QueueEntry, Record, RunSummary
 from sortie_engine.operations.catalog import OPERATIONS

@@ -11,7 +11,16 @@ from contextlib import closing
 import pytest
 
 from sortie_engine.assembly import wall_clock
-from sortie_engine.control.ports.store import Add, Conflict, Delete, Key, Put, StoreError, scan_all
+from sortie_engine.control.ports.store import (
+    WRITE_MAX_CHANGES,
+    Add,
+    Conflict,
+    Delete,
+    Key,
+    Put,
+    StoreError,
+    scan_all,
+)
 from sortie_engine.core.times import DAY
 from sortie_engine.stores.blobs import Bucket, Folder
 from sortie_engine.stores.dynamodb import DynamoStore
@@ -230,3 +239,12 @@ async def test_a_clock_that_jumps_during_a_write_loses_no_large_body(dynamodb, m
     await dynamodb.write([Put(A, body := noise(500_000))])
     await dynamodb.tidy(wall_clock() + 800 * DAY)
     assert (await dynamodb.get(A)).body == body
+
+
+async def test_every_store_refuses_a_write_that_dynamodb_would(store):
+    many = [Put(Key("p", str(number))) for number in range(WRITE_MAX_CHANGES + 1)]
+    with pytest.raises(ValueError, match="the limit is 100"):
+        await store.write(many)
+    with pytest.raises(ValueError, match="one key twice"):
+        await store.write([Put(A), Delete(A)])
+    assert await store.scan("p", limit=1) == []

@@ -218,12 +218,12 @@ def test_an_issue_that_search_has_not_indexed_yet_starts_without_a_sweep(sortie,
 async def test_a_burst_of_changes_is_not_listed_again_for_ever(tmp_path, github):
     for _ in range(150):
         github.open_issue()
-    async with assembly.visit(workflow(tmp_path, tracker=github.settings), scratch=True) as project:
+    async with assembly.visit(workflow(tmp_path, tracker=github.settings), scratch=True) as context:
         for minutes in (0, 1, 10, 11):
-            project.clock = lambda minutes=minutes: assembly.wall_clock() + minutes * 60_000
+            context.clock = lambda minutes=minutes: assembly.wall_clock() + minutes * 60_000
             github.exchanges.clear()
-            await project.mark(task := Task(project.name, "sweep"))
-            await sweep(project, task)
+            await context.mark(task := Task(context.name, "sweep"))
+            await sweep(context, task)
     assert len(github.exchanges) == 1
 
 

@@ -54,6 +54,25 @@ def test_a_ticket_that_two_would_take_is_run_by_the_first_and_flagged(sortie, gi
     assert sortie.output("started-1") == "0\n"
 
 
+def test_a_slot_that_comes_free_reaches_the_last_of_a_hundred_workflows(sortie):
+    ready = [{"id": "1", "identifier": "1", "title": "t", "state": "ready"}]
+    for name, issues in {"one": ready, "other": ready, "none": []}.items():
+        (sortie.folder / f"{name}.json").write_text(json.dumps(issues))
+    sortie.configure(
+        None,
+        tracker={"kind": "file"},
+        file={"path": "one.json"},
+        deployment={"max_concurrent_agents": 1},
+    )
+    idle = [
+        add_workflow(sortie, f"w{n}", name=f"w{n}", file={"path": "none.json"}) for n in range(98)
+    ]
+    last = add_workflow(sortie, "last", name="last", file={"path": "other.json"})
+    sortie.start("WORKFLOW.md", *idle, last)
+    sortie.wait_log("handoff transition succeeded, releasing claim", count=2, timeout=60)
+    assert sortie.logs(level="ERROR") == []
+
+
 def test_a_broken_workflow_stops_no_other_and_joins_once_it_is_mended(sortie, github):
     sortie.configure(github)
     own = {"name": "second", "tracker": {"active_states": ["other"]}}

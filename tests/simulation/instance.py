@@ -77,7 +77,6 @@ class Instance(TrackerKind):
             await self.world.store.write(changes)
             self.world.promises.on_commit(changes)
 
-        assert len({change.key for change in changes}) == len(changes)
         await self.operation(commit, 0.1, "store_error", StoreError("simulated"))
 
     async def tidy(self, now):

@@ -7,7 +7,7 @@ import pytest
 from sortie_engine.control import context
 from sortie_engine.control.effects import perform
 from sortie_engine.control.ports.store import ANY
-from sortie_engine.control.storage import tables
+from sortie_engine.control.storage import transaction
 from sortie_engine.core.events import Done
 from tests.simulation.world import SETTINGS, WITH_PULL_REQUESTS, World
 from tests.support.workflows import workflow as load_workflow
@@ -56,14 +56,14 @@ def test_a_seed_replays_exactly(workflow):
 
 
 def without_the_guard_on_slots(monkeypatch):
-    changes = tables.Tables.changes
+    changes = transaction.mutations
 
     def unguarded(*arguments):
         return [
             replace(c, if_version=ANY) if c.key.name == "starts" else c for c in changes(*arguments)
         ]
 
-    monkeypatch.setattr(tables.Tables, "changes", unguarded)
+    monkeypatch.setattr(transaction, "mutations", unguarded)
 
 
 def without_checking_for_a_late_slot(monkeypatch):

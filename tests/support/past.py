@@ -10,7 +10,7 @@ import pytest
 
 from sortie_engine import assembly
 from sortie_engine.control.ports.store import WRITE_MAX_CHANGES, Add, Key, Put
-from sortie_engine.control.storage import rollups
+from sortie_engine.control.storage import rollups, transaction
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.issue import Actor, Issue
 from sortie_engine.core.record import Record, Route, RunSummary, Spend, Totals
@@ -76,7 +76,7 @@ async def add_past(tables, workflow, now, *, runs, issues, days):
         )
         records[name] = replace(old, ticket=ticket, last_run=run, totals=totals)
         decision = Decision(records[name], workflow, ended_at, finished=run)
-        record, *rest = tables.changes(old, None, decision, None)
+        record, *rest = transaction.mutations(tables, old, None, decision, None)
         writes.append([replace(record, if_version="*"), *rest])
         if len(writes) == 1000 or number == runs - 1:
             await asyncio.gather(*map(tables.store.write, writes))

@@ -75,7 +75,7 @@ async def _proposal(
     workflow, repo = context.workflow, pulls.repository(context, action.repo).name
     settings, issue = (
         workflow.config.pull_request,
-        await context.tables.approved_text(record.issue_id),
+        await context.tables.approved_texts.get(record.issue_id),
     )
     if not (repo and settings and issue and workflow.forge):
         raise TrackerError("payload_error", "workspace.repo is not on the workflow's forge.")

@@ -2,25 +2,27 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.metrics import sample
-from sortie_engine.control.ports.store import Conflict, Delete, Mutation, Put
+from sortie_engine.control.ports.store import Conflict, Delete, Mutation
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.control.queue.tasks import Task
+from sortie_engine.control.queue.tasks import FULL, Task
 from sortie_engine.control.storage import rollups
-from sortie_engine.control.storage.tables import Live, Mark, stamp, task_name
+from sortie_engine.control.storage.rows import SweepState
+from sortie_engine.control.storage.table import DamagedRow
 from sortie_engine.core.dispatch.admission import rank
 from sortie_engine.core.events import Listed, Reread, RereadPull, RunnerSuspect, Tick
 from sortie_engine.core.issue import Issue, state_category
 from sortie_engine.core.tickets import observe
 from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis
 from sortie_engine.logs import log
-from sortie_engine.protocol import encode
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,23 +31,10 @@ _OVERLAP = 5 * MINUTE  # Listings lag, and the tracker's clock is not ours.
 _BATCH = 50
 
 
-@dataclass(frozen=True, slots=True)
-class SweepState:
-    cursor: Millis = 0  # Stands still while nothing changes, so that the request stays the same.
-    next_at: Millis = 0
-    full_at: Millis = 0
-    checked_at: Millis = 0
-    succeeded_at: Millis = 0
-    failures: int = 0
-    error: str = ""
-    found: int = 0  # Moves that no delivery had announced.
-    found_at: Millis = 0
-    access_refusal: str = ""
-    problems: tuple[str, ...] = ()  # With the login or the configured states.
-
-
 async def sweep_state(context: WorkflowContext) -> SweepState:
-    return await context.tables.get(SweepState, "meta", "sweep") or SweepState()
+    with suppress(DamagedRow):  # Starting over only costs a full listing.
+        return await context.tables.sweep.get() or SweepState()
+    return SweepState()
 
 
 def webhooks_work(context: WorkflowContext, state: SweepState, delivered_at: Millis) -> bool:
@@ -54,9 +43,17 @@ def webhooks_work(context: WorkflowContext, state: SweepState, delivered_at: Mil
 
 async def _for_each(items: Sequence[T], action: Callable[[T], Awaitable[R]]) -> list[R]:
     """A batch at a time, in order. One at a time, a distant store would take long."""
+
+    async def unless_damaged(item: T) -> list[R]:
+        try:
+            return [await action(item)]
+        except DamagedRow as fault:  # One issue's record must not hold up the others.
+            log("error", "issue skipped", error=str(fault))
+            return []
+
     results: list[R] = []
     for start in range(0, len(items), _BATCH):
-        results += await asyncio.gather(*map(action, items[start : start + _BATCH]))
+        results += chain(*await asyncio.gather(*map(unless_damaged, items[start : start + _BATCH])))
     return results
 
 
@@ -72,9 +69,10 @@ async def wake_everything(context: WorkflowContext) -> bool:
             await context.apply(issue_id, RunnerSuspect(record.lease.id))
 
     # The admission below reaches the queued ones in their turn.
-    await _for_each([r.issue_id for r in await context.tables.live() if r.phase != "queued"], wake)
-    full = Task(context.name, "sweep", detail="full")
-    was_due = await context.tables.get(Mark, "marks", task_name(full)) is not None
+    live = await context.tables.live.all()
+    await _for_each([issue_id for issue_id, row in live.items() if row.phase != "queued"], wake)
+    full = Task(context.name, "sweep", detail=FULL)
+    was_due = await context.tables.marks.get(full) is not None
     await context.mark(full)
     await context.mark(Task(context.name, "admit"))
     return was_due
@@ -82,20 +80,19 @@ async def wake_everything(context: WorkflowContext) -> bool:
 
 async def sweep(context: WorkflowContext, task: Task) -> None:
     tables, store = context.tables, context.runtime.store
-    if not (mark := await store.get(tables.key("marks", task_name(task)))):
+    if not (mark := await tables.marks.get(task)):
         return
     try:  # Trading the mark for a timer lets one instance sweep, and another follow if it dies.
-        unmark = Delete(tables.key("marks", mark.name), mark.version)
-        state = await _save(context, await sweep_state(context), task, unmark)
+        state = await _save(context, await sweep_state(context), task, tables.marks.clear(mark))
     except Conflict:
         return
     began = context.clock()
-    is_full = task.detail == "full" or began >= state.full_at + HOUR
+    is_full = task.detail == FULL or began >= state.full_at + HOUR
     try:
         if is_full:
             await _expire_workspaces(context)
         state = await _look(context, state, is_full)
-        if task.detail == "full" or state.problems:
+        if task.detail == FULL or state.problems:
             state = replace(state, problems=await _verify(context, state))
     except TrackerError as fault:
         error = context.mask(str(fault))
@@ -134,10 +131,11 @@ async def _save(
     if not also and 0 <= next_at - planned < interval // 10:
         next_at = planned  # After a quick sweep, moving its timer would only cost a transaction.
     else:
-        timers = {tables.timer(routine, at) for at in (state.next_at, planned) if at != next_at}
-        changes += (*map(Delete, sorted(timers)), Put(tables.timer(routine, next_at)))
+        outdated = sorted({state.next_at, planned} - {next_at})
+        changes += (tables.timers.cancel(routine, at) for at in outdated)
+        changes.append(tables.timers.put(routine, next_at))
     saved = replace(state, next_at=next_at)
-    await tables.store.write([*changes, Put(tables.key("meta", "sweep"), encode(saved).decode())])
+    await tables.store.write([*changes, tables.sweep.put(saved)])
     context.runtime.waker.wake_at(saved.next_at)
     return saved
 
@@ -171,22 +169,25 @@ async def _look(context: WorkflowContext, state: SweepState, is_full: bool) -> S
 
 async def _reread_unlisted(context: WorkflowContext, listed: set[str], is_complete: bool) -> int:
     """Looks for what no listing shows. Returns how many issues are running."""
-    live = await context.tables.live()
+    live = await context.tables.live.all()
     doubtful = ["blocked_by", "other_workflow"]  # The cause may lie in another project.
     if context.members.refusal:
         doubtful.append("awaiting_approval")
 
-    async def reread_if_in_doubt(row: Live) -> None:
-        may_be_deleted = is_complete and row.issue_id not in listed and row.phase != "idle"
+    async def reread_if_in_doubt(issue_id: str) -> None:
+        row = live[issue_id]
+        may_be_deleted = is_complete and issue_id not in listed and row.phase != "idle"
         if may_be_deleted or row.phase == "running" or row.hold in doubtful:
-            await context.apply(row.issue_id, Reread())
+            await context.apply(issue_id, Reread())
 
-    await _for_each(live, reread_if_in_doubt)
-    watched = await context.tables.rows("watched")
-    await _for_each(watched, lambda row: context.apply(row.name, RereadPull()))
-    if any(row.phase == "queued" for row in live):  # Another service may have freed a shared slot.
+    await _for_each(list(live), reread_if_in_doubt)
+    watched = await context.tables.watched.names()
+    await _for_each(watched, lambda issue_id: context.apply(issue_id, RereadPull()))
+    if any(
+        row.phase == "queued" for row in live.values()
+    ):  # Another service may have freed a shared slot.
         await context.mark(Task(context.name, "admit"))
-    return sum(row.phase == "running" for row in live)
+    return sum(row.phase == "running" for row in live.values())
 
 
 async def _offer(context: WorkflowContext, issue: Issue) -> bool:
@@ -199,7 +200,7 @@ async def _offer(context: WorkflowContext, issue: Issue) -> bool:
     is_news = not record.ticket or observe.has_moved(record.ticket, issue)
     if is_news:
         task = Task(context.name, "read", issue.id)
-        is_announced = await context.tables.get(Mark, "marks", task_name(task))
+        is_announced = await context.tables.marks.get(task)
         is_news = not (is_announced or record.outbox or record.read_at is not None)
     await context.apply(issue.id, Listed(issue))
     return is_news
@@ -207,7 +208,6 @@ async def _offer(context: WorkflowContext, issue: Issue) -> bool:
 
 async def _expire_workspaces(context: WorkflowContext) -> None:
     if days := context.workflow.config.workspace.retention_days:
-        oldest = stamp(context.clock() - days * DAY)
-        for row in await context.tables.rows("workspaces"):
-            if row.body <= oldest:
-                await context.apply(row.name, Tick())
+        oldest, last_used = context.clock() - days * DAY, await context.tables.workspaces.all()
+        expired = [issue_id for issue_id, at in last_used.items() if at <= oldest]
+        await _for_each(expired, lambda issue_id: context.apply(issue_id, Tick()))

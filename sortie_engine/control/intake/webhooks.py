@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.ports.store import Put
 from sortie_engine.control.ports.tracker import Delivery, TrackerKind
-from sortie_engine.control.queue.tasks import Task
+from sortie_engine.control.queue.tasks import FULL, Task
 from sortie_engine.control.reconcile import pulls
-from sortie_engine.control.storage.tables import Mark, stamp
+from sortie_engine.control.storage.due import Mark
+from sortie_engine.control.storage.rows import Receipt
+from sortie_engine.control.storage.table import stamp
 from sortie_engine.core.issue import among
 from sortie_engine.core.pulls.watch import topics
 from sortie_engine.core.times import DAY, Millis
-from sortie_engine.protocol import encode
 from sortie_engine.workflow.schema import Config
 
 BODY_MAX_BYTES = 25 * 1024 * 1024
@@ -24,15 +24,6 @@ _FIELD_MAX_CHARS = 200
 
 class Forged(Exception):
     """No workflow's secret verifies the delivery."""
-
-
-@dataclass(frozen=True, slots=True)
-class Receipt:
-    at: Millis
-    id: str
-    event: str
-    issue_ids: tuple[str, ...]
-    ignored: str  # Why it concerned nothing.
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,19 +91,18 @@ async def _note(context: WorkflowContext, readings: list[_Reading], body: bytes)
     if not readings[0].is_named:
         ignored = f"no workflow serves {delivery.project[:_FIELD_MAX_CHARS]}"
     if len(tasks) > _ISSUES_MAX:
-        tasks = [Task(context.name, "sweep", detail="full")]
+        tasks = [Task(context.name, "sweep", detail=FULL)]
     now, tables = context.clock(), context.tables
     name = delivery.id[:_FIELD_MAX_CHARS] or hashlib.sha256(body).hexdigest()[:16]
     receipt = Receipt(
         now, name, delivery.event[:_FIELD_MAX_CHARS], issue_ids[:_ISSUES_MAX], ignored
     )
-    key = tables.key("deliveries", f"{stamp(now)} {name}")
     expires_at = now + context.workflow.config.retention.deliveries_days * DAY
     mark = Mark(now, delivery.author, delivery.is_about_comment)
     await context.runtime.store.write(
         [
-            *(tables.mark(task, mark) for task in tasks),
-            Put(key, encode(receipt).decode(), expires_at=expires_at),
+            *(tables.marks.put(task, mark) for task in tasks),
+            tables.deliveries.put(f"{stamp(now)} {name}", receipt, expires_at=expires_at),
         ]
     )
     for task in tasks:
@@ -121,5 +111,5 @@ async def _note(context: WorkflowContext, readings: list[_Reading], body: bytes)
 
 
 async def last_delivery_at(context: WorkflowContext) -> Millis:
-    receipts = await context.tables.newest(Receipt, "deliveries", limit=1)
+    receipts = await context.tables.deliveries.newest(1)
     return receipts[0].at if receipts else 0

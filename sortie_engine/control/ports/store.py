@@ -66,12 +66,20 @@ class Store(Protocol):
         """Items in order of name, starting past `after`. Fewer than `limit` means no more."""
 
     async def write(self, changes: Sequence[Mutation]) -> None:
-        """All or nothing, and durable on return. No key may appear twice."""
+        """All or nothing, and durable on return. The changes must pass `check_transaction`."""
 
     async def tidy(self, now: Millis) -> None:
         """Frees space that no item uses any more. Each full sweep calls it."""
 
     async def close(self) -> None: ...
+
+
+def check_transaction(changes: Sequence[Mutation]) -> None:
+    """Raises ValueError for what DynamoDB would refuse, so that every store shows such a bug."""
+    if len(changes) > WRITE_MAX_CHANGES:
+        raise ValueError(f"a write has {len(changes)} changes; the limit is {WRITE_MAX_CHANGES}.")
+    if len({change.key for change in changes}) < len(changes):
+        raise ValueError("a write changes one key twice.")
 
 
 async def scan_all(store: Store, partition: str, after: str = "") -> list[Item]:

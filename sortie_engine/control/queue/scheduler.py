@@ -9,7 +9,7 @@ from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.queue import work
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.core.times import SECOND, Millis
-from sortie_engine.logs import log, log_crash
+from sortie_engine.logs import log
 
 _POLL = SECOND  # Only work that another instance left behind waits this long.
 _READS_AT_ONCE = 16  # Besides the pressing ones, of which there are about as many as slots.
@@ -55,13 +55,8 @@ class Scheduler:
     async def _run(self, task: Task) -> None:
         self._again.discard(task)
         try:
-            await work.run(self._contexts[task.workflow], task)
-        except Exception as fault:  # Its mark or timer is still there, so it will run again.
-            if isinstance(fault, StoreError):
-                log("error", "store unavailable", error=str(fault))
-            else:
-                log_crash("task crashed", task=task.kind, issue_id=task.issue_id)
-            await asyncio.sleep(_CRASH_PAUSE_S)
+            if not await work.run(self._contexts[task.workflow], task):
+                await asyncio.sleep(_CRASH_PAUSE_S)
         finally:
             del self._running[task]
             self._reading.discard(task)

@@ -1,19 +1,24 @@
 """The units of work. Each is safe to run at any time, any number of times, on any instance."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, get_args
 
 from sortie_engine.core.effects import heads
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import Millis
 
 TaskKind = Literal["read", "tick", "effects", "admit", "sweep", "pull", "topic"]
+TASK_KINDS: tuple[TaskKind, ...] = get_args(TaskKind)
+FULL = "full"
+"""The detail of a sweep that lists every active issue, not only those that have changed."""
+SHARED = "shared"
+"""The detail of an admission that also serves the workflows which share this one's slots."""
 
 
 class Task(NamedTuple):
     workflow: str
     kind: TaskKind
     issue_id: str = ""  # For "topic", the topic.
-    detail: str = ""  # The lane of effects, or "full" for a sweep that lists everything.
+    detail: str = ""  # For "effects", the lane. Otherwise FULL, SHARED or nothing.
 
 
 class Waker(Protocol):
@@ -35,6 +40,7 @@ class NoWaker:
 
 
 def due_tasks(record: Record, now: Millis) -> list[Task]:
+    """The tasks that a record asks for now."""
     lanes = [effect.lane for effect in heads(record.outbox) if effect.due_at <= now]
     tasks = [Task(record.workflow, "effects", record.issue_id, lane) for lane in sorted(lanes)]
     if record.read_at is not None and record.read_at <= now:

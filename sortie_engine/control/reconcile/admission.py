@@ -3,17 +3,14 @@
 import asyncio
 
 from sortie_engine.control.context import Runtime, WorkflowContext
-from sortie_engine.control.ports.store import Delete, Put
-from sortie_engine.control.queue.tasks import Task
-from sortie_engine.control.storage.tables import Tables
+from sortie_engine.control.queue.tasks import SHARED, Task
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.events import Reread
 
 
 async def set_paused(runtime: Runtime, is_paused: bool) -> None:
     """Stops or restarts admission for every workflow. Live runs go on."""
-    key = Tables(runtime.store, "").key("meta", "paused")
-    await runtime.store.write([Put(key) if is_paused else Delete(key)])
+    await runtime.store.write([runtime.shared.pause(is_paused)])
     for context in runtime.contexts.values():
         await context.mark(Task(context.name, "admit"))
 
@@ -21,12 +18,17 @@ async def set_paused(runtime: Runtime, is_paused: bool) -> None:
 async def invite(context: WorkflowContext, task: Task) -> None:
     """Reserves nothing: each invited issue is read again, and claims its slot as it starts."""
     async with context.marked(task):
-        workflow, now = context.workflow, context.clock()
-        capacity = await context.capacity()
-        chosen = [entry for entry, held in admission.admit(capacity, workflow, now) if not held]
-        await asyncio.gather(
-            *(context.apply(e.issue_id, Reread(only_if_queued=True)) for e in chosen)
+        concerned = context.sharing_capacity() if task.detail == SHARED else [context]
+        await asyncio.gather(*map(_invite_from_queue, concerned))
+
+
+async def _invite_from_queue(context: WorkflowContext) -> None:
+    workflow, now = context.workflow, context.clock()
+    capacity = await context.capacity()
+    chosen = [entry for entry, held in admission.admit(capacity, workflow, now) if not held]
+    await asyncio.gather(*(context.apply(e.issue_id, Reread(only_if_queued=True)) for e in chosen))
+    if at := admission.reopens_at(capacity, now):
+        await context.runtime.store.write(
+            [context.tables.timers.put(Task(context.name, "admit"), at)]
         )
-        if at := admission.reopens_at(capacity, now):
-            await context.runtime.store.write([Put(context.tables.timer(task, at))])
-            context.runtime.waker.wake_at(at)
+        context.runtime.waker.wake_at(at)

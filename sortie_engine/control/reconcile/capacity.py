@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sortie_engine.control.storage.tables import Tables
+from sortie_engine.control.storage.table import Counters
+from sortie_engine.control.storage.tables import SharedTables, Tables
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.dispatch.admission import Capacity, Outage, Window
-from sortie_engine.core.record import QueueEntry
 from sortie_engine.core.times import Millis
-from sortie_engine.protocol import decode
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.service import Deployment
@@ -34,17 +33,17 @@ def _host_caps(configs: Sequence[Config]) -> dict[str, int]:
     return {host: cap for cap, host in sorted(caps, reverse=True)}
 
 
-async def _filled(tables: Tables, windows: list[Window]) -> list[Window]:
+async def _filled(spend: Counters, windows: list[Window]) -> list[Window]:
     if not windows:
         return []
     month = min(window.first_day for window in windows).isoformat()[:7]
-    spent = {row.name: row.total for row in await tables.rows("spend", after=month)}
+    spent = await spend.all(after=month)
     return [window.filled(spent) for window in windows]
 
 
-async def _outages(tables: Tables, is_relevant: bool = True) -> dict[str, Outage]:
-    rows = await tables.rows("outages") if is_relevant else []
-    return {row.name: decode(Outage, row.body) for row in rows}
+async def _outages_of(hosts: Sequence[str], shared: SharedTables) -> dict[str, Outage]:
+    outages = await shared.host_outages.all() if hosts else {}
+    return {host: outage for host, outage in outages.items() if host in hosts}
 
 
 async def read_capacity(
@@ -56,16 +55,15 @@ async def read_capacity(
     at_least: int = 0,
 ) -> Capacity:
     """`served` has every workflow. `at_least` is how much of the queue to read."""
-    meta = {row.name: row for row in await tables.shared.rows("meta")}  # First: the guard.
+    switches = await tables.shared.switches()  # First, so that any later start is noticed.
     overall, hosts = overall_limits(served), workflow.config.worker.ssh_hosts
     slots, agent_outages, host_outages, own_windows, shared_windows = await asyncio.gather(
-        tables.slots(),
-        _outages(tables),
-        _outages(tables.shared, bool(hosts)),
-        _filled(tables, admission.windows(workflow.config.agent, now)),
-        _filled(tables.shared, admission.windows(overall, now)),
+        tables.shared.slots.all(),
+        tables.agent_outages.all(),
+        _outages_of(hosts, tables.shared),
+        _filled(tables.spend, admission.windows(workflow.config.agent, now)),
+        _filled(tables.shared.spend, admission.windows(overall, now)),
     )
-    guard = meta.get("starts")
     capacity = Capacity(
         running=tuple(slot for slot in slots.values() if slot.workflow == workflow.name),
         agent_outages=agent_outages,
@@ -73,15 +71,15 @@ async def read_capacity(
         elsewhere=tuple(slot for slot in slots.values() if slot.workflow != workflow.name),
         overall_cap=overall.max_concurrent_agents,
         host_caps=_host_caps(served),
-        host_outages={host: outage for host, outage in host_outages.items() if host in hosts},
-        is_paused="paused" in meta,
-        version=guard.version if guard else None,
-        unseen=guard.body if guard and guard.body not in slots else "",
+        host_outages=host_outages,
+        is_paused=switches.is_paused,
+        version=switches.version,
+        unseen="" if switches.last_started in slots else switches.last_started,
     )
     after, limit, picked = "", _QUEUE_PAGE, 0
     while len(capacity.waiting) < at_least or not admission.closed(capacity, workflow, picked):
-        page = await tables.store.scan(tables.partition("queue"), after=after, limit=limit)
-        entries = (decode(QueueEntry, row.body) for row in page)
+        page = await tables.queue.page(after=after, limit=limit)
+        entries = map(tables.queue.parse, page)
         capacity = replace(capacity, waiting=(*capacity.waiting, *entries))
         if len(page) < limit:
             break

@@ -9,7 +9,7 @@ from sortie_engine.control.metrics import sample
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.control.reconcile import competitors
-from sortie_engine.control.storage.tables import Mark
+from sortie_engine.control.storage.due import Mark
 from sortie_engine.core.comments import feed
 from sortie_engine.core.effects import TICKET_LANE
 from sortie_engine.core.events import (
@@ -105,8 +105,8 @@ async def act_on(context: WorkflowContext, record: Record, snapshot: Snapshot) -
         decision = await context.apply(record.issue_id, snapshot, epoch=record.epoch)
     ticket = decision.record.ticket
     if not ticket or state_category(ticket, context.workflow.config.tracker) == "terminal":
-        for row in await context.tables.rows(f"blocks/{record.issue_id}"):
-            await context.apply(row.name, Reread())
+        for blocked in await context.tables.blocked_by(record.issue_id).names():
+            await context.apply(blocked, Reread())
     return decision.record
 
 

@@ -55,8 +55,8 @@ def configured(context: WorkflowContext) -> tuple[str, ...]:
 
 async def route_topic(context: WorkflowContext, task: Task) -> None:
     async with context.marked(task):
-        for row in await context.tables.rows(f"watchers/{task.issue_id}"):
-            await context.apply(row.name, RereadPull())
+        for issue_id in await context.tables.watchers_of(task.issue_id).names():
+            await context.apply(issue_id, RereadPull())
 
 
 async def read_pull(context: WorkflowContext, task: Task) -> None:

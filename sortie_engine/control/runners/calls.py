@@ -137,7 +137,7 @@ async def _instruction(
         return Verify(
             review.verification_commands, review.verification_timeout_ms, review.max_diff_bytes
         )
-    issue = await context.tables.approved_text(record.issue_id)
+    issue = await context.tables.approved_texts.get(record.issue_id)
     assert issue is not None  # It was committed with the run.
     issue = replace(issue, state=record.ticket.state) if record.ticket else issue
     if run.doing != "turn":

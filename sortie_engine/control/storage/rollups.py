@@ -1,14 +1,15 @@
 """Sums of finished runs. The sweep keeps them, so that statistics need not read every run."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from sortie_engine.control.ports.store import Conflict, Item, Put
-from sortie_engine.control.storage.tables import Tables, stamp
+from sortie_engine.control.ports.store import Conflict, Item
+from sortie_engine.control.storage.rows import RollupSums
+from sortie_engine.control.storage.table import stamp, time_in
+from sortie_engine.control.storage.tables import Tables
 from sortie_engine.core.record import RunSummary
 from sortie_engine.core.times import DAY, MINUTE, Millis
 from sortie_engine.protocol import decode
@@ -35,7 +36,7 @@ class Rollup:
 
 
 def _day(name: str) -> Millis:
-    return int(name.partition(" ")[0]) // DAY * DAY
+    return time_in(name) // DAY * DAY
 
 
 def bucket_ms(bucket: str) -> float:
@@ -66,7 +67,7 @@ async def _runs_between(tables: Tables, after: str, before: str, limit: int = 2*
     items: list[Item] = []
     while len(items) < limit and after < before:
         size = _RUNS_A_ROLLUP if items else 50
-        page = await tables.store.scan(tables.partition("history"), after=after, limit=size)
+        page = await tables.history.page(after=after, limit=size)
         items += (item for item in page if item.name < before)
         after = page[-1].name if len(page) == size else before
     return items[:limit]
@@ -74,22 +75,21 @@ async def _runs_between(tables: Tables, after: str, before: str, limit: int = 2*
 
 async def catch_up(tables: Tables, now: Millis) -> None:
     """Sums whole days, and whole thousands of today."""
-    key = tables.key("meta", "rolled-up")
     while True:
-        mark = await tables.store.get(key)
+        mark = await tables.rolled_up_to.row()
         items = await _runs_between(
-            tables, mark.body if mark else "", stamp(now - _SETTLED), _RUNS_A_ROLLUP
+            tables, mark.value if mark else "", stamp(now - _SETTLED), _RUNS_A_ROLLUP
         )
         is_full = len(items) == _RUNS_A_ROLLUP and _day(items[0].name) == _day(items[-1].name)
         if not items or not (is_full or _day(items[0].name) + DAY <= now - _SETTLED):
             return
         (rollup,) = _summed(item for item in items if _day(item.name) == _day(items[0].name))
-        body = json.dumps([rollup.first, rollup.groups, rollup.durations])
+        sums = RollupSums(rollup.first, rollup.groups, rollup.durations)
         try:
             await tables.store.write(
                 [
-                    Put(tables.key("rollups", rollup.last), body),
-                    Put(key, rollup.last, mark.version if mark else None),
+                    tables.rollups.put(rollup.last, sums),
+                    tables.rolled_up_to.put(rollup.last, if_version=mark.version if mark else None),
                 ]
             )
         except Conflict:  # Another instance is at it.
@@ -97,12 +97,12 @@ async def catch_up(tables: Tables, now: Millis) -> None:
 
 
 async def between(tables: Tables, since: Millis, until: Millis) -> list[Rollup]:
+    """Sums of the runs that ended in the span: stored ones, and fresh ones at its two ends."""
     start, end = stamp(since), stamp(until)
     whole = []
-    for item in await tables.rows("rollups", after=start):
-        first, groups, durations = json.loads(item.body)
-        if start <= first and item.name < end:
-            whole.append(Rollup(first, item.name, groups, durations))
+    for last, (first, groups, durations), _ in await tables.rollups.rows(after=start):
+        if start <= first and last < end:
+            whole.append(Rollup(first, last, groups, durations))
     head = await _runs_between(tables, start, whole[0].first) if whole else []
     tail = await _runs_between(tables, whole[-1].last if whole else start, end)
     return [*_summed(head), *whole, *_summed(tail)]

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.launcher import LaunchError, Placement, ProbeResult
-from sortie_engine.control.ports.store import Delete, Store, StoreError
+from sortie_engine.control.ports.store import Store, StoreError
 from sortie_engine.control.queue.tasks import Task
-from sortie_engine.control.storage.tables import Tables
+from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.launchers.ssh.kept_line import KeptLine
 from sortie_engine.launchers.ssh.target import HostFault, Target
@@ -105,9 +105,9 @@ class SshLauncher:
 
     async def _take_back(self, target: Target) -> None:
         """If more than the connection was wrong, the next launch finds out, at no cost."""
-        outage = Tables(self._store, "").key("outages", target.host)
-        if await self._store.get(outage):
-            await self._store.write([Delete(outage)])
+        outages = SharedTables(self._store).host_outages
+        if await outages.get(target.host):
+            await self._store.write([outages.delete(target.host)])
             for context in self._contexts.values():
                 await context.mark(Task(context.name, "admit"))
 
@@ -118,7 +118,7 @@ class SshLauncher:
                 self._suspect(run_id)
 
     async def _runs(self) -> dict[str, Target]:
-        slots = await Tables(self._store, "").slots()
+        slots = await SharedTables(self._store).slots.all()
         return {
             run_id: self._target(slot.workflow, slot.host)
             for run_id, slot in slots.items()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.intake.sweep import SweepState
+from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.holds import BUDGET_SETTINGS, NEEDING_A_PERSON, PARK_REASONS, release_advice
 from sortie_engine.core.issue import digest

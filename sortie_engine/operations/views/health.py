@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.intake.sweep import SweepState, webhooks_work
+from sortie_engine.control.intake.sweep import webhooks_work
+from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.core.effects import PULL_LANE
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import SECOND, Millis

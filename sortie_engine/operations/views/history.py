@@ -5,12 +5,13 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.intake.webhooks import Receipt
 from sortie_engine.control.metrics import NO_NAME
-from sortie_engine.control.storage.tables import Transcript, stamp
+from sortie_engine.control.storage.rows import Receipt
+from sortie_engine.control.storage.table import Table, stamp
+from sortie_engine.control.storage.tables import Tables
 from sortie_engine.core.record import Record, Running, RunSummary, Settling
 from sortie_engine.core.times import Millis
 from sortie_engine.operations.views import attention, outlook, rows, shapes, stages
@@ -33,7 +34,7 @@ class StoredRow(NamedTuple):
 
 async def newest(
     contexts: Sequence[WorkflowContext],
-    table: str,
+    table: Callable[[Tables], Table[Any]],
     cursor: str,
     limit: int,
     fits: Callable[[StoredRow], bool] | None = None,
@@ -41,9 +42,7 @@ async def newest(
 ) -> tuple[list[StoredRow], str | None]:
     reach, found, horizons = _LOOKED_AT_MAX if fits else limit + 1, [], []
     for context in contexts:
-        items = await context.runtime.store.scan(
-            context.tables.partition(table), after=cursor, limit=reach, backwards=True
-        )
+        items = await table(context.tables).page(after=cursor, limit=reach, backwards=True)
         found += [StoredRow(item.name, context, item.body) for item in items]
         horizons += [items[-1].name] if len(items) == reach else []
     horizon, page = max(horizons, default=""), list[StoredRow]()
@@ -109,7 +108,10 @@ async def runs(
     ends = [] if wanted.ended_until is None else [stamp(wanted.ended_until)]
     start = min([cursor, *ends] if cursor else ends, default="")
     oldest = stamp(max(wanted.since or 0, wanted.ended_since or 0))
-    table = f"runs/{issue_id}" if issue_id else "history"
+
+    def table(tables: Tables) -> Table[RunSummary]:
+        return tables.runs_of(issue_id) if issue_id else tables.history
+
     page, more = await newest(contexts, table, start, limit, wanted.test(), oldest)
     return {
         "runs": [rows.finished(item.context, decode(RunSummary, item.body)) for item in page],
@@ -121,14 +123,16 @@ async def runs_by_issue(
     contexts: Sequence[WorkflowContext], text: str, wanted: Wanted, cursor: str, limit: int
 ) -> Json:
     """Issues by the end of their latest run, which is the one that the filters look at."""
-    page, more = await newest(contexts, "last-runs", cursor, limit, wanted.test(text))
+    page, more = await newest(
+        contexts, lambda tables: tables.last_runs, cursor, limit, wanted.test(text)
+    )
     last_runs = [(item.context, decode(RunSummary, item.body)) for item in page]
     return {"groups": await groups(last_runs), "next_cursor": more}
 
 
 async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> list[Json]:
     async def group(context: WorkflowContext, last: RunSummary) -> Json:
-        latest = await context.tables.runs(last.issue_id, limit=5)
+        latest = await context.tables.runs_of(last.issue_id).newest(5)
         return {
             "workflow": context.name,
             "issue_id": last.issue_id,
@@ -189,7 +193,7 @@ async def issue(context: WorkflowContext, record: Record) -> Json:
 
 
 async def last_message(context: WorkflowContext, run_id: str) -> str:
-    last = await context.tables.newest(Transcript, f"events/{run_id}", 1)
+    last = await context.tables.transcript_of(run_id).newest(1)
     return last[0].events[-1].text[:_MESSAGE_MAX_CHARS] if last else ""
 
 
@@ -197,8 +201,7 @@ async def _recent_events(context: WorkflowContext, record: Record) -> list[Json]
     latest = record.phase.run if isinstance(record.phase, Running | Settling) else record.last_run
     if not latest:
         return []
-    partition = context.tables.partition(f"events/{latest.id}")
-    last = await context.runtime.store.scan(partition, limit=1, backwards=True)
+    last = await context.tables.transcript_of(latest.id).page(limit=1, backwards=True)
     after = max(int(last[0].name) - _RECENT_EVENTS, 0) if last else 0
     return (await transcript(context, latest.id, after))[0]
 
@@ -208,10 +211,10 @@ async def run(
 ) -> tuple[WorkflowContext, Json, bool] | None:
     """The run's project and row, and whether it is still live."""
     for context in contexts:
-        if not (pointer := await context.runtime.store.get(context.tables.key("run-ids", run_id))):
+        if not (pointer := await context.tables.run_ids.get(run_id)):
             continue
-        issue_id, _, name = pointer.body.rpartition("\n")
-        if name and (summary := await context.tables.get(RunSummary, "history", name)):
+        issue_id, name = pointer
+        if name and (summary := await context.tables.history.get(name)):
             return context, rows.finished(context, summary), False
         record = await context.tables.record(issue_id)
         if isinstance(record.phase, Running | Settling) and record.phase.run.id == run_id:
@@ -221,14 +224,14 @@ async def run(
 
 async def transcript(context: WorkflowContext, run_id: str, after: int) -> tuple[list[Json], bool]:
     """The events past that number, and whether more are stored."""
-    partition = context.tables.partition(f"events/{run_id}")
-    batches = await context.runtime.store.scan(partition, after=stamp(after), limit=_BATCHES_A_PAGE)
+    table = context.tables.transcript_of(run_id)
+    batches = await table.page(after=stamp(after), limit=_BATCHES_A_PAGE)
     events: list[Json] = []
     for count, batch in enumerate(batches, 1):
         events += (
             {"seq": e.seq, "at": time(e.at), "event": e.kind, "text": e.text, "detail": e.detail}
             | {"message": e.text[:_MESSAGE_MAX_CHARS]}
-            for e in decode(Transcript, batch.body).events
+            for e in table.parse(batch).events
             if e.seq > after
         )
         if len(events) >= _EVENTS_A_PAGE:
@@ -244,7 +247,9 @@ async def deliveries(
     def concerns(item: StoredRow) -> bool:
         return quoted in item.body and issue_id in decode(Receipt, item.body).issue_ids
 
-    page, more = await newest(contexts, "deliveries", cursor, limit, concerns if issue_id else None)
+    page, more = await newest(
+        contexts, lambda tables: tables.deliveries, cursor, limit, concerns if issue_id else None
+    )
     receipts = ((item.context.name, decode(Receipt, item.body)) for item in page)
     return {
         "deliveries": [

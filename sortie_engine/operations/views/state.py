@@ -10,8 +10,7 @@ from sortie_engine import __version__
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.intake.webhooks import last_delivery_at
-from sortie_engine.control.ports.store import Item
-from sortie_engine.control.storage.tables import TOKEN_COUNTS
+from sortie_engine.control.storage.transaction import TOKEN_COUNTS
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.holds import Hold
@@ -30,12 +29,12 @@ _STARTING = Hold("starting", "About to start.")
 async def members(context: WorkflowContext) -> dict[str, list[str]]:
     """The ids in each list, and under "attention" those that need a person."""
     ids: dict[str, list[str]] = defaultdict(list)
-    lives, watched = await asyncio.gather(context.tables.live(), context.tables.rows("watched"))
-    for live in lives:
-        ids[rows.list_of(live.phase, live.hold)].append(live.issue_id)
+    lives, watched = await asyncio.gather(context.tables.live.all(), context.tables.watched.names())
+    for issue_id, live in lives.items():
+        ids[rows.list_of(live.phase, live.hold)].append(issue_id)
         if live.needs_a_person:
-            ids["attention"].append(live.issue_id)
-    ids["pending_reactions"] = [row.name for row in watched]
+            ids["attention"].append(issue_id)
+    ids["pending_reactions"] = watched
     return ids
 
 
@@ -60,13 +59,13 @@ def _regrouped(
 
 async def of_one(context: WorkflowContext) -> Json:
     workflow, tables, now = context.workflow, context.tables, context.clock()
-    ids, (swept, delivered_at), capacity, seen, today, usage = await asyncio.gather(
+    ids, (swept, delivered_at), capacity, acknowledged, today, usage = await asyncio.gather(
         members(context),
         asyncio.gather(sweep_state(context), last_delivery_at(context)),
         context.capacity(at_least=ROWS_MAX),
-        tables.rows("acknowledged"),
-        tables.store.get(tables.key("spend", str(moment(now).date()))),
-        tables.rows("usage"),
+        tables.acknowledged.all(),
+        tables.spend.get(str(moment(now).date())),
+        tables.usage.all(),
     )
     queue = {
         entry.issue_id: held or _STARTING
@@ -79,7 +78,6 @@ async def of_one(context: WorkflowContext) -> Json:
     shown = {name: listed[name][:ROWS_MAX] for name in first}
     items = attention.for_service(context, capacity, swept)
     items += (item for record in shown["attention"] for item in attention.for_issue(record))
-    acknowledged = {row.name: row.body for row in seen}
     unread = sum(item["id"] not in acknowledged for item in items)
     runs = [record.run for record in listed["running"] if record.run]
     one: Json = {
@@ -103,7 +101,7 @@ async def of_one(context: WorkflowContext) -> Json:
             for w in capacity.windows
         ],
         "cost_unpriced_running": sum(not run.spend.is_priced for run in runs),
-        "spent_today_usd": today.total / 1e6 if today else 0,
+        "spent_today_usd": today / 1e6,
         "agent_totals": _agent_totals(usage, runs, context.clock()),
         "rate_limits": _rate_limits(capacity),
     }
@@ -121,9 +119,9 @@ async def intake(context: WorkflowContext) -> Json:
     return health.of(context, swept, delivered_at, needy.values())
 
 
-def _agent_totals(usage: Iterable[Item], runs: Sequence[Run], now: Millis) -> Json:
+def _agent_totals(usage: dict[str, int], runs: Sequence[Run], now: Millis) -> Json:
     """Of every run so far, the live ones included."""
-    ended = Counter({row.name: row.total for row in usage})
+    ended = Counter(usage)
     tokens = {n: ended[n] + sum(getattr(run.spend, n) for run in runs) for n in TOKEN_COUNTS}
     elapsed = sum(now - run.started_at for run in runs)
     return tokens | {

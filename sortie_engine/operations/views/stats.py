@@ -7,6 +7,7 @@ from itertools import accumulate
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.storage import rollups
 from sortie_engine.control.storage.rollups import DIMENSIONS, FIGURES
+from sortie_engine.control.storage.table import time_in
 from sortie_engine.core.times import Millis, moment
 from sortie_engine.operations.views import stages
 from sortie_engine.operations.views.shapes import Json, time
@@ -78,11 +79,9 @@ async def summary(contexts: Sequence[WorkflowContext], since: Millis, until: Mil
 async def span(contexts: Sequence[WorkflowContext]) -> Json:
     """When the first and the last stored run ended."""
     ends = [
-        int(item.name.partition(" ")[0])
+        time_in(item.name)
         for context in contexts
         for backwards in (False, True)
-        for item in await context.runtime.store.scan(
-            context.tables.partition("history"), limit=1, backwards=backwards
-        )
+        for item in await context.tables.history.page(limit=1, backwards=backwards)
     ]
     return {"first": time(min(ends, default=0)), "last": time(max(ends, default=0))}

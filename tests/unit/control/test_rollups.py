@@ -39,7 +39,7 @@ async def test_any_span_adds_up_before_during_and_after_rolling_up(tmp_path, run
                     assert counted == Counter(map(of, inside))
                 median = statistics.median_low(r.ended_at - r.started_at for r in inside) / 1000
                 assert total["p50_duration_seconds"] == pytest.approx(median, rel=0.05)
-        assert len(await context.tables.rows("rollups")) > days - 1
+        assert len(await context.tables.rollups.names()) > days - 1
 
 
 async def test_a_span_counts_runs_whose_history_has_expired(tmp_path):
@@ -47,5 +47,5 @@ async def test_a_span_counts_runs_whose_history_has_expired(tmp_path):
     async with assembly.visit(flow, scratch=True) as context:
         await add_past(context.tables, flow, NOW, runs=100, issues=10, days=5)
         await rollups.catch_up(context.tables, NOW + DAY)
-        context.tables.store.partitions[context.tables.partition("history")].clear()
+        context.tables.store.partitions[context.tables.history.partition].clear()
         assert (await stats.summary([context], 0, NOW))["runs"] == 100

@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 
 from sortie_engine import assembly
-from sortie_engine.control.intake.sweep import SweepState
-from sortie_engine.control.ports.store import Put
-from sortie_engine.control.storage.tables import Transcript, stamp
+from sortie_engine.control.storage import transaction
+from sortie_engine.control.storage.rows import SweepState, Transcript
+from sortie_engine.control.storage.table import stamp
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.admission import Outage
 from sortie_engine.core.holds import Hold
@@ -30,7 +30,7 @@ from sortie_engine.core.record import (
 from sortie_engine.core.times import rfc3339
 from sortie_engine.operations.catalog import OPERATIONS
 from sortie_engine.operations.views import state
-from sortie_engine.protocol import RunEvent, encode
+from sortie_engine.protocol import RunEvent
 from tests.support.past import add_past
 from tests.support.workflows import workflow
 
@@ -57,7 +57,9 @@ async def store(context, issue_id, **fields):
     old, version = await context.tables.load(issue_id)
     ticket = Issue(issue_id, issue_id, "Fix the menu", "ready", Actor("member"), issue_type="Bug")
     decision = Decision(replace(old, ticket=ticket, **fields), context.workflow, context.clock())
-    await context.tables.store.write(context.tables.changes(old, version, decision, None))
+    await context.tables.store.write(
+        transaction.mutations(context.tables, old, version, decision, None)
+    )
 
 
 def running(rule, started_at=1000, **fields):
@@ -188,8 +190,8 @@ async def test_reactions_go_by_upstreams_names(context):
 async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_shown(context):
     phase = running("", doing="turn", last_event_at=60_000)
     await store(context, "1", phase=phase, totals=Totals(sessions=3))
-    said = encode(Transcript((RunEvent(1, 60_000, "message", "Nearly there"),))).decode()
-    await context.tables.store.write([Put(context.tables.key("events/r1", stamp(1)), said)])
+    said = Transcript((RunEvent(1, 60_000, "message", "Nearly there"),))
+    await context.tables.store.write([context.tables.transcript_of("r1").put(stamp(1), said)])
     (row,) = (await ask(context, "overview"))["running"]
     assert row == (await ask(context, "issue", identifier="1"))["running"]
     assert row["last_message"] == "Nearly there"
@@ -208,15 +210,15 @@ async def test_the_cost_of_an_issue_is_a_lower_bound_while_its_run_has_no_price(
 
 async def test_a_sweep_long_overdue_shows_that_no_service_runs(context):
     for late_ms, is_overdue in ((1000, False), (600_000, True)):
-        swept = encode(SweepState(next_at=context.clock() - late_ms)).decode()
-        await context.tables.store.write([Put(context.tables.key("meta", "sweep"), swept)])
+        swept = SweepState(next_at=context.clock() - late_ms)
+        await context.tables.store.write([context.tables.sweep.put(swept)])
         assert (await ask(context, "overview"))["webhooks"]["sweep_overdue"] is is_overdue
 
 
 async def test_an_issue_held_by_a_usage_limit_says_until_when(context):
     until = context.clock() + 60_000
-    outage = encode(Outage(Hold("usage_limit", "Limited."), 1000, until, 1)).decode()
-    await context.tables.store.write([Put(context.tables.key("outages", "mock"), outage)])
+    outage = Outage(Hold("usage_limit", "Limited."), 1000, until, 1)
+    await context.tables.store.write([context.tables.agent_outages.put("mock", outage)])
     await store(context, "1", phase=Queued(QueueEntry("1", "a", "mock", ()), 1000))
     (row,) = (await ask(context, "overview"))["held"]
     assert row["hold"]["reason"] == "usage_limit"
@@ -241,11 +243,10 @@ async def test_health_and_rate_limits_name_what_is_wrong(context):
 
     assert await failing() == {}
     await store(context, "1", faults={"pull": "The forge refused."})
-    for key, stored in {
-        ("meta", "sweep"): SweepState(problems=("There is no such state.",)),
-        ("outages", "mock"): Outage(Hold("usage_limit", "Limited."), 1000, 60_000, 1),
-    }.items():
-        await context.tables.store.write([Put(context.tables.key(*key), encode(stored).decode())])
+    swept = SweepState(problems=("There is no such state.",))
+    outage = Outage(Hold("usage_limit", "Limited."), 1000, 60_000, 1)
+    tables = context.tables
+    await tables.store.write([tables.sweep.put(swept), tables.agent_outages.put("mock", outage)])
     assert await failing() == {"preflight": "There is no such state.", "scm": "The forge refused."}
     limits = (await ask(context, "overview"))["rate_limits"]
     assert limits["mock"]["resets_at"] == "1970-01-01T00:01:00Z"

@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from sortie_engine import assembly
+from sortie_engine.control.storage import transaction
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.issue import Actor, Issue
 from sortie_engine.core.pulls.watch import Tally, Watch
@@ -30,7 +31,7 @@ async def context(tmp_path):
 
 
 async def ask(context, path, *, token="token-1", is_open=False, **options):
-    service = Service(context.runtime.contexts, context.clock(), token, may_be_open=is_open)
+    service = Service(context.runtime, context.clock(), token, may_be_open=is_open)
     transport = httpx.ASGITransport(public_app(service))
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
         return await client.request("POST" if "data" in options else "GET", path, **options)
@@ -40,7 +41,9 @@ async def store(context, title, identifier="7", url="", **fields):
     old = Record(context.name, "7")
     ticket = Issue("7", identifier, title, "review", Actor("member"), url=url)
     decision = Decision(replace(old, ticket=ticket, **fields), context.workflow, context.clock())
-    await context.tables.store.write(context.tables.changes(old, None, decision, None))
+    await context.tables.store.write(
+        transaction.mutations(context.tables, old, None, decision, None)
+    )
 
 
 async def test_a_session_holds_on_any_instance_until_it_expires_or_the_token_changes(context):
@@ -48,7 +51,7 @@ async def test_a_session_holds_on_any_instance_until_it_expires_or_the_token_cha
     headers, now = {"Cookie": cookie.partition(";")[0]}, context.clock()
     assert (await ask(context, "/ui/", headers=headers)).status_code == 200
     assert (await ask(context, "/ui/", headers=headers, token="token-2")).status_code == 303
-    context.clock = lambda: now + access.SESSION_LASTS
+    context.runtime = replace(context.runtime, clock=lambda: now + access.SESSION_LASTS)
     assert (await ask(context, "/ui/", headers=headers)).status_code == 303
 
 
@@ -114,6 +117,6 @@ def test_bars_are_stacked_to_scale_and_a_year_is_drawn_by_week():
 async def test_an_issue_whose_runs_have_expired_is_still_shown(context):
     await add_past(context.tables, context.workflow, context.clock(), runs=1, issues=1, days=1)
     for table in ("history", "runs/101", "run-ids"):
-        context.tables.store.partitions[context.tables.partition(table)].clear()
+        context.tables.store.partitions[f"{context.name}/{table}"].clear()
     for path in ("", "issues", "issues/101", "history"):
         assert (await ask(context, f"/ui/{path}", is_open=True)).status_code == 200

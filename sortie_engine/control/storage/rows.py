@@ -1,0 +1,83 @@
+"""The values of those tables whose types the core does not define."""
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sortie_engine.control.storage.table import Codec
+from sortie_engine.core.times import Millis
+from sortie_engine.protocol import RunEvent
+
+
+class Live(NamedTuple):
+    """What a list needs to know of an issue that is not at rest, without loading its record."""
+
+    phase: str
+    hold: str
+    needs_a_person: bool
+
+
+def _parse_live(text: str) -> Live:
+    phase, hold, flag = text.split(" ")
+    return Live(phase, hold, bool(flag))
+
+
+LIVE = Codec(_parse_live, lambda live: f"{live.phase} {live.hold} {'!' * live.needs_a_person}")
+
+
+class RunPointer(NamedTuple):
+    """Where to find a run by its id."""
+
+    issue_id: str
+    history_row: str = ""  # Empty while the run is live.
+
+
+RUN_POINTER: Codec[RunPointer] = Codec(
+    lambda text: RunPointer(*text.rpartition("\n")[::2]), "\n".join
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """The events that one of a runner's reports brought."""
+
+    events: tuple[RunEvent, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """A webhook delivery that was accepted."""
+
+    at: Millis
+    id: str
+    event: str
+    issue_ids: tuple[str, ...]
+    ignored: str  # Why it concerned nothing.
+
+
+@dataclass(frozen=True, slots=True)
+class SweepState:
+    """How far the sweep has come, and how it last fared."""
+
+    cursor: Millis = 0  # Stands still while nothing changes, so that the request stays the same.
+    next_at: Millis = 0
+    full_at: Millis = 0
+    checked_at: Millis = 0
+    succeeded_at: Millis = 0
+    failures: int = 0
+    error: str = ""
+    found: int = 0  # Moves that no delivery had announced.
+    found_at: Millis = 0
+    access_refusal: str = ""
+    problems: tuple[str, ...] = ()  # With the login or the configured states.
+
+
+class RollupSums(NamedTuple):
+    """Sums over the history from the row `first` to the row after which this one is named."""
+
+    first: str
+    groups: dict[str, list[int]]
+    durations: dict[str, int]
+
+
+ROLLUP_SUMS: Codec[RollupSums] = Codec(lambda text: RollupSums(*json.loads(text)), json.dumps)
