@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from sortie_engine import assembly, child_env, logs
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state, wake_everything
 from sortie_engine.control.ports.store import StoreError
@@ -213,4 +214,4 @@ async def _report_deaths(runtime: Runtime, deaths: "asyncio.Queue[str]") -> None
         with suppress(StoreError):  # The end of its lease will tell, too.
             slot = await runtime.shared.slots.get(run_id)
             if slot and (context := runtime.contexts.get(slot.workflow)):
-                await context.apply(slot.issue_id, RunnerSuspect(run_id))
+                await apply(context, slot.issue_id, RunnerSuspect(run_id))

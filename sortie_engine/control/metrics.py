@@ -1,15 +1,19 @@
 """What is counted and timed. The names are upstream's, without their prefix `sortie_`."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
+from sortie_engine.control.ports.tracker import Tracker, TrackerError
 from sortie_engine.core import events as on
-from sortie_engine.core.decision import Decision
+from sortie_engine.core import notes
+from sortie_engine.core.decision import Decided
 from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Action, Merge, Move, Notify
 from sortie_engine.core.holds import BUDGET_SETTINGS
-from sortie_engine.core.record import Held, Maintenance, Parked, Record, Review, RunSummary
+from sortie_engine.core.record import Held, Maintenance, Parked, Record
+from sortie_engine.core.runs.model import RunSummary, SelfReview
 from sortie_engine.workflow.model import COMMENT
+from sortie_engine.workflow.schema import Config
 
 NO_NAME = "<none>"
 _LIFECYCLES = {
@@ -34,6 +38,8 @@ class Sample(NamedTuple):
 
 
 class Meter(Protocol):
+    """Where samples go."""
+
     def record(self, sample: Sample) -> None: ...
 
 
@@ -46,21 +52,23 @@ def sample(name: str, value: float = 1, **labels: str) -> Sample:
     return Sample(name, value, {key: text or NO_NAME for key, text in labels.items()})
 
 
-def samples(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample]:
+def samples(old: Record, event: on.Event, decided: Decided) -> Iterator[Sample]:
     """What one committed decision adds."""
-    yield from _phases(old, event, decision)
-    yield from _progress(old, event, decision)
-    if decision.finished:
-        yield from _finished(decision.finished, decision)
+    yield from _phases(old, event, decided)
+    yield from _progress(old, event, decided)
+    for note in decided.notes:
+        yield from _noted(note, decided.config)
+    if decided.finished:
+        yield from _finished(decided.finished, decided)
     if isinstance(event, on.EffectEnded):
-        effect = next(effect for effect in old.outbox if effect.id == event.effect_id)
+        effect = next(effect for effect in old.outbox.effects if effect.id == event.effect_id)
         yield from _effect(effect.action, effect.lane, event.result)
     if isinstance(event, on.PullRead):
-        yield from _pull(old, event, decision)
+        yield from _pull(event, decided)
 
 
-def _phases(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample]:
-    new = decision.record
+def _phases(old: Record, event: on.Event, decided: Decided) -> Iterator[Sample]:
+    new = decided.record
     if new.run and not old.run:
         route = new.run.route
         unnamed = "default" if route.template else "fallback"
@@ -68,8 +76,8 @@ def _phases(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample
         yield sample("dispatch_rule_match_total", layer=layer, rule=route.rule)
     if new.run and old.run and (new.run.stop != old.run.stop or isinstance(event, on.IssueRead)):
         yield sample("reconciliation_actions_total", action="stop" if new.run.stop else "keep")
-    if new.retry and not old.retry:
-        yield sample("retries_total", trigger=new.retry.trigger)
+    if new.plan.retry and not old.plan.retry:
+        yield sample("retries_total", trigger=new.plan.retry.trigger)
     match new.phase:
         case Held(hold=held) if getattr(old.phase, "since", None) != new.phase.since:
             is_budget = held.code in BUDGET_SETTINGS
@@ -82,31 +90,46 @@ def _phases(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample
             yield sample("reconciliation_actions_total", action=action)
 
 
-def _progress(old: Record, event: on.Event, decision: Decision) -> Iterator[Sample]:
-    if isinstance(event, on.Claimed) and decision.record.totals.sessions > old.totals.sessions:
+def _progress(old: Record, event: on.Event, decided: Decided) -> Iterator[Sample]:
+    if (
+        isinstance(event, on.Claimed)
+        and decided.record.budget.totals.sessions > old.budget.totals.sessions
+    ):
         yield sample("dispatches_total", outcome="success")
-    for entry in (entry for entry in decision.transcript if entry.kind == "tool_result"):
+    for entry in (entry for entry in decided.transcript if entry.kind == "tool_result"):
         yield sample(
             "tool_calls_total",
             tool=str(entry.detail.get("tool"))[:64],
             result=str(entry.detail.get("result")),
         )
-    if isinstance(event, on.StepDone) and old.run and old.run.step == event.report.step:
+    if isinstance(event, on.StepDone) and old.run and old.run.steps.number == event.report.step:
         for check in event.report.checks:
             yield sample(
                 "self_review_verification_duration_seconds",
                 check.duration_ms / 1000,
                 command=check.command[:64],
             )
-    for note in (note for note in decision.notes if note.message == "self-review verdict"):
-        yield sample("self_review_iterations_total", verdict=note.details["verdict"])
 
 
-def review_verdict(review: Review) -> str:
+def _noted(note: notes.Note, config: Config) -> Iterator[Sample]:
+    match note:
+        case notes.ReviewVerdict(verdict=verdict):
+            yield sample("self_review_iterations_total", verdict=verdict)
+        case notes.HandoffWithheld():
+            yield sample("handoff_transitions_total", result="withheld")
+        case notes.Escalated(reaction_kind="auto_merge"):
+            yield sample("reactions_auto_merge_total", result="escalated")
+        case notes.Escalated(reaction_kind=kind) if kind in _REACTIONS:
+            action = getattr(config.reactions, kind).escalation
+            yield sample(f"{_REACTIONS[kind]}_escalations_total", action=action)
+
+
+def review_verdict(review: SelfReview) -> str:
+    """The result of a self-review, in upstream's words."""
     return {"passed": "pass", "cap_reached": "iterate"}.get(review.status, "none")
 
 
-def _finished(run: RunSummary, decision: Decision) -> Iterator[Sample]:
+def _finished(run: RunSummary, decided: Decided) -> Iterator[Sample]:
     exit_type = {
         "succeeded": "soft_stop" if run.signal else "normal",
         "cancelled": "cancelled",
@@ -117,12 +140,10 @@ def _finished(run: RunSummary, decision: Decision) -> Iterator[Sample]:
     yield sample("agent_runtime_seconds_total", max(seconds, 0), model=run.model)
     for kind in ("input", "output", "cache_read", "cache_write"):
         yield sample("tokens_total", getattr(spend, f"{kind}_tokens"), type=kind, model=run.model)
-    if "launch_failed" in run.error:
+    if run.failure == "launch_failed":
         yield sample("dispatches_total", outcome="error")
-    if run.error.startswith("handoff withheld"):
-        yield sample("handoff_transitions_total", result="withheld")
     if run.status == "budget_stopped" and (
-        held := budgets.overspent(decision.record.totals, decision.config.agent)
+        held := budgets.overspent(decided.record.budget.totals, decided.config.agent)
     ):
         yield sample("runs_stopped_by_budget_total", reason=held.code)
     if run.review:
@@ -145,24 +166,15 @@ def _effect(action: Action, lane: str, outcome: on.Result) -> Iterator[Sample]:
             yield sample("reactions_auto_merge_total", result="merged" if is_merged else "error")
 
 
-def _pull(old: Record, event: on.PullRead, decision: Decision) -> Iterator[Sample]:
-    started = {item.kind for item in decision.record.feedback if item not in old.feedback}
-    escalated = {
-        note.details["reaction_kind"]
-        for note in decision.notes
-        if note.message == "reaction escalated"
-    }
-    for kind, settings in decision.config.reactions.enabled():
+def _pull(event: on.PullRead, decided: Decided) -> Iterator[Sample]:
+    started = {n.reaction_kind for n in decided.notes if isinstance(n, notes.FeedbackReceived)}
+    for kind, _ in decided.config.reactions.enabled():
         name = _REACTIONS.get(kind)
         if name == "ci":
             yield sample("ci_status_checks_total", result=_ci_status(event))
         elif name:
             result = "dispatched" if kind in started else "skipped"
             yield sample(f"{name}_checks_total", result="error" if event.failure else result)
-        if kind in escalated and name:
-            yield sample(f"{name}_escalations_total", action=getattr(settings, "escalation", ""))
-        elif kind in escalated:
-            yield sample("reactions_auto_merge_total", result="escalated")
 
 
 def _ci_status(event: on.PullRead) -> str:
@@ -172,3 +184,41 @@ def _ci_status(event: on.PullRead) -> str:
     if "failed" in results:
         return "failing"
     return "passing" if results == {"passed"} else "pending"
+
+
+_TRACKER_OPERATIONS = {
+    "issue": "fetch_issue",
+    "ready_issue": "fetch_issue",
+    "active_issues": "fetch_candidates",
+    "changed_issues": "fetch_candidates",
+    "comments": "fetch_comments",
+    "blockers": "fetch_blockers",
+    "history": "fetch_history",
+    "move": "transition",
+    "comment": "comment",
+    "edit_comment": "comment",
+    "set_label": "add_label",
+}
+
+
+class CountedTracker:
+    """Wraps a tracker, and counts its calls under upstream's names for them."""
+
+    def __init__(self, tracker: Tracker, record: Callable[[Sample], None]) -> None:
+        self._tracker, self._record = tracker, record
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._tracker, name)
+
+        async def counted(*arguments: Any, **options: Any) -> Any:
+            is_removal = name == "set_label" and not arguments[-1]
+            operation = "remove_label" if is_removal else _TRACKER_OPERATIONS[name]
+            try:
+                answer = await method(*arguments, **options)
+            except TrackerError:
+                self._record(sample("tracker_requests_total", operation=operation, result="error"))
+                raise
+            self._record(sample("tracker_requests_total", operation=operation, result="success"))
+            return answer
+
+        return counted if name in _TRACKER_OPERATIONS else method

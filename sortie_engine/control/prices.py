@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from sortie_engine.core.record import Spend
+from sortie_engine.core.runs.model import Spend
 from sortie_engine.core.times import DAY, HOUR, Millis
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.logs import log

@@ -1,17 +1,18 @@
 """The one function through which every change to an issue's record passes."""
 
+from dataclasses import replace
 from typing import assert_never
 
+from sortie_engine.core import effect_results
 from sortie_engine.core import events as on
-from sortie_engine.core import outbox
-from sortie_engine.core.comments import orders, status_comment, steering
-from sortie_engine.core.decision import Decision
-from sortie_engine.core.effects import RUNNER_LANE, heads
+from sortie_engine.core.comments import commands, status_comment, steering
+from sortie_engine.core.decision import Decided, Decision, NeedsFact, Refused
+from sortie_engine.core.effects import RUNNER_LANE
+from sortie_engine.core.facts import Facts
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Queued, Record
-from sortie_engine.core.runs import endings, leases, turns
-from sortie_engine.core.runs.tool_limits import agent_notifies, agent_writes
-from sortie_engine.core.tickets import observe
+from sortie_engine.core.runs import endings, leases, maintenance, tool_limits, turns
+from sortie_engine.core.tickets import observe, sync
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.workflow.model import Workflow
 
@@ -19,88 +20,93 @@ from sortie_engine.workflow.model import Workflow
 BACKSTOP: Millis = 10 * SECOND
 
 
-def decide(record: Record, event: on.Event, workflow: Workflow, now: Millis) -> Decision:
-    decision = Decision(record, workflow, now)
-    _handle(decision, event)
-    if decision.need or decision.refusal:
-        return Decision(record, workflow, now, decision.need, decision.refusal)
+def decide(
+    record: Record, event: on.Event, workflow: Workflow, now: Millis, facts: Facts
+) -> Decided | NeedsFact | Refused:
+    """What the event means for the issue. It does no I/O: the caller commits the answer."""
+    decision = Decision(record, workflow, now, facts)
+    if undecided := _handle(decision, event):
+        return undecided
     status_comment.refresh(decision)
-    decision.set(wake_at=_wake_at(decision))
+    if (wake_at := _wake_at(decision.record, now)) != record.wake_at:
+        decision.record = replace(decision.record, wake_at=wake_at)
     return decision
 
 
-def _handle(decision: Decision, event: on.Event) -> None:
+def _handle(decision: Decision, event: on.Event) -> NeedsFact | Refused | None:
     match event:
         case on.Tick():
             leases.check_lease(decision)
-            leases.expire_workspace(decision)
+            maintenance.expire_workspace(decision)
         case on.Commanded():
-            decision.refusal = orders.obey(decision, event)
+            return commands.obey(decision, event)
         case on.StopRequested():
             endings.stop(decision, event.reason)
         case on.TakeEffect() | on.KeepEffect() | on.EffectEnded():
-            outbox.handle(decision, event)
+            return effect_results.on_effect_event(decision, event)
         case on.AgentWrites(run_id=None):
-            agent_writes(decision, event)
+            return tool_limits.on_tracker_write(decision, event)
         case _ if isinstance(event, on.TrackerEvent):
-            _handle_news(decision, event)
+            return _handle_tracker_event(decision, event)
         case _:
-            _handle_call(decision, event)
+            return _handle_runner_call(decision, event)
+    return None
 
 
-def _handle_news(decision: Decision, event: on.TrackerEvent) -> None:
+def _handle_tracker_event(decision: Decision, event: on.TrackerEvent) -> NeedsFact | None:
     match event:
         case on.IssueRead() | on.IssueGone() | on.Unreadable():
-            observe.observe(decision, event)
+            return observe.on_read(decision, event)
         case on.Listed():
-            observe.listed(decision, event.issue)
+            observe.on_listed(decision, event.issue)
         case on.Reread(only_if_queued=True):
             if isinstance(decision.record.phase, Queued):
-                decision.read_by(decision.now)
+                sync.read_by(decision, decision.now)
         case on.Reread():
-            decision.read_afresh()
+            sync.read_afresh(decision)
         case on.CommentsRead():
-            steering.heard(decision, event)
+            steering.on_comments(decision, event)
         case on.CommentsUnreadable():
-            decision.read_by(decision.now + BACKSTOP)
+            sync.read_by(decision, decision.now + BACKSTOP)
         case on.RereadPull():
-            reactions.look(decision)
+            reactions.request_pull_read(decision)
         case on.PullRead():
-            reactions.seen(decision, event)
+            reactions.on_pull_read(decision, event)
         case _:
             assert_never(event)
+    return None
 
 
-def _handle_call(decision: Decision, event: on.RunnerEvent) -> None:
+def _handle_runner_call(decision: Decision, event: on.RunnerEvent) -> NeedsFact | Refused | None:
     lease = decision.record.lease
     if lease is None or lease.id != event.run_id:
-        decision.refusal = "This run is over."
-        return
+        return Refused("This run is over.")
     match event:
         case on.Claimed():
-            leases.claim(decision, lease, event.claimant)
+            return leases.on_claim(decision, lease, event.claimant)
         case on.Progressed():
-            leases.progress(decision, event.progress, event.spend)
+            leases.on_progress(decision, event.progress, event.spend)
         case on.StepDone():
-            leases.progress(decision, event.report.progress, event.spend)
-            turns.advance(decision, event)
+            leases.on_progress(decision, event.report.progress, event.spend)
+            return turns.on_step_done(decision, event.report)
         case on.Finished():
-            leases.finish(decision, event)
+            leases.on_finish(decision, event)
         case on.RunnerSuspect():
             leases.probe(decision, lease)
         case on.AgentWrites():
-            agent_writes(decision, event)
+            return tool_limits.on_tracker_write(decision, event)
         case on.AgentNotifies():
-            agent_notifies(decision, event.message)
+            return tool_limits.on_notification(decision, event.message)
         case _:
             assert_never(event)
+    return None
 
 
-def _wake_at(decision: Decision) -> Millis | None:
-    record, now = decision.record, decision.now
-    times = [record.read_at, *(effect.due_at for effect in heads(record.outbox))]
-    times.append(record.watch.read_at if record.watch else None)
-    if record.lease and not decision.pending(RUNNER_LANE):
+def _wake_at(record: Record, now: Millis) -> Millis | None:
+    """When the record next needs a `Tick`: for a read, an effect, or the end of its lease."""
+    times = [record.sync.read_at, *(effect.due_at for effect in record.outbox.heads())]
+    times.append(record.pull.watch.read_at if record.pull.watch else None)
+    if record.lease and not record.outbox.in_lane(RUNNER_LANE):
         times.append(record.lease.until)
     wake_at = min(
         (at if at > now else now + BACKSTOP for at in times if at is not None), default=None

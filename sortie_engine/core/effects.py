@@ -6,8 +6,8 @@ from typing import Any, Literal
 from sortie_engine.core.issue import Issue, same
 from sortie_engine.core.times import Millis
 
-RUNNER_LANE, TICKET_LANE, REACTION_LANE = "runner", "ticket", "reaction"
-PULL_LANE = "pull"
+# A lane is a queue within one issue's outbox. A failing effect holds up only its own lane.
+RUNNER_LANE, TICKET_LANE, EMOJI_LANE, PULL_LANE = "runner", "ticket", "reaction", "pull"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,8 @@ class Move:
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """Adds or removes a label."""
+
     label: str
     present: bool
     purpose: Literal["hop", "park", "tidy", "agent", "escalation"]
@@ -49,6 +51,8 @@ class Label:
 
 @dataclass(frozen=True, slots=True)
 class Notify:
+    """Sends a message to one destination: a chat, a webhook or the ticket's comments."""
+
     event: str
     severity: str
     title: str
@@ -61,18 +65,24 @@ class Notify:
 
 @dataclass(frozen=True, slots=True)
 class ShowStatus:
+    """Posts or edits the issue's one status comment."""
+
     text: str
     kind: Literal["show_status"] = "show_status"
 
 
 @dataclass(frozen=True, slots=True)
 class React:
+    """Puts an emoji on a comment, to show its author that it was noticed."""
+
     comment_id: str
     kind: Literal["react"] = "react"
 
 
 @dataclass(frozen=True, slots=True)
 class Propose:
+    """Opens the branch's pull request, or updates its description."""
+
     repo: str | bool  # As the workflow has it.
     branch: str
     base: str
@@ -120,8 +130,3 @@ class Effect:
     tries: int = 0
     failures: int = 0
     is_claimed: bool = False
-
-
-def heads(outbox: tuple[Effect, ...]) -> list[Effect]:
-    """The first effect of each lane."""
-    return list({effect.lane: effect for effect in reversed(outbox)}.values())

@@ -3,42 +3,29 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sortie_engine.core.comments.commands import Verb
-from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.effects import Notify, Write
-from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue
+from sortie_engine.core.issue import Actor, Comment, Issue
 from sortie_engine.core.pulls.model import PullFacts
-from sortie_engine.core.record import Spend, StopReason
+from sortie_engine.core.runs.model import Spend, StopReason
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Finish, Progress, PullRequest, StepReport
 
-Fact = Literal["author", "history", "filter", "blockers", "comments", "rival", "capacity", "news"]
-
-
-@dataclass(frozen=True, slots=True)
-class History:
-    changes: tuple[Change, ...]  # Oldest first, each actor with their access.
-    is_kept: bool = True  # False for a tracker that has none, where every change is a person's.
+Verb = Literal["stop", "retry", "resume"]
 
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
+    """The tracker gave no answer. Unlike an issue that is gone, this never stops a run."""
+
     cause: str
     retry_at: Millis = 0
 
 
 @dataclass(frozen=True, slots=True)
 class IssueRead:
-    """A direct read. The other facts cost requests, so they are added when `decide` asks."""
+    """A direct read of the issue, which is newer than its record."""
 
     issue: Issue
-    author_access: Access | None = None
-    history: History | None = None
-    was_searched: bool = False  # `issue.in_filter` came from an index that may lag.
-    comments: tuple[Comment, ...] | None = None  # Those that the agent may read.
-    capacity: Capacity | None = None
-    rival: str | None = ""  # Another workflow that takes this issue. None: there may be one.
-    failure: Unreadable | None = None  # Why the fact asked for last could not be added.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +58,13 @@ class CommentsRead:
 
 @dataclass(frozen=True, slots=True)
 class CommentsUnreadable:
-    pass
+    """The issue's comments could not be read."""
 
 
 @dataclass(frozen=True, slots=True)
 class Commanded:
+    """A member or an operator has given a command."""
+
     verb: Verb
     id: str
     actor: Actor
@@ -84,7 +73,7 @@ class Commanded:
 
 @dataclass(frozen=True, slots=True)
 class RereadPull:
-    pass
+    """Something about the issue's pull request may have changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,12 +94,16 @@ class Tick:
 
 @dataclass(frozen=True, slots=True)
 class Claimed:
+    """A runner has started, and asks for its job."""
+
     run_id: str
     claimant: str
 
 
 @dataclass(frozen=True, slots=True)
 class Progressed:
+    """A runner's heartbeat."""
+
     run_id: str
     progress: Progress
     spend: Spend
@@ -118,14 +111,17 @@ class Progressed:
 
 @dataclass(frozen=True, slots=True)
 class StepDone:
+    """A runner has carried out an instruction, and asks for the next."""
+
     run_id: str
     report: StepReport
     spend: Spend
-    comments: tuple[Comment, ...] | None = None  # The "news": those that the agent may read.
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """A runner's last report."""
+
     run_id: str
     finish: Finish
     spend: Spend
@@ -153,23 +149,31 @@ class AgentWrites:
 
 @dataclass(frozen=True, slots=True)
 class AgentNotifies:
+    """An agent has called `notify_operator`."""
+
     run_id: str
     message: Notify
 
 
 @dataclass(frozen=True, slots=True)
 class TakeEffect:
+    """An instance asks to carry out the next effect of a lane."""
+
     lane: str
 
 
 @dataclass(frozen=True, slots=True)
 class KeepEffect:
+    """An instance is still carrying the effect out, and renews its claim."""
+
     effect_id: str
     tries: int
 
 
 @dataclass(frozen=True, slots=True)
 class Done:
+    """The effect was carried out."""
+
     comment_id: str = ""
     pull: PullRequest | None = None
     commit: str = ""  # Of a merge, if it was made.
@@ -183,12 +187,16 @@ class Yielded:
 
 @dataclass(frozen=True, slots=True)
 class Probed:
+    """What the launcher says of a runner."""
+
     answer: Literal["alive", "exited", "unknown"]
-    last_words: Finished | None = None  # A report that the runner could not deliver.
+    undelivered_report: Finished | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Failed:
+    """The effect failed. Its outlook says how long it is worth trying again."""
+
     cause: str
     outlook: Literal["passing", "needs_operator", "hopeless"]
     retry_at: Millis = 0

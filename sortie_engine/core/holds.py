@@ -1,8 +1,48 @@
 """Every reason why an issue is not running, worded once for the log, the CLI and the API."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-_SENTENCES = {
+HoldCode = Literal[
+    "agent_slots_full",
+    "agent_fault",
+    "usage_limit",
+    "ssh_hosts_full",
+    "host_fault",
+    "paused",
+    "other_workflow",
+    "daily_spend_ceiling",
+    "weekly_spend_ceiling",
+    "monthly_spend_ceiling",
+    "workflow_invalid",
+    "session_budget",
+    "token_budget",
+    "money_budget",
+    "awaiting_approval",
+    "blocked_by",
+    "blockers_unresolved",
+    "park_comments_unread",
+    "tracker_unreadable",
+    "outside_filter",
+    "write_pending",
+    "stage_hop_unconfirmed",
+    "retry_backoff",
+    "once",
+    "starting",
+]
+"""A hold ends by itself, when its cause does."""
+ParkReason = Literal[
+    "agent_blocked",
+    "handoff_absence",
+    "run_limit",
+    "agent_error",
+    "write_failed",
+    "stopped",
+    "label",
+]
+"""A park ends only when a person releases it."""
+
+_SENTENCES: dict[HoldCode, str] = {
     "agent_slots_full": "Waiting for a free slot: {scope} allows {limit} at a time.",
     "agent_fault": "The agent {agent} cannot work: {cause} Sortie tries again by itself.",
     "usage_limit": "The provider has limited {agent}. Work resumes at {until}.",
@@ -30,18 +70,21 @@ _SENTENCES = {
     "stage_hop_unconfirmed": 'Waiting until the tracker shows the label "{label}".',
     "retry_backoff": "The next run is due at {until}.",
     "once": "It has had its run of this --once pass.",
+    "starting": "About to start.",
 }
-BUDGET_SETTINGS = {
+MOMENTARY_HOLDS: tuple[HoldCode, ...] = ("write_pending", "stage_hop_unconfirmed")
+"""Those that every handoff or hop passes through."""
+BUDGET_SETTINGS: dict[HoldCode, str] = {
     "session_budget": "agent.max_sessions",
     "token_budget": "agent.max_tokens",
     "money_budget": "agent.max_cost_usd",
 }
-NEEDING_A_PERSON = {
+NEEDING_A_PERSON: dict[HoldCode, str] = {
     **dict.fromkeys(BUDGET_SETTINGS, "A budget is used up"),
     "awaiting_approval": "Waiting for approval",
     "other_workflow": "Two workflows want this issue",
 }
-PARK_REASONS = {
+PARK_REASONS: dict[ParkReason, str] = {
     "agent_blocked": "Parked: the agent needs a person",
     "handoff_absence": "Parked: no evidence of work",
     "run_limit": "Parked: too many runs without a person",
@@ -54,11 +97,12 @@ PARK_REASONS = {
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    code: str
+    code: HoldCode
     text: str
 
 
-def hold(code: str, **details: object) -> Hold:
+def hold(code: HoldCode, **details: object) -> Hold:
+    """The hold with that code, its sentence filled in with the details."""
     return Hold(code, _SENTENCES[code].format(**details))
 
 

@@ -14,6 +14,8 @@ Access = Literal["none", "triage", "write"]
 
 @dataclass(frozen=True, slots=True)
 class Actor:
+    """An account on the tracker."""
+
     login: str
     is_bot: bool = False
     access: Access | None = None  # Set where the tracker's answer already proves it.
@@ -85,6 +87,7 @@ class Change:
 
 
 def same(one: str, other: str | None) -> bool:
+    """Whether two states or labels match, whatever their letter case and Unicode form."""
     return other is not None and folded(one) == folded(other)
 
 
@@ -93,6 +96,7 @@ def among(name: str, names: tuple[str, ...]) -> bool:
 
 
 def state_category(issue: Issue | Link, tracker: TrackerSettings) -> StateCategory:
+    """What the workflow makes of the issue's state. "none" means that it has no state."""
     if issue.is_closed or among(issue.state, tracker.terminal_states):
         return "terminal"
     if among(issue.state, tracker.active_states):
@@ -101,4 +105,5 @@ def state_category(issue: Issue | Link, tracker: TrackerSettings) -> StateCatego
 
 
 def digest(*parts: object) -> str:
+    """A stable fingerprint of plain values."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

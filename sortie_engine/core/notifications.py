@@ -1,22 +1,23 @@
-"""What Sortie tells people. Issues may be public, so no error text or session id goes in."""
+"""The notifications that Sortie sends, a function for each event that a workflow can list.
+
+A notification may become a comment on a public issue, so no error text or session id goes in.
+"""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
+from sortie_engine.core import outbox
 from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch.model import Hop, Park
 from sortie_engine.core.effects import Merge, Notify
 from sortie_engine.core.holds import PARK_REASONS, Hold, release_advice
 from sortie_engine.core.issue import digest
-from sortie_engine.core.pulls.watch import Watch
-from sortie_engine.core.record import (
-    Hop,
-    Park,
-    Run,
-    Settling,
-)
+from sortie_engine.core.pulls.watch import ReactionKind, Watch
+from sortie_engine.core.record import Settling
+from sortie_engine.core.runs.model import Run
 from sortie_engine.core.times import duration_text, rfc3339
 
-ESCALATIONS = {
+ESCALATIONS: dict[str, str] = {
     "ci_failure": "the checks still fail",
     "review_comments": "changes are still being requested",
     "bot_review": "a bot still has comments",
@@ -30,16 +31,16 @@ def publish(decision: Decision, message: Notify, run: Run | None) -> str:
     """Queues the message for each destination that lists its event, and returns its id."""
     record = decision.record
     fields = {
-        "notification_id": digest(record.key, record.effects_made, decision.now),
+        "notification_id": digest(record.key, record.outbox.made, decision.now),
         "issue_id": record.issue_id,
         "identifier": record.identifier,
         "dispatch_id": run.id if run else "",
         "session_id": run.session.id if run else "",
-        "attempt": (run.attempt or None) if run else None,
+        "attempt": (run.cause.attempt or None) if run else None,
         "agent": run.route.agent if run else "",
     }
     for destination in decision.workflow.subscribers(message.event):
-        decision.emit(destination.id, replace(message, fields=fields | message.fields))
+        outbox.add(decision, destination.id, replace(message, fields=fields | message.fields))
     return str(fields["notification_id"])
 
 
@@ -61,28 +62,30 @@ def _duration(ended: Settling) -> str:
     return f"Duration: {duration_text(ended.ended_at - ended.run.started_at)}"
 
 
-def started(decision: Decision, run: Run) -> None:
+def run_started(decision: Decision, run: Run) -> None:
     _announce(decision, "session.started", "info", ["Sortie session started."], run)
 
 
-def ended(decision: Decision, phase: Settling, runs_again: bool) -> None:
+def run_succeeded(decision: Decision, phase: Settling, runs_again: bool) -> None:
     run = phase.run
-    figures = [_duration(phase), f"Turns: {run.turn}"]
-    if run.signal:
-        headline = f"Sortie session completed (agent signaled: {run.signal})."
-        severity = "info" if run.signal == "no-change-needed" else "warning"
-        _announce(decision, "session.stopped", severity, [headline, *figures], run, run.statement)
+    figures = [_duration(phase), f"Turns: {run.steps.turn}"]
+    if run.steps.signal:
+        headline = f"Sortie session completed (agent signaled: {run.steps.signal})."
+        severity = "info" if run.steps.signal == "no-change-needed" else "warning"
+        _announce(
+            decision, "session.stopped", severity, [headline, *figures], run, run.steps.statement
+        )
     else:
         headline = f"Sortie session completed{' (re-queuing)' if runs_again else ''}."
         _announce(decision, "session.completed", "info", [headline, *figures], run)
 
 
-def failed(decision: Decision, phase: Settling, retry: str) -> None:
+def run_failed(decision: Decision, phase: Settling, retry: str) -> None:
     lines = ["Sortie session failed.", _duration(phase), f"Retry: {retry}"]
     _announce(decision, "session.failed", "warning", lines, phase.run)
 
 
-def hopped(decision: Decision, hop: Hop, refusal: str = "") -> None:
+def stage_hop(decision: Decision, hop: Hop, refusal: Literal["", "ceiling", "failed"] = "") -> None:
     lines = [
         f"Sortie {'did not move' if refusal else 'moved'} this issue to its next stage.",
         f"From: {hop.source}",
@@ -112,12 +115,12 @@ def budget_held(decision: Decision, held: Hold, setting: str) -> None:
     _announce(decision, "budget.held", "warning", lines)
 
 
-def parked(decision: Decision, park: Park) -> None:
+def issue_parked(decision: Decision, park: Park) -> None:
     lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]
     _announce(decision, "issue.parked", "warning", lines, reason=park.reason)
 
 
-def escalated(decision: Decision, kind: str, watch: Watch) -> None:
+def escalated(decision: Decision, kind: ReactionKind, watch: Watch) -> None:
     lines = [
         f"Sortie needs a person: {ESCALATIONS[kind]}.",
         f"Pull request: {watch.url or f'{watch.repo}#{watch.number}'}",
@@ -126,7 +129,7 @@ def escalated(decision: Decision, kind: str, watch: Watch) -> None:
     _announce(decision, f"escalation.{kind}", "warning", lines)
 
 
-def merged(decision: Decision, merge: Merge, commit: str) -> None:
+def pull_merged(decision: Decision, merge: Merge, commit: str) -> None:
     lines = [
         f"Sortie merged pull request {merge.repo}#{merge.number}.",
         f"Strategy: {merge.strategy}",

@@ -1,18 +1,20 @@
-"""All that Sortie remembers about one issue. It is stored as JSON, and replaced as a whole."""
+"""All that Sortie remembers about one issue. It is stored as JSON, and replaced as a whole.
+
+The record is a few parts. Any module may read a part, but only the one that its docstring names
+changes it, so that a part's rules stand in one place.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from sortie_engine.core.dispatch.model import Hop, Park, QueueEntry, Release, Retry
 from sortie_engine.core.effects import Effect, Write
-from sortie_engine.core.holds import NEEDING_A_PERSON, Hold
+from sortie_engine.core.holds import NEEDING_A_PERSON, Hold, HoldCode
 from sortie_engine.core.issue import Change, Issue
 from sortie_engine.core.pulls.watch import Feedback, Watch
+from sortie_engine.core.runs.model import Lease, Run, RunSummary
 from sortie_engine.core.times import Millis
-from sortie_engine.protocol import Evidence, Failure, PullRequest, Pushed
-
-ERROR_MAX_CHARS = 2000
-Signal = Literal["", "blocked", "needs-human-review", "no-change-needed"]
-StopReason = Literal["terminal", "not_active", "parked", "budget", "shutdown", "command"]
+from sortie_engine.protocol import Evidence, PullRequest, Pushed
 
 
 class IssueKey(NamedTuple):
@@ -21,202 +23,16 @@ class IssueKey(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Spend:
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    micro_usd: int = 0
-    is_measured: bool = False
-    is_priced: bool = True  # If not, the cost is a lower bound.
-
-    @property
-    def budget_tokens(self) -> int:
-        return max(self.input_tokens + self.output_tokens - self.cache_read_tokens, 0)
-
-
-@dataclass(frozen=True, slots=True)
-class Totals:
-    """What the issue has used in its whole life, the live run included."""
-
-    sessions: int = 0
-    tokens: int = 0
-    micro_usd: int = 0
-    unmeasured_sessions: int = 0
-    unpriced_sessions: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    rule: str
-    agent: str
-    template: str
-
-
-@dataclass(frozen=True, slots=True)
-class Session:
-    """One conversation with an agent, which may span several runs."""
-
-    number: int
-    id: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Park:
-    reason: str
-    statement: str
-    state: str
-    label: str
-    since: Millis
-    route: Route | None = None
-    session: Session | None = None
-    last_prompt_at: Millis = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Release:
-    """Kept until a run has been told of it."""
-
-    park: Park
-    gesture: str
-    at: Millis
-    comment_id: str = ""  # The command that released it.
-
-
-@dataclass(frozen=True, slots=True)
-class Hop:
-    source: str
-    target: str
-    label: str
-    outcome: str
-    count: int
-    chain_id: str
-    at: Millis
-
-
-@dataclass(frozen=True, slots=True)
-class Retry:
-    route: Route | None  # None routes the issue afresh.
-    attempt: int
-    trigger: str
-    due_at: Millis
-    error: str = ""
-    session: Session | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Steering:
-    """Comments on their way into a running turn."""
-
-    number: int
-    step: int
-    text: str
-    comments: dict[str, str]
-
-
-@dataclass(frozen=True, slots=True)
-class Review:
-    iteration: int = 1
-    status: Literal["running", "passed", "cap_reached", "error"] = "running"
-    checks_passed: bool = True
-    log: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Run:
-    id: str
-    route: Route
-    attempt: int
-    trigger: str
-    started_at: Millis
-    session: Session
-    chain_id: str
-    evidence_policy: str
-    feed_is_on: bool
-    states: tuple[str, ...] = ()  # The states whose caps it counts against.
-    agent_failures: int = 0  # Above zero, the run is testing whether a held agent works again.
-    model: str = ""
-    repo: str | bool = False
-    release: Release | None = None
-    # Progress, as the runner reports it.
-    step: int = 0
-    doing: Literal["starting", "turn", "verify", "review", "fix", "ending"] = "starting"
-    turn: int = 0
-    last_prompt_at: Millis = 0
-    offered: dict[str, str] = field(default_factory=dict)  # Comments in the current prompt.
-    unheard: tuple[str, ...] = ()  # Comments that came during the run and await the agent.
-    steering: Steering | None = None
-    steers: int = 0
-    unsteerable_step: int = 0
-    progress_seq: int = -1
-    event_seq: int = 0
-    spend: Spend = Spend()
-    last_event: str = ""
-    last_event_at: Millis = 0
-    tool: str = ""
-    tracker_writes: int = 0
-    notices: int = 0
-    moved_to: str = ""  # The state that the agent itself chose.
-    # How it is ending.
-    signal: Signal = ""
-    statement: str = ""
-    review: Review | None = None
-    failure: Failure | None = None
-    stop: StopReason | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Lease:
-    id: str
-    host: str = ""
-    host_failures: int = 0  # Above zero, the launch is testing whether a host works again.
-    until: Millis | None = None  # None until the runner has been launched.
-    claimant: str = ""
-    silences: int = 0  # Leases in a row that ended with the runner alive but mute.
-
-
-@dataclass(frozen=True, slots=True)
-class QueueEntry:
-    """An issue's place in the queue, or its slot once it runs."""
-
-    issue_id: str
-    rank: str
-    agent: str
-    states: tuple[str, ...]
-    host: str = ""  # Where its workspace is, or where it runs.
-    workflow: str = ""
-    model: str = ""
-    rule: str = ""
-    is_probe: bool = False  # It tests whether an outage is over.
-
-    @property
-    def scopes(self) -> "Scopes":
-        return Scopes.of(self.agent, self.model, self.rule)
-
-
-class Scopes(NamedTuple):
-    """The names under which a fault can hold runs back, from the widest."""
-
-    agent: str
-    model: str
-    rule: str
-
-    @classmethod
-    def of(cls, agent: str, model: str, rule: str) -> "Scopes":
-        return cls(
-            agent,
-            f"{agent} with {model}" if model else agent,
-            f"{agent} in the rule {rule or 'default'}",
-        )
-
-
-@dataclass(frozen=True, slots=True)
 class Idle:
+    """Sortie has nothing to run. It may still be watching a pull request."""
+
     kind: Literal["idle"] = "idle"
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
+    """The issue is active, but a gate keeps it from running. The hold ends with its cause."""
+
     hold: Hold
     since: Millis
     kind: Literal["held"] = "held"
@@ -224,6 +40,8 @@ class Held:
 
 @dataclass(frozen=True, slots=True)
 class Queued:
+    """The issue waits for a free slot."""
+
     entry: QueueEntry
     since: Millis
     kind: Literal["queued"] = "queued"
@@ -231,6 +49,8 @@ class Queued:
 
 @dataclass(frozen=True, slots=True)
 class Running:
+    """The issue has a slot, and a runner that is starting or at work."""
+
     lease: Lease
     run: Run
     kind: Literal["running"] = "running"
@@ -248,53 +68,33 @@ class Settling:
 
 @dataclass(frozen=True, slots=True)
 class Parked:
+    """The issue does not run until a person releases it."""
+
     park: Park
     label_seen: bool = False
-    released_by: str = ""  # A command, which takes effect at the next read.
+    released_by: str = ""  # The id of a command, which takes effect at the next read.
     kind: Literal["parked"] = "parked"
+
+
+MaintenanceTask = Literal["clean", "triage"]
 
 
 @dataclass(frozen=True, slots=True)
 class Maintenance:
-    """A runner without an agent. It takes no slot."""
+    """A runner without an agent removes the workspace or runs a triage script. It takes no slot."""
 
     lease: Lease
-    task: Literal["clean", "triage"]
-    kind: Literal["chore"] = "chore"
+    task: MaintenanceTask
+    kind: Literal["maintenance"] = "maintenance"
 
 
 Phase = Idle | Held | Queued | Running | Settling | Parked | Maintenance
-
-
-@dataclass(frozen=True, slots=True)
-class RunSummary:
-    """A finished run, as the history keeps it."""
-
-    id: str
-    route: Route
-    attempt: int
-    trigger: str
-    status: str
-    error: str
-    signal: Signal
-    statement: str
-    started_at: Millis
-    ended_at: Millis
-    turns: int
-    spend: Spend
-    session_id: str
-    chain_id: str
-    review: Review | None
-    issue_id: str
-    identifier: str
-    title: str
-    model: str
-    host: str
+"""Where the issue stands. Changed by `phases`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    """One of our writes, which a lagging read may not show yet."""
+    """One of Sortie's own writes, which a lagging read may not show yet."""
 
     write: Write
     until: Millis
@@ -302,66 +102,161 @@ class Expectation:
 
 
 @dataclass(frozen=True, slots=True)
+class TrackerSync:
+    """What Sortie last read of the ticket, and when it reads again. Changed by `tickets.sync`."""
+
+    ticket: Issue | None = None  # Without its description.
+    blockers: tuple[str, ...] = ()  # The ids of the open issues that it waits for.
+    epoch: int = 0  # A read counts only if this has not changed since before the read began.
+    read_at: Millis | None = None
+    rereads: int = 0  # Reads in a row that failed, or that left a doubt.
+    expected: tuple[Expectation, ...] = ()
+    own_writes: tuple[tuple[Write, Millis], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Approval:
-    basis: str = ""  # The change that gave it. Each change approves one text.
+    """A member's approval of an outsider's text."""
+
+    basis: str = ""  # The id of the change that gave it. Each change approves one text.
     text_digest: str = ""
 
 
 @dataclass(frozen=True, slots=True)
+class Trust:
+    """What people have approved and asked for. Changed by `tickets.trust`."""
+
+    approval: Approval = Approval()
+    last_gesture: str = ""  # The id of the change that last released a park.
+    commanded: tuple[Change, ...] = ()  # The latest commands, as the changes that they stand for.
+    unattended: tuple[Millis, ...] = ()  # When each run since the last known gesture began.
+
+
+class Delivered(NamedTuple):
+    """Which text of a comment an agent was given, and in which session."""
+
+    digest: str
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class CommentLog:
+    """Which comments Sortie has read, obeyed and passed on. Changed by `comments.log`."""
+
+    commands_from: Millis | None = None  # By the tracker's clock. Earlier commands do not count.
+    commands_done: tuple[str, ...] = ()
+    fingerprint: str = ""  # The issue's, when its comments were last read.
+    delivered: dict[str, Delivered] = field(default_factory=dict)  # By comment id.
+
+
+@dataclass(frozen=True, slots=True)
 class StatusComment:
+    """The status comment as it was last written. Changed by `comments.status_comment`."""
+
     id: str = ""
     text: str = ""
     at: Millis = 0
 
 
 @dataclass(frozen=True, slots=True)
+class Plan:
+    """What earlier runs have left for the next one to go on from. Changed by `dispatch.plan`."""
+
+    retry: Retry | None = None
+    hop: Hop | None = None
+    release: Release | None = None  # Kept until an agent has been told of it.
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """What the issue has used in its whole life, the live run included."""
+
+    sessions: int = 0
+    tokens: int = 0
+    micro_usd: int = 0
+    unmeasured_sessions: int = 0
+    unpriced_sessions: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """What counts against the issue's limits. Changed by `dispatch.budgets`."""
+
+    totals: Totals = Totals()
+    announced: HoldCode | Literal[""] = ""  # The limit that people have been told of.
+
+
+@dataclass(frozen=True, slots=True)
+class RunHistory:
+    """What the issue's earlier runs still decide. Changed by `runs.history`."""
+
+    last_run: RunSummary | None = None
+    sessions_begun: int = 0
+    absences: int = 0  # Runs in a row that left no evidence of work.
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """The issue's folder, and the work in it. Changed by `runs.workspace`."""
+
+    path: str = ""
+    host: str = ""
+    repo: str | bool = False  # What it is a clone of, as the workflow has it.
+    baseline: str = ""  # Its digest before the first of the runs that have not been judged.
+    pushed: Pushed | None = None
+    summaries: tuple[str, ...] = ()  # What the runs said of the work on the branch.
+
+
+@dataclass(frozen=True, slots=True)
+class PullState:
+    """The issue's pull request. Changed by `pulls.reactions`."""
+
+    request: PullRequest | None = None
+    watch: Watch | None = None
+    feedback: tuple[Feedback, ...] = ()  # Kept until a run has dealt with it.
+
+
+@dataclass(frozen=True, slots=True)
+class Outbox:
+    """The effects that are committed but not yet carried out. Changed by `outbox`."""
+
+    effects: tuple[Effect, ...] = ()
+    made: int = 0  # How many there have ever been. It makes ids unique.
+    faults: dict[str, str] = field(default_factory=dict)  # By lane: why an effect is failing.
+
+    def in_lane(self, lane: str) -> list[Effect]:
+        return [effect for effect in self.effects if effect.lane == lane]
+
+    def heads(self) -> list[Effect]:
+        """The first effect of each lane."""
+        return list({effect.lane: effect for effect in reversed(self.effects)}.values())
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     workflow: str
     issue_id: str
-    format: Literal[1] = 1
+    format: Literal[2] = 2  # `stored` upgrades earlier ones.
     phase: Phase = Idle()
-    ticket: Issue | None = None  # The last read, without its description.
-    # A read of the tracker counts only if this has not changed since before it began.
-    epoch: int = 0
-    read_at: Millis | None = None
-    rereads: int = 0  # Reads in a row that failed, or that left a doubt.
-    wake_at: Millis | None = None
-    outbox: tuple[Effect, ...] = ()
-    effects_made: int = 0
-    faults: dict[str, str] = field(default_factory=dict)  # By lane: why an effect is failing.
-    expected: tuple[Expectation, ...] = ()
-    own_writes: tuple[tuple[Write, Millis], ...] = ()
-    approval: Approval = Approval()
-    last_gesture: str = ""  # The change that last released a park.
-    commands_from: Millis | None = None  # By the tracker's clock, when Sortie first took it up.
-    commands_done: tuple[str, ...] = ()
-    commanded: tuple[Change, ...] = ()
-    comments_seen: str = ""
-    blockers: tuple[str, ...] = ()
-    retry: Retry | None = None
-    hop: Hop | None = None
-    release: Release | None = None
-    absences: int = 0
-    unattended: tuple[Millis, ...] = ()  # When the runs since the last known gesture began.
-    totals: Totals = Totals()
-    budget_announced: str = ""
-    sessions_begun: int = 0
-    given: dict[str, tuple[str, int]] = field(default_factory=dict)  # Comment: digest, session.
-    workspace: str = ""
-    host: str = ""  # Where the workspace is.
-    last_run: RunSummary | None = None
-    repo: str | bool = False  # What the workspace is a clone of, as the workflow has it.
-    baseline: str = ""  # The workspace before the first of the runs that have not been judged.
-    pushed: Pushed | None = None
-    summaries: tuple[str, ...] = ()  # What the runs said of the work on the branch.
-    pull_request: PullRequest | None = None
-    watch: Watch | None = None
-    feedback: tuple[Feedback, ...] = ()  # Kept until a run has dealt with it.
+    sync: TrackerSync = TrackerSync()
+    trust: Trust = Trust()
+    comments: CommentLog = field(default_factory=CommentLog)
     status_comment: StatusComment = StatusComment()
+    plan: Plan = Plan()
+    budget: Budget = Budget()
+    history: RunHistory = RunHistory()
+    workspace: Workspace = Workspace()
+    pull: PullState = PullState()
+    outbox: Outbox = field(default_factory=Outbox)
+    wake_at: Millis | None = None  # Worked out by `decide` from all the rest.
 
     @property
     def key(self) -> IssueKey:
         return IssueKey(self.workflow, self.issue_id)
+
+    @property
+    def ticket(self) -> Issue | None:
+        return self.sync.ticket
 
     @property
     def identifier(self) -> str:
@@ -378,9 +273,11 @@ class Record:
     @property
     def needs_a_person(self) -> bool:
         is_held = isinstance(self.phase, Held) and self.phase.hold.code in NEEDING_A_PERSON
-        is_escalated = self.watch and any(t.escalated_at for t in self.watch.tallies.values())
-        return bool(is_held or is_escalated or self.faults or isinstance(self.phase, Parked))
+        is_escalated = self.pull.watch and self.pull.watch.is_escalated
+        return bool(is_held or is_escalated or self.outbox.faults or isinstance(self.phase, Parked))
 
     @property
     def is_live(self) -> bool:
-        return not isinstance(self.phase, Idle) or bool(self.outbox or self.faults or self.watch)
+        """Whether anything is under way, awaited or failing."""
+        has_loose_ends = self.outbox.effects or self.outbox.faults or self.pull.watch
+        return not isinstance(self.phase, Idle) or bool(has_loose_ends)

@@ -18,7 +18,7 @@ def rfc3339(at: Millis) -> str:
 
 
 def parse_time(text: str) -> Millis:
-    """0 for anything that is not a time."""
+    """The time that an ISO 8601 text means, or 0 for anything that is not one."""
     try:
         parsed = datetime.fromisoformat(text)
     except ValueError:
@@ -36,4 +36,5 @@ def duration_text(duration: Millis) -> str:
 
 
 def backoff(failures: int, *, first: Millis, longest: Millis) -> Millis:
+    """The wait after that many failures in a row. It doubles with each."""
     return min(first << min(max(failures - 1, 0), 40), longest)

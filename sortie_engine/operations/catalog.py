@@ -8,11 +8,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import wake_everything
+from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
-from sortie_engine.core.comments.commands import Verb
-from sortie_engine.core.events import Commanded, RereadPull
+from sortie_engine.core.decision import Refused
+from sortie_engine.core.events import Commanded, RereadPull, Verb
 from sortie_engine.core.issue import Actor
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import DAY
@@ -154,7 +156,9 @@ async def runs_by_issue(contexts: Contexts, query: GroupsQuery) -> Json:
     wanted = history.Wanted(query.rule, query.status, query.stage)
     if query.issue:
         context, record = await _one(contexts, query.issue)
-        groups = await history.groups([(context, record.last_run)] if record.last_run else [])
+        groups = await history.groups(
+            [(context, record.history.last_run)] if record.history.last_run else []
+        )
         return {"groups": groups, "next_cursor": None}
     return await history.runs_by_issue(contexts, query.q, wanted, query.cursor, query.limit)
 
@@ -239,10 +243,14 @@ async def _command(contexts: Contexts, query: Named, verb: Verb, text: str) -> J
         contexts, query.identifier, "retry" if verb == "retry" else "issue"
     )
     command = Commanded(verb, secrets.token_hex(6), _OPERATOR, context.clock())
-    if refusal := (await context.apply(record.issue_id, command)).refusal:
-        raise Rejected(409, "not_applicable", refusal)
-    await context.mark(Task(context.name, "read", record.issue_id))  # This may not be the service.
-    return _queued(context, record, text) | {"attempt": record.retry and record.retry.attempt}
+    if isinstance(answer := await apply(context, record.issue_id, command), Refused):
+        raise Rejected(409, "not_applicable", answer.reason)
+    await marks.request(
+        context, Task(context.name, "read", record.issue_id)
+    )  # This may not be the service.
+    return _queued(context, record, text) | {
+        "attempt": record.plan.retry and record.plan.retry.attempt
+    }
 
 
 @_operation("POST /issues/{identifier}/stop", Named, 202)
@@ -268,10 +276,10 @@ async def check_pull_request(contexts: Contexts, query: Reaction) -> Json:
     """Looks at the issue's pull request now."""
     context, record = await _one(contexts, query.identifier, "reaction")
     names = {row[key] for row in rows.reactions(context, record) for key in ("kind", "config_key")}
-    if not record.watch or query.kind not in names:
+    if not record.pull.watch or query.kind not in names:
         raise Rejected(404, "reaction_not_found", "No such reaction watches that issue.")
-    await context.apply(record.issue_id, RereadPull())
-    about = {"kind": query.kind, "pull_request": shapes.pull_request(record.watch)}
+    await apply(context, record.issue_id, RereadPull())
+    about = {"kind": query.kind, "pull_request": shapes.pull_request(record.pull.watch)}
     return _queued(context, record, "The pull request is being read.") | about
 
 

@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.reconcile.capacity import read_capacity
 from sortie_engine.control.reconcile.issues import act_on
-from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import admission, start
 from sortie_engine.core.events import IssueRead, StopRequested
 from sortie_engine.core.record import Held, Maintenance, Parked, Queued, Record, Running, Settling
 from sortie_engine.core.runs import prompts
+from sortie_engine.core.runs.model import Steps
 from sortie_engine.core.tickets import trust
 from sortie_engine.logs import log
 from sortie_mcp import catalog
@@ -23,8 +25,8 @@ async def preview(context: WorkflowContext, issue_id: str) -> str:
     if issue.blocked_by is None:
         issue = replace(issue, blocked_by=await context.tracker.blockers(issue))
     issue = trust.as_read_by_agents(issue, await context.members.access(issue.author))
-    comments = await context.members.readable_comments(issue_id, workflow.config.comment_feed)
-    run = replace(start.new_run(Decision(record, workflow, context.clock()), issue), turn=1)
+    comments = await context.readable_comments(issue_id)
+    run = replace(start.next_run(record, issue, workflow, context.clock()), steps=Steps(turn=1))
     return prompts.turn_prompt(
         workflow, record, run, issue, comments, catalog.summaries(workflow, run.route.agent)
     )
@@ -36,7 +38,8 @@ async def dry_run(context: WorkflowContext) -> None:
     chosen, context.logs_decisions = 0, False  # They would tell of starts that do not happen.
     for issue in issues:
         record = await act_on(context, Record(context.name, issue.id), IssueRead(issue))
-        reason, rule = "", record.run.route.rule if record.run else ""
+        reason: str = ""
+        rule = record.run.route.rule if record.run else ""
         match record.phase:
             case Held(hold=held):
                 reason = held.code
@@ -63,14 +66,14 @@ async def is_settled(context: WorkflowContext) -> bool:
         return False
     for issue_id in await context.tables.live.names():
         record = await context.tables.record(issue_id)
-        is_due = record.read_at is not None and record.read_at <= context.clock()
-        is_sending = any(effect.failures < 2 for effect in record.outbox[:1])
+        is_due = record.sync.read_at is not None and record.sync.read_at <= context.clock()
+        is_sending = any(effect.failures < 2 for effect in record.outbox.effects[:1])
         if is_due or is_sending or isinstance(record.phase, Running | Maintenance):
             return False
         is_confirming = isinstance(record.phase, Held) and record.phase.hold.code == "write_pending"
-        if isinstance(record.phase, Settling) and record.rereads < 3:
+        if isinstance(record.phase, Settling) and record.sync.rereads < 3:
             return False
-        if is_confirming and not record.outbox:
+        if is_confirming and not record.outbox.effects:
             return False
     return True
 
@@ -79,7 +82,7 @@ async def outcomes(context: WorkflowContext) -> list[dict[str, str]]:
     """How each run of this --once pass ended."""
     results = []
     for record in (await context.tables.records.all()).values():
-        run, outcome = record.last_run, ""
+        run, outcome = record.history.last_run, ""
         if isinstance(record.phase, Running | Settling):
             outcome = "cancelled" if record.phase.run.stop else "failed"
         elif run and run.ended_at >= context.workflow.once_since:
@@ -96,7 +99,7 @@ async def outcomes(context: WorkflowContext) -> list[dict[str, str]]:
 
 async def left_waiting(context: WorkflowContext) -> bool:
     """Whether a ready issue could not be started. Logs why."""
-    capacity = await context.capacity(at_least=1)
+    capacity = await read_capacity(context, at_least=1)
     holds = {
         held for _, held in admission.admit(capacity, context.workflow, context.clock()) if held
     }
@@ -106,6 +109,7 @@ async def left_waiting(context: WorkflowContext) -> bool:
 
 
 async def cut_short(context: WorkflowContext) -> None:
+    """Stops the live runs of a --once pass, and starts no more."""
     context.workflow = replace(context.workflow, fault="Sortie is shutting down.")
     for issue_id in await context.tables.live.names():
-        await context.apply(issue_id, StopRequested("shutdown"))
+        await apply(context, issue_id, StopRequested("shutdown"))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.core.record import Record, Run
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import Run
 
 
 class ToolError(Exception):

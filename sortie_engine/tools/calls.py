@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.control.runners.calls import Refused
+from sortie_engine.control.runners.calls import RunOver
 from sortie_engine.control.runners.tokens import Grant
 from sortie_engine.protocol import ToolCall, tool_failure
 from sortie_engine.tools import run_tools, tracker_api
@@ -24,10 +24,10 @@ _HANDLERS: dict[str, Callable[[Caller, Any], Awaitable[Any]]] = {
 
 
 async def answer_run(context: WorkflowContext, grant: Grant, call: ToolCall) -> dict[str, Any]:
-    """Answers a call that a runner has passed on for its agent. Raises Refused."""
+    """Answers a call that a runner has passed on for its agent. Raises RunOver."""
     record = await context.tables.record(grant.issue_id)
     if not record.run or record.run.id != grant.run_id or record.run.stop:
-        raise Refused("This run is over.")
+        raise RunOver("This run is over.")
     return await answer(Caller(context, record), call.name, call.arguments)
 
 

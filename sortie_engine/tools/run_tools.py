@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sortie_engine.control.commit import apply, wait_for
+from sortie_engine.core.decision import Refused
 from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Effect, Notify
 from sortie_engine.core.events import AgentNotifies
@@ -25,10 +27,10 @@ async def status(caller: Caller, _: Arguments) -> dict[str, Any]:
 def _run_status(caller: Caller) -> dict[str, Any]:
     run, max_turns = caller.run, caller.context.workflow.config.agent.max_turns
     return {
-        "turn_number": run.turn,
+        "turn_number": run.steps.turn,
         "max_turns": max_turns,
-        "turns_remaining": max(max_turns - run.turn, 0),
-        "attempt": run.attempt or None,
+        "turns_remaining": max(max_turns - run.steps.turn, 0),
+        "attempt": run.cause.attempt or None,
         "session_duration_seconds": (caller.context.clock() - run.started_at) / SECOND,
         "tokens_measured": run.spend.is_measured,
         "tokens": shapes.tokens(run.spend),
@@ -69,18 +71,20 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
     title, body = context.mask(notice.title), context.mask(notice.body)
     fields = {"category": notice.category} if notice.category else {}
     message = Notify("agent.message", notice.severity, title, body, context.clock(), fields=fields)
-    decision = await context.apply(issue_id, AgentNotifies(caller.run.id, message))
-    if decision.refusal:
-        raise ToolError("rate_limited", decision.refusal)
-    sent = [e for e in decision.record.outbox if getattr(e.action, "event", "") == message.event]
+    decision = await apply(context, issue_id, AgentNotifies(caller.run.id, message))
+    if isinstance(decision, Refused):
+        raise ToolError("rate_limited", decision.reason)
+    sent = [
+        e for e in decision.record.outbox.effects if getattr(e.action, "event", "") == message.event
+    ]
     queued = sent[-1].action
     assert isinstance(queued, Notify)
 
     def unsent(record: Record) -> list[Effect]:
-        return [effect for effect in record.outbox if effect.action == queued]
+        return [effect for effect in record.outbox.effects if effect.action == queued]
 
-    record = await context.wait_for(
-        issue_id, lambda r: all(e.failures for e in unsent(r)), _DELIVERY_WAIT
+    record = await wait_for(
+        context, issue_id, lambda r: all(e.failures for e in unsent(r)), _DELIVERY_WAIT
     )
     # One that is not delivered yet stays queued, so the agent need not send it again.
     return {"delivered": not unsent(record), "notification_id": queued.fields["notification_id"]}

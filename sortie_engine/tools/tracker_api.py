@@ -6,10 +6,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+from sortie_engine.control.commit import apply
+from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
+from sortie_engine.core.decision import Refused
 from sortie_engine.core.effects import Label, Move, Write
-from sortie_engine.core.events import AgentWrites, IssueRead
-from sortie_engine.core.issue import Comment, Issue, same, state_category
+from sortie_engine.core.events import AgentWrites
+from sortie_engine.core.issue import Issue, same, state_category
 from sortie_engine.core.runs.prompts import comment_fields, issue_fields
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.tickets.markup import inert
@@ -44,16 +47,11 @@ async def _issue_id(caller: Caller, request: Request) -> str:
     return _own_id(caller, request) or (await _issue(caller, request)).id
 
 
-async def _comments(caller: Caller, issue_id: str) -> tuple[Comment, ...]:
-    scope = caller.context.workflow.config.comment_feed
-    return await caller.context.members.readable_comments(issue_id, scope)
-
-
 async def _readable(caller: Caller, issue: Issue) -> Issue:
     context = caller.context
     access = await context.members.access(issue.author)
     record = await context.tables.record(issue.id)
-    if trust.is_approved(record, IssueRead(issue, access), context.workflow.config):
+    if trust.is_approved(record, issue, access, context.workflow.config):
         return trust.as_read_by_agents(issue, access)
     if record.run and (brief := await context.tables.approved_texts.get(issue.id)):
         return replace(issue, title=brief.title, description=brief.description, branch_name="")
@@ -62,17 +60,25 @@ async def _readable(caller: Caller, issue: Issue) -> Issue:
 
 async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
     if own := _own_id(caller, request):
-        issue, comments = await asyncio.gather(_issue(caller, request), _comments(caller, own))
+        issue, comments = await asyncio.gather(
+            _issue(caller, request), caller.context.readable_comments(own)
+        )
     else:
         issue = await _issue(caller, request)
-        comments = await _comments(caller, issue.id) if issue.comment_count != 0 else ()
+        comments = (
+            await caller.context.readable_comments(issue.id) if issue.comment_count != 0 else ()
+        )
     if issue.blocked_by is None:
         issue = replace(issue, blocked_by=await caller.context.tracker.blockers(issue))
     return issue_fields(await _readable(caller, issue), comments)
 
 
 async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, Any]]:
-    return list(map(comment_fields, await _comments(caller, await _issue_id(caller, request))))
+    return list(
+        map(
+            comment_fields, await caller.context.readable_comments(await _issue_id(caller, request))
+        )
+    )
 
 
 async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:
@@ -89,10 +95,10 @@ async def _permit(caller: Caller, issue_id: str, write: Write | None) -> None:
         raise ToolError("project_scope_violation", text)
     if own:
         counted = AgentWrites(caller.run.id, write if is_own else None)
-        if refusal := (await context.apply(own.issue_id, counted)).refusal:
-            raise ToolError("rate_limited", refusal)
+        if isinstance(answer := await apply(context, own.issue_id, counted), Refused):
+            raise ToolError("rate_limited", answer.reason)
     if write and not is_own:
-        await context.apply(issue_id, AgentWrites(None, write))
+        await apply(context, issue_id, AgentWrites(None, write))
 
 
 async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
@@ -100,11 +106,11 @@ async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
     issue = await _issue(caller, request)
     if (own := caller.record) and own.issue_id == issue.id:
         is_active = state_category(issue, context.workflow.config.tracker) == "active"
-        if not is_active and not same(issue.state, caller.run.moved_to):
+        if not is_active and not same(issue.state, caller.run.tool_use.moved_to):
             raise ToolError("tracker_payload_error", "Someone has moved the issue. Leave it there.")
     await _permit(caller, issue.id, Move(state, expected=issue.state, purpose="agent"))
     await context.tracker.move(issue, state)
-    await context.mark(Task(context.name, "read", issue.id))
+    await marks.request(context, Task(context.name, "read", issue.id))
     return {"transitioned": True}
 
 

@@ -24,7 +24,7 @@ async def stream(service: Service, run_ids: list[str], last_event_id: str) -> As
     while not service.is_draining:
         contexts = list(service.contexts.values())
         # Our own commits, and for other instances' the phases in the store.
-        version = [(p.commits, await p.tables.live.all()) for p in contexts]
+        version = [(p.activity.commits, await p.tables.live.all()) for p in contexts]
         quiet += 1
         if version != last or quiet == _HEARTBEAT_EVERY:
             yield _event("change" if version != last else "heartbeat", {}, seen)

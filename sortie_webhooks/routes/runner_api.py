@@ -33,7 +33,7 @@ def routes(service: Service) -> APIRouter:
         body = await read_body(request, _BODY_MAX_BYTES)
         try:
             reply = await _reply(service, context, grant, call, body)
-        except calls.Refused as refusal:
+        except calls.RunOver as refusal:
             raise ApiError(410, "run_over", str(refusal)) from None
         return Response(protocol.encode(reply), media_type="application/json")
 

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.intake.sweep import wake_everything
 from sortie_engine.control.queue import work
 from sortie_engine.control.queue.tasks import Task
@@ -91,7 +92,7 @@ class _Shift:
     async def _task_stopped(self, task: Json) -> None:
         run = await self._site.ecs.release(task.get("startedBy", ""))
         if run and (context := self._runtime.contexts.get(run.workflow)):
-            await context.apply(run.issue_id, RunnerSuspect(run.run_id))
+            await apply(context, run.issue_id, RunnerSuspect(run.run_id))
 
     async def _greet_release(self) -> None:
         """Does what a service does when it starts or reloads."""

@@ -73,3 +73,37 @@ def test_a_merge_that_is_retried_needs_its_approval_still(sortie, github, tmp_pa
     github.label(number, "ready")
     until(lambda: sortie.logs("merge called off") or sortie.logs("pull request merged"))
     assert (len(tries), BRANCH in github.branches()) == ((1, True) if is_withdrawn else (2, False))
+
+
+def handed_off_with_a_red_check(sortie, github, tmp_path, second_run):
+    """Returns the issue's number. `second_run` is what the agent does about the check."""
+    number, sha = github.open_issue(body="Any colour."), github.push(BRANCH, "menu.txt", "tea")
+    pull = asyncio.run(open_pull(github, tmp_path, BRANCH)).number
+    scm = json.dumps({"branch": BRANCH, "pr_number": pull, "owner": "acme", "repo": "shop"})
+    script = f"""{KEEP_PROMPT}echo '{scm}' > .sortie/scm.json; echo >> runs
+        case $(wc -l < runs) in
+          2) {second_run};;
+          *) echo no-change-needed > .sortie/status;;
+        esac"""
+    sortie.serve(github, mock={"script": script}, reactions={"ci_failure": {"provider": "github"}})
+    github.label(number, "ready")
+    until(lambda: github.labels(number) == {"review"} and sortie.is_at_rest())
+    github.report(sha, "test", "failed", "expected 2, got 3")
+    return number
+
+
+def test_a_check_that_its_fix_run_leaves_red_reaches_a_person(sortie, github, tmp_path):
+    shrug = "echo no-change-needed > .sortie/status"
+    number = handed_off_with_a_red_check(sortie, github, tmp_path, shrug)
+    until(lambda: github.labels(number) == {"review", "needs-human"})
+    (item,) = sortie.state()["attention"]
+    assert item["why_text"] == "The checks still fail."
+    assert len(sortie.dispatches()) == 2
+
+
+def test_a_released_fix_run_works_from_the_present_description(sortie, github, tmp_path):
+    number = handed_off_with_a_red_check(sortie, github, tmp_path, "echo blocked > .sortie/status")
+    until(lambda: any(row["label_applied"] for row in sortie.state()["parked"]))
+    github.edit(number, "Make it blue.")
+    github.unlabel(number, "needs-human")
+    until(lambda: "Make it blue." in sortie.output("prompts"))

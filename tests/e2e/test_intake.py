@@ -10,6 +10,7 @@ import pytest
 
 from sortie_engine import assembly
 from sortie_engine.control.intake.sweep import sweep
+from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
 from tests.fakes.server import Reply
 from tests.support.scripts import GATED, open_gate
@@ -222,7 +223,7 @@ async def test_a_burst_of_changes_is_not_listed_again_for_ever(tmp_path, github)
         for minutes in (0, 1, 10, 11):
             context.clock = lambda minutes=minutes: assembly.wall_clock() + minutes * 60_000
             github.exchanges.clear()
-            await context.mark(task := Task(context.name, "sweep"))
+            await marks.request(context, task := Task(context.name, "sweep"))
             await sweep(context, task)
     assert len(github.exchanges) == 1
 

@@ -6,7 +6,8 @@ from collections import Counter
 
 from sortie_engine.control.ports.store import Put
 from sortie_engine.core.issue import state_category
-from sortie_engine.core.record import Held, Idle, Parked, Record, RunSummary
+from sortie_engine.core.record import Held, Idle, Parked, Record
+from sortie_engine.core.runs.model import RunSummary
 from sortie_engine.protocol import decode
 from tests.simulation.site import LAG_MAX
 
@@ -43,7 +44,7 @@ class Promises:
         ticket = self._world.site.tickets[issue_id]
         handed_off_at = self._handed_off_at.get(issue_id, 0)
         was_moved_since = ticket.moved_by_others_at >= handed_off_at - _BLIND
-        is_called_back = bool(self._record(issue_id).feedback)
+        is_called_back = bool(self._record(issue_id).pull.feedback)
         self._require(
             was_moved_since or is_called_back, f"1: issue {issue_id} ran again after its handoff"
         )
@@ -88,7 +89,7 @@ class Promises:
         if label not in ("doing", "review") or label in ticket.labels:
             return
         is_active = state_category(ticket.issue, self._config.tracker) == "active"
-        is_active |= bool(self._record(ticket.id).feedback) and ticket.issue.state == "review"
+        is_active |= bool(self._record(ticket.id).pull.feedback) and ticket.issue.state == "review"
         could_know = self._world.now() - ticket.moved_by_others_at > _BLIND
         self._require(
             is_active or not could_know, f"4: a move of issue {ticket.id} was overwritten"
@@ -105,7 +106,7 @@ class Promises:
 
     def _is_owed(self, record, ticket):
         """Whether its pull request holds something that Sortie has yet to act on or give up."""
-        branch, watch = self._world.branches[ticket.id], record.watch
+        branch, watch = self._world.branches[ticket.id], record.pull.watch
         if ticket.issue.state != "review" or not watch:
             return False
 
@@ -114,8 +115,10 @@ class Promises:
 
         return (
             branch.is_merged
-            or (branch.sha in branch.failing and is_open("ci_failure", branch.sha))
-            or (branch.sha in branch.conflicting and is_open("merge_conflicts", branch.sha))
+            or (branch.sha in branch.failing and not watch.tally("ci_failure").escalated_at)
+            or (
+                branch.sha in branch.conflicting and not watch.tally("merge_conflicts").escalated_at
+            )
             or any(is_open("review_comments", remark.id) for remark in branch.remarks)
         )
 
@@ -134,12 +137,16 @@ class Promises:
         if ticket.id not in self._rows("issues"):
             return position != "active"
         record = self._record(ticket.id)
-        if record.outbox or (isinstance(record.phase, Idle) and self._is_owed(record, ticket)):
+        if record.outbox.effects or (
+            isinstance(record.phase, Idle) and self._is_owed(record, ticket)
+        ):
             return False
-        position = "active" if record.feedback and ticket.issue.state == "review" else position
+        position = "active" if record.pull.feedback and ticket.issue.state == "review" else position
         match record.phase:
             case Idle():
-                return position != "active" and not (position == "terminal" and record.workspace)
+                return position != "active" and not (
+                    position == "terminal" and record.workspace.path
+                )
             case Parked():
                 return position in ("active", "none")
             case Held(hold=hold) if hold.code == "blocked_by":
@@ -154,7 +161,7 @@ class Promises:
         records = [self._record(issue_id) for issue_id in self._rows("issues")]
         by_day = sum(row.total for row in self._rows("spend").values())
         self._require(
-            by_day == sum(r.totals.micro_usd for r in records), "3: the day's spend is off"
+            by_day == sum(r.budget.totals.micro_usd for r in records), "3: the day's spend is off"
         )
         for record in records:
             self._check_history(record, self._world.site.tickets[record.issue_id])
@@ -165,7 +172,8 @@ class Promises:
         for _, runner in self._starts.get(ticket.id, ()):
             self._require(ended[runner.grant.run_id] == 1, "3: a run is not in the history once")
         self._require(
-            record.totals.tokens == sum(r.spend.output_tokens for r in runs), "3: tokens are off"
+            record.budget.totals.tokens == sum(r.spend.output_tokens for r in runs),
+            "3: tokens are off",
         )
         bodies = [comment.body for comment in ticket.comments]
         told = sum(body.startswith("Sortie session completed") for body in bodies)
@@ -174,8 +182,8 @@ class Promises:
         )
         branch = self._world.branches[ticket.id]
         is_undisturbed = not ticket.moved_by_others_at and isinstance(record.phase, Idle)
-        for remark in branch.remarks if is_undisturbed and record.watch else ():
-            is_excused = record.watch.tally("review_comments").escalated_at
+        for remark in branch.remarks if is_undisturbed and record.pull.watch else ():
+            is_excused = record.pull.watch.tally("review_comments").escalated_at
             self._require(remark.id in self.prompts or is_excused, f"3: {remark.id} was lost")
         # A review counts as a gesture from when Sortie takes it up.
         taken_up = [at for (issue_id, _), at in self._taken_up_at.items() if issue_id == ticket.id]

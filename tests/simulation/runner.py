@@ -51,7 +51,7 @@ class Runner:
             await asyncio.sleep(0.5)
 
     async def _live(self):
-        with suppress(calls.Refused, TimeoutError):
+        with suppress(calls.RunOver, TimeoutError):
             async with asyncio.timeout(60):
                 job = await self._call(calls.claim, Claim(str(self.world.runners.index(self))))
             self.has_claimed = True
@@ -84,7 +84,7 @@ class Runner:
                 chore.cancel()
 
     async def _beat(self):
-        with suppress(calls.Refused):
+        with suppress(calls.RunOver):
             while True:
                 await asyncio.sleep(self._lease / 8000)
                 if (await self._call(calls.progress, self._progress())).stop:
@@ -92,7 +92,7 @@ class Runner:
 
     async def _converse(self):
         world, report = self.world, StepReport(0, self._progress())
-        with suppress(calls.Refused):
+        with suppress(calls.RunOver):
             while not isinstance(told := await self._call(calls.next_step, report), End):
                 world.promises.prompts += told.prompt
                 self._heard = report.step + 1

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from sortie_engine.control import context
 from sortie_engine.control.effects import perform
 from sortie_engine.control.ports.store import ANY
+from sortie_engine.control.reconcile import facts
 from sortie_engine.control.storage import transaction
 from sortie_engine.core.events import Done
 from tests.simulation.world import SETTINGS, WITH_PULL_REQUESTS, World
@@ -67,12 +67,12 @@ def without_the_guard_on_slots(monkeypatch):
 
 
 def without_checking_for_a_late_slot(monkeypatch):
-    read = context.read_capacity
+    read = facts.read_capacity
 
     async def trusting(*arguments, **options):
         return replace(await read(*arguments, **options), unseen="")
 
-    monkeypatch.setattr(context, "read_capacity", trusting)
+    monkeypatch.setattr(facts, "read_capacity", trusting)
 
 
 def without_looking_for_an_earlier_comment(monkeypatch):

@@ -4,10 +4,13 @@ from dataclasses import replace
 
 from sortie_engine.core import events as on
 from sortie_engine.core.decide import decide
+from sortie_engine.core.decision import Decided, NeedsFact
 from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.effects import Label, Move, Notify, StartRunner
+from sortie_engine.core.facts import Facts, History
 from sortie_engine.core.issue import Actor, Change, Issue
-from sortie_engine.core.record import Record, Spend
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import Spend
 from sortie_engine.core.times import rfc3339
 from sortie_engine.protocol import Finish, Progress, StepReport
 
@@ -26,24 +29,34 @@ class Life:
     def __init__(self, workflow, **fields):
         self.workflow, self.issue, self.now = workflow, issue(**fields), 1_800_000_000_000
         self.record, self.capacity = Record(workflow.name, "1"), Capacity()
+        self.approved_text = None
         self.history, self.notices, self.agent_outages, self.comments = [], [], {}, ()
 
     def apply(self, event):
-        decision = decide(self.record, event, self.workflow, self.now)
-        self.record = decision.record
-        self.agent_outages |= decision.agent_outages
-        return decision
+        """Decides with every fact at hand. Returns the answer, which may be a refusal."""
+        facts = Facts(
+            author_access=self.issue.author.access,
+            history=History(tuple(self.history)),
+            comments=self.comments,
+            new_comments=self.comments,
+            competitor="",
+            capacity=self.capacity,
+        )
+        answer = decide(self.record, event, self.workflow, self.now, facts)
+        assert not isinstance(answer, NeedsFact)
+        if isinstance(answer, Decided):
+            self.record = answer.record
+            self.agent_outages |= answer.agent_outages
+            self.approved_text = answer.approved_text or self.approved_text
+        return answer
 
     def read(self):
         """Reads the issue, and carries out effects until nothing more follows."""
-        access, history = self.issue.author.access, on.History(tuple(self.history))
-        assert not self.apply(
-            on.IssueRead(self.issue, access, history, False, self.comments, self.capacity)
-        ).need
-        while due := [effect for effect in self.record.outbox if effect.due_at <= self.now]:
-            effect = self.apply(on.TakeEffect(due[0].lane)).taken
+        self.apply(on.IssueRead(self.issue))
+        while due := [effect for effect in self.record.outbox.effects if effect.due_at <= self.now]:
+            effect = self.apply(on.TakeEffect(due[0].lane)).claimed
             self.apply(on.EffectEnded(effect.id, effect.tries, self.perform(effect.action)))
-        if self.record.read_at is not None and self.record.read_at <= self.now:
+        if self.record.sync.read_at is not None and self.record.sync.read_at <= self.now:
             self.read()
         return self
 
@@ -72,17 +85,19 @@ class Life:
 
     def step(self, spend=None, **report):
         run = self.record.run
-        if not run.step:
+        if not run.steps.number:
             self.apply(on.Claimed(run.id, "claimant"))
         progress = Progress(
-            run.progress_seq + 1, session_id=f"s{run.session.number}", heard_step=run.step
+            run.activity.progress_seq + 1,
+            session_id=f"s{run.session.number}",
+            heard_step=run.steps.number,
         )
         self.apply(
             on.StepDone(
-                run.id, StepReport(run.step, progress, **report), spend or run.spend, self.comments
+                run.id, StepReport(run.steps.number, progress, **report), spend or run.spend
             )
         )
-        return self.record.run.doing
+        return self.record.run.steps.doing
 
     def finish(self, evidence="work"):
         run = self.record.run
@@ -96,7 +111,12 @@ class Life:
 
     @property
     def phase(self):
-        phase = self.record.phase
-        if phase.kind == "held":
-            return phase.hold.code
-        return phase.park.reason if phase.kind == "parked" else phase.kind
+        return self.record.phase.kind
+
+    @property
+    def hold_code(self):
+        return self.record.phase.hold.code if self.phase == "held" else None
+
+    @property
+    def park_reason(self):
+        return self.record.phase.park.reason if self.phase == "parked" else None

@@ -11,9 +11,11 @@ import pytest
 from sortie_engine import assembly
 from sortie_engine.control.ports.store import WRITE_MAX_CHANGES, Add, Key, Put
 from sortie_engine.control.storage import rollups, transaction
-from sortie_engine.core.decision import Decision
+from sortie_engine.core.decision import Decided
+from sortie_engine.core.dispatch.model import Route
 from sortie_engine.core.issue import Actor, Issue
-from sortie_engine.core.record import Record, Route, RunSummary, Spend, Totals
+from sortie_engine.core.record import Budget, Record, RunHistory, Totals, TrackerSync
+from sortie_engine.core.runs.model import RunSummary, Spend
 from sortie_engine.core.times import DAY, SECOND
 from sortie_engine.stores.blobs import Folder
 from sortie_engine.stores.dynamodb import DynamoStore
@@ -70,13 +72,15 @@ async def add_past(tables, workflow, now, *, runs, issues, days):
         ticket = old.ticket or Issue(name, name, title, "review", Actor("member"))
         made.append(run := _run(chance, number, ticket, ended_at))
         totals = Totals(
-            old.totals.sessions + 1,
-            old.totals.tokens + run.spend.budget_tokens,
-            old.totals.micro_usd + run.spend.micro_usd,
+            old.budget.totals.sessions + 1,
+            old.budget.totals.tokens + run.spend.budget_tokens,
+            old.budget.totals.micro_usd + run.spend.micro_usd,
         )
-        records[name] = replace(old, ticket=ticket, last_run=run, totals=totals)
-        decision = Decision(records[name], workflow, ended_at, finished=run)
-        record, *rest = transaction.mutations(tables, old, None, decision, None)
+        records[name] = replace(
+            old, sync=TrackerSync(ticket), history=RunHistory(run), budget=Budget(totals)
+        )
+        decision = Decided(records[name], workflow, ended_at, finished=run)
+        record, *rest = transaction.mutations(tables, old, None, decision)
         writes.append([replace(record, if_version="*"), *rest])
         if len(writes) == 1000 or number == runs - 1:
             await asyncio.gather(*map(tables.store.write, writes))

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sortie_engine.core.comments.commands import parse_command
-from sortie_engine.core.runs.turns import parse_status, parse_verdict
+from sortie_engine.core.runs.self_review import parse_verdict
+from sortie_engine.core.runs.turns import parse_status
 from sortie_engine.trackers.github.query import matches
 
 BLANKS = st.text(" \t\r\n", max_size=4)

@@ -14,10 +14,10 @@ import click
 from sortie_engine import assembly, kinds
 from sortie_engine.child_env import MACHINE, select
 from sortie_engine.cli import operator
+from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.store import Delete, Key, Put, StoreError
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.control.reconcile import pulls
 from sortie_engine.control.runners.job_spec import agent_command, agent_settings
 from sortie_engine.core.issue import state_category
 from sortie_engine.operations.catalog import Rejected
@@ -104,9 +104,9 @@ async def _tracker(context: WorkflowContext) -> list[Finding]:
 
 
 async def _repository(context: WorkflowContext, setting: str | bool) -> list[Finding]:
-    url = pulls.repository(context, setting).url
+    url = repositories.repository(context, setting).url
     try:
-        login = login_variables(url, await pulls.git_login(context, setting))
+        login = login_variables(url, await repositories.git_login(context, setting))
     except TrackerError as fault:
         return [Finding("code", "fail", fault.message)]
     if not login and context.workflow.config.worker.ssh_hosts:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.effects import pulls
 from sortie_engine.control.ports.launcher import LaunchError, Placement
@@ -11,7 +12,8 @@ from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.control.runners.calls import finished_event
 from sortie_engine.control.runners.tokens import Grant
-from sortie_engine.core import outbox
+from sortie_engine.core import effect_results
+from sortie_engine.core.decision import Refused
 from sortie_engine.core.effects import (
     CommentOnPull,
     Effect,
@@ -38,27 +40,29 @@ from sortie_engine.core.events import (
 )
 from sortie_engine.core.issue import among, state_category
 from sortie_engine.core.record import Record
+from sortie_engine.core.runs import stages
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.logs import log_crash
 from sortie_engine.workflow.model import COMMENT
 
-_RENEWAL_S = outbox.CLAIM / 3000
+_RENEWAL_S = effect_results.CLAIM / 3000
 _DOUBTS_MAX = 2
 
 
 async def carry_out(context: WorkflowContext, task: Task) -> None:
-    decision = await context.apply(task.issue_id, TakeEffect(task.detail))
-    if not (effect := decision.taken):
+    """Claims the lane's next effect, keeps the claim while it works, and reports the result."""
+    decision = await apply(context, task.issue_id, TakeEffect(task.detail))
+    if not (effect := decision.claimed):
         return
     work = asyncio.create_task(_result(context, decision.record, effect))
     try:
         while not (await asyncio.wait([work], timeout=_RENEWAL_S))[0]:
-            kept = await context.apply(task.issue_id, KeepEffect(effect.id, effect.tries))
-            if kept.refusal:
+            kept = await apply(context, task.issue_id, KeepEffect(effect.id, effect.tries))
+            if isinstance(kept, Refused):
                 return
     finally:
         work.cancel()
-    await context.apply(task.issue_id, EffectEnded(effect.id, effect.tries, work.result()))
+    await apply(context, task.issue_id, EffectEnded(effect.id, effect.tries, work.result()))
 
 
 async def _result(context: WorkflowContext, record: Record, effect: Effect) -> Result:
@@ -119,9 +123,10 @@ async def _perform(context: WorkflowContext, record: Record, effect: Effect) -> 
 
 
 def _placement(context: WorkflowContext, record: Record, run_id: str) -> Placement:
-    rule = context.workflow.config.rule(record.run.route.rule) if record.run else None
+    run, config = record.run, context.workflow.config
+    has_successor = bool(run and stages.next_stage(config, run.route, run.cause.ending))
     host = record.lease.host if record.lease else ""
-    return Placement(context.name, record.issue_id, run_id, host, bool(rule and rule.next))
+    return Placement(context.name, record.issue_id, run_id, host, has_successor)
 
 
 async def _move(context: WorkflowContext, record: Record, effect: Effect, move: Move) -> Result:

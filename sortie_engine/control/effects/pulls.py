@@ -1,5 +1,6 @@
 """The effects on a pull request. Each raises TrackerError."""
 
+from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.forge import Forge, Proposal
 from sortie_engine.control.ports.tracker import TrackerError
@@ -54,8 +55,8 @@ async def perform(
 
 async def _is_still_due(context: WorkflowContext, forge: Forge, record: Record) -> bool:
     """A merge may be retried hours later, when its approval has been withdrawn."""
-    config, watch = context.workflow.config, record.watch
-    if not watch or not (facts := await pulls.facts(context, forge, watch)):
+    config, watch = context.workflow.config, record.pull.watch
+    if not watch or not (facts := await pulls.read_facts(context, forge, watch)):
         return False
     if facts.pull.state == "merged":  # An earlier try did it, and the branch is yet to go.
         return True
@@ -72,7 +73,7 @@ async def _is_still_due(context: WorkflowContext, forge: Forge, record: Record) 
 async def _proposal(
     context: WorkflowContext, record: Record, action: Propose
 ) -> tuple[str, Proposal]:
-    workflow, repo = context.workflow, pulls.repository(context, action.repo).name
+    workflow, repo = context.workflow, repositories.repository(context, action.repo).name
     settings, issue = (
         workflow.config.pull_request,
         await context.tables.approved_texts.get(record.issue_id),

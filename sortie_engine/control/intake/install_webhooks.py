@@ -5,9 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from sortie_engine import kinds
+from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.control.reconcile import pulls
 from sortie_engine.workflow.schema import TrackerSettings
 
 
@@ -21,7 +21,7 @@ async def install(context: WorkflowContext, base_url: str) -> AsyncIterator[Outc
     workflow, tracker = context.workflow, context.workflow.config.tracker
     yield await _one(context, tracker.project, tracker, context.tracker.install_webhook, base_url)
     if context.forge and workflow.forge and any(workflow.config.reactions.enabled()):
-        for repo in pulls.configured(context):
+        for repo in repositories.configured(context):
             action = partial(context.forge.install_webhook, repo)
             yield await _one(
                 context, f"{repo} (pull requests)", workflow.forge.tracker, action, base_url

@@ -8,11 +8,13 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.metrics import sample
 from sortie_engine.control.ports.store import Conflict, Delete, Mutation
 from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import FULL, Task
 from sortie_engine.control.storage import rollups
 from sortie_engine.control.storage.rows import SweepState
@@ -64,17 +66,17 @@ async def wake_everything(context: WorkflowContext) -> bool:
     """
 
     async def wake(issue_id: str) -> None:
-        record = (await context.apply(issue_id, Reread())).record
+        record = (await apply(context, issue_id, Reread())).record
         if record.lease and record.lease.claimant:
-            await context.apply(issue_id, RunnerSuspect(record.lease.id))
+            await apply(context, issue_id, RunnerSuspect(record.lease.id))
 
     # The admission below reaches the queued ones in their turn.
     live = await context.tables.live.all()
     await _for_each([issue_id for issue_id, row in live.items() if row.phase != "queued"], wake)
     full = Task(context.name, "sweep", detail=FULL)
     was_due = await context.tables.marks.get(full) is not None
-    await context.mark(full)
-    await context.mark(Task(context.name, "admit"))
+    await marks.request(context, full)
+    await marks.request(context, Task(context.name, "admit"))
     return was_due
 
 
@@ -178,15 +180,15 @@ async def _reread_unlisted(context: WorkflowContext, listed: set[str], is_comple
         row = live[issue_id]
         may_be_deleted = is_complete and issue_id not in listed and row.phase != "idle"
         if may_be_deleted or row.phase == "running" or row.hold in doubtful:
-            await context.apply(issue_id, Reread())
+            await apply(context, issue_id, Reread())
 
     await _for_each(list(live), reread_if_in_doubt)
     watched = await context.tables.watched.names()
-    await _for_each(watched, lambda issue_id: context.apply(issue_id, RereadPull()))
+    await _for_each(watched, lambda issue_id: apply(context, issue_id, RereadPull()))
     if any(
         row.phase == "queued" for row in live.values()
     ):  # Another service may have freed a shared slot.
-        await context.mark(Task(context.name, "admit"))
+        await marks.request(context, Task(context.name, "admit"))
     return sum(row.phase == "running" for row in live.values())
 
 
@@ -201,8 +203,8 @@ async def _offer(context: WorkflowContext, issue: Issue) -> bool:
     if is_news:
         task = Task(context.name, "read", issue.id)
         is_announced = await context.tables.marks.get(task)
-        is_news = not (is_announced or record.outbox or record.read_at is not None)
-    await context.apply(issue.id, Listed(issue))
+        is_news = not (is_announced or record.outbox.effects or record.sync.read_at is not None)
+    await apply(context, issue.id, Listed(issue))
     return is_news
 
 
@@ -210,4 +212,4 @@ async def _expire_workspaces(context: WorkflowContext) -> None:
     if days := context.workflow.config.workspace.retention_days:
         oldest, last_used = context.clock() - days * DAY, await context.tables.workspaces.all()
         expired = [issue_id for issue_id, at in last_used.items() if at <= oldest]
-        await _for_each(expired, lambda issue_id: context.apply(issue_id, Tick()))
+        await _for_each(expired, lambda issue_id: apply(context, issue_id, Tick()))

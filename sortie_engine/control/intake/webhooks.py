@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
+from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import Delivery, TrackerKind
 from sortie_engine.control.queue.tasks import FULL, Task
-from sortie_engine.control.reconcile import pulls
 from sortie_engine.control.storage.due import Mark
 from sortie_engine.control.storage.rows import Receipt
 from sortie_engine.control.storage.table import stamp
@@ -55,7 +55,7 @@ async def receive(
     readings = []
     for context, kind, config, is_verified in sources:
         delivery, is_forge = kind.parse(headers, body, config), config is context.workflow.forge
-        names = pulls.configured(context) if is_forge else (config.tracker.project,)
+        names = repositories.configured(context) if is_forge else (config.tracker.project,)
         is_named = not delivery.project or among(delivery.project, names)
         readings.append(_Reading(context, delivery, is_verified, is_named, is_forge))
     named = [reading for reading in readings if reading.is_named]

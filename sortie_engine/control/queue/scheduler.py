@@ -12,11 +12,13 @@ from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.logs import log
 
 _POLL = SECOND  # Only work that another instance left behind waits this long.
-_READS_AT_ONCE = 16  # Besides the pressing ones, of which there are about as many as slots.
+_READS_AT_ONCE = 16  # Besides the urgent ones, of which there are about as many as slots.
 _CRASH_PAUSE_S = 5
 
 
 class Scheduler:
+    """The Waker of a long-lived process. It never runs one task twice at a time."""
+
     def __init__(
         self, contexts: Mapping[str, WorkflowContext], clock: Callable[[], Millis]
     ) -> None:
@@ -45,8 +47,9 @@ class Scheduler:
             self._running[task] = asyncio.create_task(self._run(task))
 
     def _takes_turns(self, task: Task) -> bool:
-        pressing = self._contexts[task.workflow].pressing
-        return task.kind == "pull" or (task.kind == "read" and task.issue_id not in pressing)
+        """Whether the task is a read that must wait its turn, so that a flood delays no run."""
+        is_urgent = self._contexts[task.workflow].activity.is_urgent(task.issue_id)
+        return task.kind == "pull" or (task.kind == "read" and not is_urgent)
 
     def wake_at(self, at: Millis) -> None:
         if at < self._next_look:
@@ -66,6 +69,7 @@ class Scheduler:
             self.wake(task)
 
     async def poll_forever(self) -> None:
+        """Fires timers, and takes up the marks that nobody is working on."""
         while True:
             self._nudge.clear()
             self._next_look = self._clock() + _POLL

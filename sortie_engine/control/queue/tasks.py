@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple, Protocol, get_args
 
-from sortie_engine.core.effects import heads
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import Millis
 
@@ -41,10 +40,14 @@ class NoWaker:
 
 def due_tasks(record: Record, now: Millis) -> list[Task]:
     """The tasks that a record asks for now."""
-    lanes = [effect.lane for effect in heads(record.outbox) if effect.due_at <= now]
+    lanes = [effect.lane for effect in record.outbox.heads() if effect.due_at <= now]
     tasks = [Task(record.workflow, "effects", record.issue_id, lane) for lane in sorted(lanes)]
-    if record.read_at is not None and record.read_at <= now:
+    if record.sync.read_at is not None and record.sync.read_at <= now:
         tasks.append(Task(record.workflow, "read", record.issue_id))
-    if record.watch and record.watch.read_at is not None and record.watch.read_at <= now:
+    if (
+        record.pull.watch
+        and record.pull.watch.read_at is not None
+        and record.pull.watch.read_at <= now
+    ):
         tasks.append(Task(record.workflow, "pull", record.issue_id))
     return tasks

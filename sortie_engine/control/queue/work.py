@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.effects.perform import carry_out
 from sortie_engine.control.intake.sweep import sweep
@@ -22,7 +23,7 @@ _HEAD_START = SECOND  # For the instance that made a mark, which began on it at 
 
 
 async def _tick(context: WorkflowContext, task: Task) -> None:
-    await context.apply(task.issue_id, Tick())
+    await apply(context, task.issue_id, Tick())
 
 
 _HANDLERS: dict[TaskKind, Callable[[WorkflowContext, Task], Awaitable[None]]] = {

@@ -6,7 +6,7 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerError
-from sortie_engine.core.events import History
+from sortie_engine.core.facts import History
 from sortie_engine.core.issue import Access, Actor, Comment, Issue
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import MINUTE, Millis

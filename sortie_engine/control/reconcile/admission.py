@@ -2,8 +2,11 @@
 
 import asyncio
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import Runtime, WorkflowContext
+from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import SHARED, Task
+from sortie_engine.control.reconcile.capacity import read_capacity
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.events import Reread
 
@@ -12,21 +15,21 @@ async def set_paused(runtime: Runtime, is_paused: bool) -> None:
     """Stops or restarts admission for every workflow. Live runs go on."""
     await runtime.store.write([runtime.shared.pause(is_paused)])
     for context in runtime.contexts.values():
-        await context.mark(Task(context.name, "admit"))
+        await marks.request(context, Task(context.name, "admit"))
 
 
 async def invite(context: WorkflowContext, task: Task) -> None:
     """Reserves nothing: each invited issue is read again, and claims its slot as it starts."""
-    async with context.marked(task):
+    async with marks.serving(context, task):
         concerned = context.sharing_capacity() if task.detail == SHARED else [context]
         await asyncio.gather(*map(_invite_from_queue, concerned))
 
 
 async def _invite_from_queue(context: WorkflowContext) -> None:
     workflow, now = context.workflow, context.clock()
-    capacity = await context.capacity()
+    capacity = await read_capacity(context)
     chosen = [entry for entry, held in admission.admit(capacity, workflow, now) if not held]
-    await asyncio.gather(*(context.apply(e.issue_id, Reread(only_if_queued=True)) for e in chosen))
+    await asyncio.gather(*(apply(context, e.issue_id, Reread(only_if_queued=True)) for e in chosen))
     if at := admission.reopens_at(capacity, now):
         await context.runtime.store.write(
             [context.tables.timers.put(Task(context.name, "admit"), at)]

@@ -1,15 +1,14 @@
-"""Reads what `admit` needs to know."""
+"""Reads the slots, the queue, the outages and the spend: all that admission needs to know."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.storage.table import Counters
-from sortie_engine.control.storage.tables import SharedTables, Tables
+from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.dispatch.admission import Capacity, Outage, Window
-from sortie_engine.core.times import Millis
-from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.service import Deployment
 
@@ -17,6 +16,8 @@ _QUEUE_PAGE = 25
 
 
 def overall_limits(configs: Sequence[Config]) -> Deployment:
+    """The limits on all workflows together. Where they disagree, the strictest counts."""
+
     def strictest(key: str) -> float:
         return min(filter(None, (getattr(config.deployment, key) for config in configs)), default=0)
 
@@ -46,15 +47,10 @@ async def _outages_of(hosts: Sequence[str], shared: SharedTables) -> dict[str, O
     return {host: outage for host, outage in outages.items() if host in hosts}
 
 
-async def read_capacity(
-    tables: Tables,
-    workflow: Workflow,
-    served: Sequence[Config],
-    now: Millis,
-    *,
-    at_least: int = 0,
-) -> Capacity:
-    """`served` has every workflow. `at_least` is how much of the queue to read."""
+async def read_capacity(context: WorkflowContext, *, at_least: int = 0) -> Capacity:
+    """Reads enough of the queue to fill the free slots, or `at_least` entries if that is more."""
+    tables, workflow, now = context.tables, context.workflow, context.clock()
+    served = [each.workflow.config for each in context.runtime.contexts.values()]
     switches = await tables.shared.switches()  # First, so that any later start is noticed.
     overall, hosts = overall_limits(served), workflow.config.worker.ssh_hosts
     slots, agent_outages, host_outages, own_windows, shared_windows = await asyncio.gather(

@@ -1,78 +1,49 @@
-"""Reads pull requests, and finds the repository that a setting means."""
+"""Reads a watched pull request, with its checks and reviews, for `decide`."""
 
 import asyncio
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
+from sortie_engine.control import repositories
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
-from sortie_engine.core.events import PullRead, RereadPull, Unreadable
+from sortie_engine.control.reconcile.facts import unreadable
+from sortie_engine.core.events import PullRead, RereadPull
 from sortie_engine.core.issue import Actor, among
 from sortie_engine.core.pulls.model import Check, PullFacts, Reviews
 from sortie_engine.core.pulls.watch import Feedback, Watch
-from sortie_engine.protocol import GitLogin
-from sortie_engine.workflow.forge import repo_settings
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LOG_MAX_CHARS = 50_000
 
 
-class Repository(NamedTuple):
-    url: str
-    name: str  # On the workflow's forge; empty if it is elsewhere.
-
-
-def repository(context: WorkflowContext, setting: str | bool) -> Repository:
-    """`true` is the forge's own project, and `owner/name` another one there."""
-    forge, config = context.forge, context.workflow.forge
-    if not forge or not config:
-        return Repository(str(setting), "")
-    written = config.tracker.project if setting is True else str(setting)
-    if setting is True or re.fullmatch(r"\w[\w.-]*(/[\w.-]+)+", written):
-        return Repository(forge.clone_url(written), written)
-    return Repository(written, forge.locate(written) or "")
-
-
-async def git_login(context: WorkflowContext, setting: str | bool) -> GitLogin:
-    repo = repository(context, setting)
-    if context.forge and repo.name and repo.url.startswith(("http://", "https://")):
-        return GitLogin(*await context.forge.git_login(repo.name))
-    return GitLogin()
-
-
-def configured(context: WorkflowContext) -> tuple[str, ...]:
-    """The only repositories whose pull requests are watched."""
-    own = context.workflow.forge.tracker.project if context.workflow.forge else ""
-    named = (
-        repository(context, setting).name for setting in repo_settings(context.workflow.config)
-    )
-    return tuple(sorted({own, *named} - {""}))
-
-
 async def route_topic(context: WorkflowContext, task: Task) -> None:
-    async with context.marked(task):
+    """Has each pull request read that a delivery about a pull, commit or branch concerns."""
+    async with marks.serving(context, task):
         for issue_id in await context.tables.watchers_of(task.issue_id).names():
-            await context.apply(issue_id, RereadPull())
+            await apply(context, issue_id, RereadPull())
 
 
 async def read_pull(context: WorkflowContext, task: Task) -> None:
-    watch = (await context.tables.record(task.issue_id)).watch
+    watch = (await context.tables.record(task.issue_id)).pull.watch
     if not watch or watch.read_at is None or watch.read_at > context.clock():
         return
     event = PullRead(watch.repo, watch.number, watch.epoch)
     try:
-        if context.forge and among(watch.repo, configured(context)):
-            event = replace(event, facts=await facts(context, context.forge, watch))
+        if context.forge and among(watch.repo, repositories.configured(context)):
+            event = replace(event, facts=await read_facts(context, context.forge, watch))
     except TrackerError as fault:
-        event = replace(event, failure=Unreadable(context.mask(str(fault)), fault.retry_at))
-    await context.apply(task.issue_id, event)
+        event = replace(event, failure=unreadable(context, fault))
+    await apply(context, task.issue_id, event)
 
 
-async def facts(context: WorkflowContext, forge: Forge, watch: Watch) -> PullFacts | None:
+async def read_facts(context: WorkflowContext, forge: Forge, watch: Watch) -> PullFacts | None:
+    """Reads as much as the enabled reactions need. None means that the pull request is gone."""
     repo, number, reactions = watch.repo, watch.number, context.workflow.config.reactions
     enabled = dict(reactions.enabled()).keys()
 
@@ -115,6 +86,7 @@ async def facts(context: WorkflowContext, forge: Forge, watch: Watch) -> PullFac
 
 
 async def with_log(context: WorkflowContext, watch: Watch | None, item: Feedback) -> Feedback:
+    """Adds the end of a failed check's log, which is too large to keep in the record."""
     lines = context.workflow.config.reactions.ci_failure.max_log_lines
     if item.check and lines and context.forge and watch:
         with suppress(TrackerError):  # The agent can still run the check itself.

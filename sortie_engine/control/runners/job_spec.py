@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sortie_engine import kinds
+from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.reconcile import pulls
 from sortie_engine.control.runners.host_jobs import for_host
@@ -13,7 +14,8 @@ from sortie_engine.control.runners.tokens import Grant
 from sortie_engine.core.issue import digest
 from sortie_engine.core.pulls.description import branch_name
 from sortie_engine.core.pulls.watch import Feedback
-from sortie_engine.core.record import Record, Run
+from sortie_engine.core.record import Maintenance, Record, Running
+from sortie_engine.core.runs.model import Run
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.protocol import RUN_VARIABLE, TOOL_SERVER, AgentJob, Job, RepoJob, Script
 from sortie_engine.workflow.document import read_text
@@ -26,31 +28,33 @@ from sortie_mcp import catalog
 
 
 async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job:
-    """Raises ValueError if the operator's `mcp_config` cannot be used."""
+    """The job of the record's present runner. Raises ValueError for an unusable `mcp_config`."""
     workflow = replace(context.workflow, credentials=context.credentials)
     config, run, signer = workflow.config, record.run, context.runtime.signer
-    triaged = None if run else next((item for item in record.feedback if item.needs_triage), None)
+    triaged = _to_triage(record)
     settings = config.reactions.fix(triaged.kind) if triaged else None
     triage = settings.triage if settings else None
     scripts = {"triage": triage.script} if triage else {}
     scripts |= {name: text for name in _hook_names(record) if (text := getattr(config.hooks, name))}
     root = config.workspace.root and str(Path(config.workspace.root).absolute())
     host = record.lease.host if record.lease else ""
-    baseline = record.baseline if host == record.host else ""  # Elsewhere the workspace is new.
+    baseline = (
+        record.workspace.baseline if host == record.workspace.host else ""
+    )  # Elsewhere the workspace is new.
     job = Job(
         token=signer.token("run", grant),
         lease_ms=config.worker.lease_ms,
         stop_grace_ms=config.agent.stop_grace_ms,
         # A workspace is removed from where it is, even if the root has changed since.
-        workspace_root=root if run else str(Path(record.workspace).parent),
-        identifier=Path(record.workspace).name or record.identifier,  # A Jira key can change.
+        workspace_root=root if run else str(Path(record.workspace.path).parent),
+        identifier=Path(record.workspace.path).name or record.identifier,  # A Jira key can change.
         # Another store may have a workflow of the same name, with the same default root.
         owner=f"{signer.marker('workspace')} {workflow.name} {record.issue_id}",
         env={
             RUN_VARIABLE: grant.run_id,
             "SORTIE_ISSUE_ID": record.issue_id,
             "SORTIE_ISSUE_IDENTIFIER": record.identifier,
-            "SORTIE_ATTEMPT": str(run.attempt if run else 0),
+            "SORTIE_ATTEMPT": str(run.cause.attempt if run else 0),
         },
         hooks={
             name: Script(text, workflow.credentials.for_script(text, config.hooks.pass_env))
@@ -64,31 +68,39 @@ async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job
     return for_host(job, host, workflow) if host else job
 
 
-def _only_reviews(record: Record) -> bool:
-    return [item.kind for item in record.feedback] == ["label_review"]
+def _to_triage(record: Record) -> Feedback | None:
+    if isinstance(record.phase, Maintenance) and record.phase.task == "triage":
+        return next((item for item in record.pull.feedback if item.needs_triage), None)
+    return None
 
 
 def _hook_names(record: Record) -> tuple[str, ...]:
-    if not record.run:
-        return () if record.feedback else ("before_remove",)
-    return () if _only_reviews(record) else ("after_create", "before_run", "after_run")
+    match record.phase:
+        case Running(run=run) if not run.cause.is_read_only:
+            return "after_create", "before_run", "after_run"
+        case Maintenance(task="clean"):
+            return ("before_remove",)
+    return ()
 
 
 def _repo_job(context: WorkflowContext, record: Record, run: Run) -> RepoJob:
-    proposal, repo = context.workflow.config.pull_request, pulls.repository(context, run.repo)
+    proposal, repo = (
+        context.workflow.config.pull_request,
+        repositories.repository(context, run.repo),
+    )
     named = branch_name(context.workflow.config.tracker, repo.name, record.identifier)
     return RepoJob(
         url=repo.url,
-        branch=record.pushed.branch if record.pushed else named,
+        branch=record.workspace.pushed.branch if record.workspace.pushed else named,
         base=proposal.base if proposal else "",
         message=f"Work on {record.identifier}",
-        pushes=not _only_reviews(record),
+        pushes=not run.cause.is_read_only,
     )
 
 
 async def _triage_input(context: WorkflowContext, record: Record, item: Feedback) -> dict[str, Any]:
     settings = context.workflow.config.reactions.fix(item.kind)
-    runs = record.watch.tally(item.kind).runs if record.watch else 1
+    runs = record.pull.watch.tally(item.kind).runs if record.pull.watch else 1
     return {
         "schema_version": 1,
         "reaction_kind": UPSTREAM_KINDS[item.kind],
@@ -101,17 +113,18 @@ async def _triage_input(context: WorkflowContext, record: Record, item: Feedback
         "fingerprint": digest(*item.keys),
         "attempts_used": runs - 1,
         "max_attempts": settings.runs_max if settings else 0,
-        "subject": (await pulls.with_log(context, record.watch, item)).subject,
+        "subject": (await pulls.with_log(context, record.pull.watch, item)).subject,
     }
 
 
 def agent_command(config: Config, name: str) -> tuple[str, ...]:
-    """Empty for an agent that is no program."""
+    """How to start the agent of that kind. Empty for one that is no program."""
     written = config.agent.command if name == config.default_agent else ()
     return written or kinds.find("agents", name).command or ()
 
 
 def agent_settings(config: Config, name: str, rule: Rule | None) -> Any:
+    """The kind's own block, with the rule's laid over it, as the kind's settings model."""
     return validate(kinds.find("agents", name).settings, config.agent_settings(name, rule))[0]
 
 

@@ -10,7 +10,7 @@ from sortie_engine.control.ports.store import Conflict, Item
 from sortie_engine.control.storage.rows import RollupSums
 from sortie_engine.control.storage.table import stamp, time_in
 from sortie_engine.control.storage.tables import Tables
-from sortie_engine.core.record import RunSummary
+from sortie_engine.core.runs.model import RunSummary
 from sortie_engine.core.times import DAY, MINUTE, Millis
 from sortie_engine.protocol import decode
 

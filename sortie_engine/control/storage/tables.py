@@ -18,9 +18,14 @@ from sortie_engine.control.storage.rows import (
 )
 from sortie_engine.control.storage.table import TEXT, Cell, Codec, Counters, Table, as_json, stamp
 from sortie_engine.core.dispatch.admission import Outage
+from sortie_engine.core.dispatch.model import QueueEntry
 from sortie_engine.core.issue import Issue
-from sortie_engine.core.record import QueueEntry, Record, RunSummary
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import RunSummary
+from sortie_engine.core.stored import read_record
 
+_FORMAT = "2"
+_RECORDS = Codec(read_record, as_json(Record).dump)
 _RUNS, _TRANSCRIPTS = as_json(RunSummary), as_json(Transcript)
 
 
@@ -46,6 +51,7 @@ class SharedTables:
         """On AWS, the release that the worker function last saw."""
         self._format = Cell(store, "/deployment", "format", TEXT)
         self._switches = Table(store, "/meta", TEXT)
+        self._store, self._is_format_claimed = store, False
 
     async def switches(self) -> Switches:
         rows = {row.name: row for row in await self._switches.rows()}
@@ -60,19 +66,29 @@ class SharedTables:
         """Conflicts if another run has started since `switches` gave that version."""
         return self._switches.put("starts", run_id, if_version=version)
 
-    async def require_known_format(self) -> None:
-        """Raises StoreError for a store that a later release has written."""
-        if await self._format.get() not in (None, "1"):
+    async def require_known_format(self) -> str | None:
+        """The store's format, if it names one. Raises StoreError for a later release's."""
+        if (stored := await self._format.get()) not in (None, "1", _FORMAT):
             raise StoreError("the store was written by a newer Sortie. Upgrade this one.")
+        return stored
+
+    async def claim_format(self) -> None:
+        """Precedes each write of a record, so that an earlier release refuses what it cannot read.
+
+        A command that only looks at the store therefore leaves it usable by that release.
+        """
+        if not self._is_format_claimed and await self.require_known_format() != _FORMAT:
+            await self._store.write([self._format.put(_FORMAT)])
+        self._is_format_claimed = True
 
 
 class Tables:
     """One workflow's state. `transaction.py` keeps the derived tables in step with the records."""
 
-    def __init__(self, store: Store, workflow: str) -> None:
-        self.store, self.workflow, self.shared = store, workflow, SharedTables(store)
+    def __init__(self, store: Store, workflow: str, shared: SharedTables) -> None:
+        self.store, self.workflow, self.shared = store, workflow, shared
 
-        self.records = Table(store, f"{workflow}/issues", as_json(Record))
+        self.records = Table(store, f"{workflow}/issues", _RECORDS)
         """By issue id."""
         self.approved_texts = Table(store, f"{workflow}/briefs", as_json(Issue))
         """By issue id: the text that its latest run works from."""

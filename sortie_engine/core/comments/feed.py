@@ -5,17 +5,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from sortie_engine.core.comments.commands import parse_command
-from sortie_engine.core.issue import Comment, Issue, digest
-from sortie_engine.core.record import Record, Run
+from sortie_engine.core.comments.log import FEED_MAX_COMMENTS
+from sortie_engine.core.issue import Comment, digest
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import Run
 
 _EDITED = " (edited; replaces the earlier text)"
 
 
 @dataclass(frozen=True, slots=True)
 class Pending:
+    """Comments that a session has yet to be given."""
+
     earlier: tuple[Comment, ...] = ()  # Given to an earlier session, but not to this one.
     new: tuple[Comment, ...] = ()
     replacing: frozenset[str] = frozenset()  # The new ones that this session saw before an edit.
+    left_out: int = 0  # How many older ones the thread has.
 
     def __bool__(self) -> bool:
         return bool(self.earlier or self.new)
@@ -36,28 +41,39 @@ def _digest(comment: Comment) -> str:
 
 
 def pending(record: Record, run: Run, comments: Iterable[Comment]) -> Pending:
+    """The comments that the run's session has not been given, among the newest of the thread."""
+    answer = run.cause.release.comment_id if run.cause.release else ""  # Even with the feed off.
+    thread = [c for c in comments if (run.feed_is_on or c.id == answer) and _is_for_the_agent(c)]
+    left_out, newest = thread[:-FEED_MAX_COMMENTS], thread[-FEED_MAX_COMMENTS:]
     earlier, new, replacing = [], [], set()
-    answer = run.release.comment_id if run.release else ""  # Handed over even with the feed off.
-    for comment in (c for c in comments if run.feed_is_on or c.id == answer):
-        given, session = record.given.get(comment.id, ("", 0))
-        if comment.marker or ((command := parse_command(comment.body)) and command.is_bare):
-            continue
+    for comment in newest:
+        given, session = record.comments.delivered.get(comment.id, ("", 0))
         if given != _digest(comment):
             new.append(comment)
             if session == run.session.number:
                 replacing.add(comment.id)
         elif session != run.session.number:
             earlier.append(comment)
-    return Pending(tuple(earlier), tuple(new), frozenset(replacing))
+    is_all_unseen = len(earlier) + len(new) == len(newest)  # Otherwise it has been told of them.
+    return Pending(tuple(earlier), tuple(new), frozenset(replacing), len(left_out) * is_all_unseen)
+
+
+def _is_for_the_agent(comment: Comment) -> bool:
+    """Sortie's own comments are not, and nor is one that holds only a command."""
+    return not comment.marker and not ((command := parse_command(comment.body)) and command.is_bare)
 
 
 def for_prompt(record: Record, run: Run, comments: Iterable[Comment]) -> Pending:
-    """A step's answer may be asked for twice, and a comment may be on its way to it by then."""
-    return pending(record, run, comments).without(run.steering.comments if run.steering else {})
+    """The pending comments, less any on their way into the turn: a prompt may be asked twice."""
+    steering = run.inbox.steering
+    return pending(record, run, comments).without(steering.comments if steering else {})
 
 
 def block(pending: Pending) -> str:
+    """The comments as a part of a prompt."""
     parts = []
+    if pending and pending.left_out:
+        parts.append(f"{pending.left_out} older comments on the issue are not shown here.")
     for heading, comments in (
         ("## Issue comments from earlier agent sessions", pending.earlier),
         ("## New issue comments", pending.new),
@@ -71,16 +87,3 @@ def block(pending: Pending) -> str:
             title = f"### {comment.author.login}, {comment.created_at}{edited}"
             parts.append(f"{title}\n<issue_comment>\n{body}\n</issue_comment>")
     return "\n\n".join(parts)
-
-
-def fingerprint(issue: Issue) -> str:
-    """Changes when a comment is added, as far as the issue itself can tell."""
-    return issue.updated_at if issue.comment_count is None else str(issue.comment_count)
-
-
-def are_unread(record: Record) -> bool:
-    """Whether comments may have arrived that Sortie has not looked at."""
-    ticket = record.ticket
-    if not ticket or ticket.is_closed or record.commands_from is None or ticket.comment_count == 0:
-        return False
-    return not record.comments_seen or fingerprint(ticket) != record.comments_seen

@@ -1,35 +1,30 @@
 """The one comment that shows what Sortie is doing. It carries no error text or session id."""
 
 import re
+from dataclasses import replace
 
+from sortie_engine.core import outbox
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import ShowStatus
-from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, release_advice
+from sortie_engine.core.holds import BUDGET_SETTINGS, MOMENTARY_HOLDS, PARK_REASONS, release_advice
 from sortie_engine.core.issue import state_category
-from sortie_engine.core.record import (
-    Held,
-    Parked,
-    Queued,
-    Run,
-    Running,
-    Settling,
-    Totals,
-)
+from sortie_engine.core.record import Held, Parked, Queued, Running, Settling, StatusComment, Totals
+from sortie_engine.core.runs.model import Doing, Run, RunStatus
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.core.times import SECOND, duration_text
 from sortie_engine.workflow.model import STATUS
 
 _STATUS_GAP = SECOND
 _ACTIVITY_GAP = 30 * SECOND
-_MOMENTARY_HOLDS = ("write_pending", "stage_hop_unconfirmed", "tracker_unreadable")
-DOING = {
+_UNSHOWN_HOLDS = (*MOMENTARY_HOLDS, "tracker_unreadable")
+DOING: dict[Doing, str] = {
     "starting": "Preparing the workspace",
     "verify": "Running the checks",
     "review": "Reviewing its own change",
     "fix": "Mending what the review found",
     "ending": "Wrapping up",
 }
-_ENDINGS = {
+_ENDINGS: dict[RunStatus, str] = {
     "succeeded": "The run finished",
     "failed": "The run failed",
     "cancelled": "The run was stopped",
@@ -44,19 +39,24 @@ def refresh(decision: Decision) -> None:
     record = decision.record
     if not decision.workflow.shows_status or not record.ticket:
         return
-    text, shown, pending = _text(decision), record.status_comment, decision.pending(STATUS)
+    text, shown, pending = _text(decision), record.status_comment, record.outbox.in_lane(STATUS)
     if not text or any(effect.tries for effect in pending):
         return
     if not pending or pending[0].action != ShowStatus(text):
-        decision.drop(*pending)
+        outbox.drop(decision, *pending)
         if text != shown.text:
             is_news = text.partition("\n")[0] != shown.text.partition("\n")[0]
             gap = _STATUS_GAP if is_news else _ACTIVITY_GAP
-            decision.emit(STATUS, ShowStatus(text), due_at=shown.at + gap)
+            outbox.add(decision, STATUS, ShowStatus(text), due_at=shown.at + gap)
+
+
+def mark_shown(decision: Decision, comment_id: str, text: str) -> None:
+    shown = StatusComment(comment_id, text, decision.now)
+    decision.record = replace(decision.record, status_comment=shown)
 
 
 def _text(decision: Decision) -> str:
-    record = decision.record
+    record, last_run = decision.record, decision.record.history.last_run
     match record.phase:
         case Running(run=run) | Settling(run=run):
             stage = f" (stage `{run.route.rule}`)" if run.route.rule else ""
@@ -66,20 +66,20 @@ def _text(decision: Decision) -> str:
             lines = [f"**{PARK_REASONS[park.reason]}.**", asked, release_advice(park.label)]
         case Held(hold=held) if held.code in ("awaiting_approval", *BUDGET_SETTINGS):
             lines = ["**Sortie is waiting.**", held.text]
-        case Held() | Queued() if record.retry and record.last_run:
-            lines = [f"**{_ENDINGS[record.last_run.status]}; Sortie will run it again.**"]
-        case Queued() if record.last_run:
+        case Held() | Queued() if record.plan.retry and last_run:
+            lines = [f"**{_ENDINGS[last_run.status]}; Sortie will run it again.**"]
+        case Queued() if last_run:
             lines = ["**Sortie is waiting for a free slot.**"]
-        case Held(hold=held) if record.last_run and held.code not in _MOMENTARY_HOLDS:
+        case Held(hold=held) if last_run and held.code not in _UNSHOWN_HOLDS:
             lines = ["**Sortie is waiting.**", held.text if held.code == "blocked_by" else ""]
         case Held() | Queued():
             return ""
-        case _ if record.last_run:
+        case _ if last_run:
             is_handed_off = state_category(decision.ticket, decision.config.tracker) == "inactive"
             state = f"; the issue is in `{decision.ticket.state}`" if is_handed_off else ""
             lines = [
-                f"**{_ENDINGS[record.last_run.status]}{state}.**",
-                inert(record.last_run.statement),
+                f"**{_ENDINGS[last_run.status]}{state}.**",
+                inert(last_run.statement),
             ]
         case _:
             lines = ["**Sortie has not worked on this issue.**"] if record.status_comment.id else []
@@ -87,13 +87,14 @@ def _text(decision: Decision) -> str:
 
 
 def _activity(run: Run) -> str:
-    if run.doing in DOING:
-        return DOING[run.doing]
-    tool = re.sub(r"[^\w.-]", "", run.tool.rpartition("__")[2])[:40]
-    return f"Turn {run.turn}, using `{tool}`" if tool else f"Turn {run.turn}"
+    if run.steps.doing in DOING:
+        return DOING[run.steps.doing]
+    tool = re.sub(r"[^\w.-]", "", run.activity.tool.rpartition("__")[2])[:40]
+    return f"Turn {run.steps.turn}, using `{tool}`" if tool else f"Turn {run.steps.turn}"
 
 
 def cost_text(totals: Totals) -> str:
+    """The issue's cost, marked as a lower bound if a run had no count or no price."""
     cost = f"${totals.micro_usd / 1e6:.2f}"
     if totals.unmeasured_sessions or totals.unpriced_sessions:
         return f"at least {cost}" if totals.micro_usd else "unknown"
@@ -101,8 +102,8 @@ def cost_text(totals: Totals) -> str:
 
 
 def _figures(decision: Decision) -> str:
-    record, totals = decision.record, decision.record.totals
-    if not (run := record.last_run):
+    record, totals = decision.record, decision.record.budget.totals
+    if not (run := record.history.last_run):
         return ""
     figures = [
         *([f"Stage: `{run.route.rule}`"] if run.route.rule else []),
@@ -110,6 +111,6 @@ def _figures(decision: Decision) -> str:
         f"Runs: {totals.sessions}",
         f"Cost: {cost_text(totals)}",
     ]
-    if pull := record.pull_request:
+    if pull := record.pull.request:
         figures.append(f"Pull request: {pull.url or f'{pull.owner}/{pull.repo}#{pull.number}'}")
     return " · ".join(figures)

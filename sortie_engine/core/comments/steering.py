@@ -1,95 +1,97 @@
-"""Comments that arrive while Sortie has an issue: commands, and words for the running agent."""
+"""Gets comments to the running agent: into the turn under way if it can, or else the next prompt.
 
-from collections.abc import Iterable, Sequence
+A comment counts as delivered only once the runner reports that the model has it.
+"""
 
-from sortie_engine.core.comments import feed, orders
-from sortie_engine.core.comments.commands import Verb, parse_command
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sortie_engine.core import outbox, phases
+from sortie_engine.core.comments import commands, feed, log
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.effects import REACTION_LANE, React
-from sortie_engine.core.events import Commanded, CommentsRead
+from sortie_engine.core.effects import EMOJI_LANE, React
+from sortie_engine.core.events import CommentsRead
 from sortie_engine.core.issue import Comment
-from sortie_engine.core.record import Record, Steering
-from sortie_engine.core.times import parse_time
+from sortie_engine.core.runs.model import Inbox, Steering
+from sortie_engine.core.tickets import sync
 
 _STEER_MAX_CHARS = 50_000  # It is kept in the record. Anything longer waits for the next turn.
 
 
-def heard(decision: Decision, event: CommentsRead) -> None:
-    decision.set(comments_seen=event.fingerprint)
-    for comment in event.comments:
-        if not (verb := _commanded(decision.record, comment)):
-            continue
-        if verb != "stop" and (run := decision.record.run) and run.stop in ("command", "parked"):
-            decision.set(comments_seen="")  # It is read again once there is a park to release.
-            break
-        _obey(decision, comment, verb)
+def _save(decision: Decision, inbox: Inbox) -> None:
+    if inbox != decision.run.inbox:
+        phases.update_run(decision, replace(decision.run, inbox=inbox))
+
+
+def on_comments(decision: Decision, event: CommentsRead) -> None:
+    """Obeys the commands among the issue's comments, and passes the rest to a running agent."""
+    log.mark_read(decision, event.fingerprint)
+    commands.obey_comments(decision, event.comments)
     if (run := decision.record.run) and not run.stop:
-        _offer(decision, event.comments)
+        _offer_in_turn(decision, event.comments)
 
 
-def has_new_command(record: Record, comments: Iterable[Comment]) -> bool:
-    return any(_commanded(record, comment) for comment in comments)
-
-
-def _commanded(record: Record, comment: Comment) -> Verb | None:
-    author, since = comment.author, record.commands_from
-    is_new = since is not None and parse_time(comment.created_at) >= since
-    is_members = author.access == "write" and not author.is_bot and not comment.marker
-    if not (is_new and is_members) or comment.id in record.commands_done:
-        return None
-    return command.verb if (command := parse_command(comment.body)) else None
-
-
-def _obey(decision: Decision, comment: Comment, verb: Verb) -> None:
-    decision.set(commands_done=(*decision.record.commands_done, comment.id))
-    command = Commanded(verb, comment.id, comment.author, parse_time(comment.created_at))
-    if refusal := orders.obey(decision, command):
-        decision.log("info", "command ignored", command=verb, reason=refusal)
-    else:
-        decision.emit(REACTION_LANE, React(comment.id))
-
-
-def _offer(decision: Decision, comments: Sequence[Comment]) -> None:
-    run = decision.run
-    under_way = run.offered | (run.steering.comments if run.steering else {})
+def _offer_in_turn(decision: Decision, comments: Sequence[Comment]) -> None:
+    run, inbox = decision.run, decision.run.inbox
+    under_way = inbox.offered | (inbox.steering.comments if inbox.steering else {})
     unseen = feed.pending(decision.record, run, comments)
     pending = unseen.without(under_way)
     # One that is on its way stays unheard, as the agent may yet turn it down.
-    unheard = (c.id for c in unseen.new if c in pending.new or c.id in run.unheard)
-    decision.set_run(unheard=tuple(unheard))
-    is_free = run.doing in ("turn", "review", "fix") and not run.steering
-    may_steer = is_free and run.unsteerable_step != run.step
+    unheard = (c.id for c in unseen.new if c in pending.new or c.id in inbox.unheard)
+    inbox = replace(inbox, unheard=tuple(unheard))
+    is_free = run.steps.is_prompting and not inbox.steering
+    may_steer = is_free and inbox.unsteerable_step != run.steps.number
     if pending.new and may_steer and len(text := feed.block(pending)) <= _STEER_MAX_CHARS:
-        steering = Steering(run.steers + 1, run.step, text, pending.digests())
-        decision.set_run(steers=steering.number, steering=steering)
+        steering = Steering(inbox.steers + 1, run.steps.number, text, pending.digests())
+        inbox = replace(inbox, steers=steering.number, steering=steering)
+    _save(decision, inbox)
 
 
-def answered(decision: Decision, number: int, was_heard: bool) -> None:
-    run = decision.run
-    if not run.steering or run.steering.number != number:
+def offer_in_prompt(decision: Decision, comments: Sequence[Comment], *, is_first: bool) -> None:
+    """Notes which comments the coming prompt holds."""
+    record, run, inbox = decision.record, decision.run, decision.run.inbox
+    pending = feed.pending(record, run, comments)
+    offered = feed.for_prompt(record, run, comments).digests()
+    during_the_run = tuple(c.id for c in pending.new if not is_first or c.id in inbox.unheard)
+    _save(decision, replace(inbox, offered=offered, unheard=during_the_run))
+    is_missing = set(inbox.unheard) - pending.digests().keys()  # It is newer, or was deleted.
+    if is_missing or commands.has_new_command(record, comments):
+        _read_comments_again(decision)
+
+
+def on_prompt_heard(decision: Decision) -> None:
+    if offered := decision.run.inbox.offered:
+        _save(decision, replace(decision.run.inbox, offered={}))
+        _deliver(decision, offered)
+
+
+def on_step_ended(decision: Decision) -> None:
+    """Comments that did not get into the turn in time are left for the next prompt."""
+    _save(decision, replace(decision.run.inbox, steering=None))
+
+
+def on_steer_answered(decision: Decision, number: int, was_heard: bool) -> None:
+    run, steering = decision.run, decision.run.inbox.steering
+    if not steering or steering.number != number:
         return
-    decision.set_run(
-        steering=None, unsteerable_step=run.unsteerable_step if was_heard else run.step
-    )
-    if was_heard:
-        given(decision, run.steering.comments)
-    if was_heard and decision.run.unheard:  # More came meanwhile.
-        look_again(decision)
+    if not was_heard:
+        _save(decision, replace(run.inbox, steering=None, unsteerable_step=run.steps.number))
+        return
+    _save(decision, replace(run.inbox, steering=None))
+    _deliver(decision, steering.comments)
+    if decision.run.inbox.unheard:  # More came meanwhile.
+        _read_comments_again(decision)
 
 
-def look_again(decision: Decision) -> None:
-    decision.set(comments_seen="")
-    decision.read_by(decision.now)
+def _read_comments_again(decision: Decision) -> None:
+    log.mark_unread(decision)
+    sync.read_by(decision, decision.now)
 
 
-def given(decision: Decision, digests: dict[str, str]) -> None:
-    run = decision.run
-    sessions = {name: (digest, run.session.number) for name, digest in digests.items()}
-    decision.set(given=decision.record.given | sessions)
-    _acknowledge(decision, (name for name in run.unheard if name in digests))
-    decision.set_run(unheard=tuple(name for name in run.unheard if name not in digests))
-
-
-def _acknowledge(decision: Decision, comment_ids: Iterable[str]) -> None:
-    for comment_id in comment_ids:
-        decision.emit(REACTION_LANE, React(comment_id))
+def _deliver(decision: Decision, digests: Mapping[str, str]) -> None:
+    """Logs the comments as delivered, and acknowledges those that came during the run."""
+    run, unheard = decision.run, decision.run.inbox.unheard
+    log.mark_delivered(decision, digests, run.session.number)
+    for comment_id in (name for name in unheard if name in digests):
+        outbox.add(decision, EMOJI_LANE, React(comment_id))
+    _save(decision, replace(run.inbox, unheard=tuple(n for n in unheard if n not in digests)))

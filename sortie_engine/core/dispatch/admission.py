@@ -1,13 +1,13 @@
-"""Who gets the free slots."""
+"""Decides which of the waiting issues get the free slots, and on which host."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
-from sortie_engine.core.holds import Hold, hold
+from sortie_engine.core.dispatch.model import QueueEntry
+from sortie_engine.core.holds import Hold, HoldCode, hold
 from sortie_engine.core.issue import Issue
-from sortie_engine.core.record import QueueEntry
 from sortie_engine.core.times import Millis, moment, parse_time
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import AgentSettings
@@ -29,7 +29,9 @@ class Outage:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    code: str
+    """A day, a week or a month that has a spending limit."""
+
+    code: HoldCode
     limit_usd: float
     first_day: date
     next_first_day: date
@@ -48,6 +50,8 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
+    """All that decides whether a waiting issue may start."""
+
     running: tuple[QueueEntry, ...] = ()  # This workflow's runs.
     waiting: tuple[
         QueueEntry, ...
@@ -77,6 +81,7 @@ def rank(issue: Issue) -> str:
 
 
 def windows(limits: AgentSettings | Deployment, now: Millis) -> list[Window]:
+    """The present day, week and month, as far as the settings limit them."""
     today = moment(now).date()
     monday, first = today - timedelta(today.weekday()), today.replace(day=1)
     next_month = (first + timedelta(32)).replace(day=1)
@@ -163,6 +168,15 @@ def _host(
         if free
         else hold("ssh_hosts_full", hosts=", ".join(candidates))
     )
+
+
+def verdict_for(
+    entry: QueueEntry, capacity: Capacity, workflow: Workflow, now: Millis
+) -> tuple[QueueEntry, Hold | None]:
+    """What `admit` says of one issue, when it takes its place among those that wait."""
+    others = (other for other in capacity.waiting if other.issue_id != entry.issue_id)
+    verdicts = admit(replace(capacity, waiting=(*others, entry)), workflow, now)
+    return next(verdict for verdict in verdicts if verdict[0].issue_id == entry.issue_id)
 
 
 def reopens_at(capacity: Capacity, now: Millis) -> Millis | None:

@@ -1,18 +1,26 @@
-"""What one issue may use."""
+"""Counts the sessions, tokens and money that one issue uses, against its limits."""
 
 from dataclasses import replace
 from typing import Any
 
-from sortie_engine.core import notifications
+from sortie_engine.core import notes, notifications, phases
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.events import IssueRead
 from sortie_engine.core.holds import BUDGET_SETTINGS, Hold, hold
-from sortie_engine.core.record import Record, Spend, Totals
+from sortie_engine.core.record import Budget, Record, Running, Settling, Totals
+from sortie_engine.core.runs.model import Run, Spend
 from sortie_engine.workflow.schema import AgentSettings
 
 
+def _save(decision: Decision, budget: Budget) -> None:
+    decision.record = replace(decision.record, budget=budget)
+
+
+def _save_totals(decision: Decision, totals: Totals) -> None:
+    _save(decision, replace(decision.record.budget, totals=totals))
+
+
 def overspent(totals: Totals, agent: AgentSettings) -> Hold | None:
-    """The limits that also stop a live run."""
+    """The hold for a limit on tokens or money that is reached. These also stop a live run."""
     if agent.max_cost_usd and totals.micro_usd >= round(agent.max_cost_usd * 1e6):
         return hold("money_budget", used=totals.micro_usd / 1e6, limit=agent.max_cost_usd)
     if agent.max_tokens and totals.tokens >= agent.max_tokens:
@@ -20,37 +28,72 @@ def overspent(totals: Totals, agent: AgentSettings) -> Hold | None:
     return None
 
 
-def within_limits(decision: Decision, _: IssueRead) -> bool:
-    totals, agent = decision.record.totals, decision.config.agent
-    held = overspent(totals, agent)
-    if not held and 0 < agent.max_sessions <= totals.sessions:
-        held = hold("session_budget", used=totals.sessions, limit=agent.max_sessions)
-    if held:
-        decision.hold(held)
-        if decision.record.budget_announced != held.code:
-            setting = BUDGET_SETTINGS[held.code]
-            message = "candidate held by budget ceiling"
-            decision.log("warn", message, reason=held.code, ceiling_setting=setting)
-            notifications.budget_held(decision, held, setting)
-    decision.set(budget_announced=held.code if held else "")
-    return not held
+def hold_if_spent(decision: Decision) -> bool:
+    """Holds an issue that has reached a limit, and tells people once. Returns whether it has."""
+    budget, agent = decision.record.budget, decision.config.agent
+    held = overspent(budget.totals, agent)
+    if not held and 0 < agent.max_sessions <= budget.totals.sessions:
+        held = hold("session_budget", used=budget.totals.sessions, limit=agent.max_sessions)
+    if not held:
+        forget_announcement(decision)
+        return False
+    phases.hold(decision, held)
+    if budget.announced != held.code:
+        setting = BUDGET_SETTINGS[held.code]
+        decision.note(notes.BudgetReached(held.code, setting))
+        notifications.budget_held(decision, held, setting)
+        _save(decision, replace(budget, announced=held.code))
+    return True
+
+
+def forget_announcement(decision: Decision) -> None:
+    """Has people told again when the issue next reaches a limit."""
+    if decision.record.budget.announced:
+        _save(decision, replace(decision.record.budget, announced=""))
+
+
+def count_session(decision: Decision) -> None:
+    totals = decision.record.budget.totals
+    _save_totals(decision, replace(totals, sessions=totals.sessions + 1))
 
 
 def charge(decision: Decision, spend: Spend) -> None:
     """Counts a live run's spend as it grows, so that a crash loses none of it."""
-    earlier, before = decision.run.spend, decision.record.totals
+    if spend == (earlier := decision.run.spend):
+        return
+    before, agent = decision.record.budget.totals, decision.config.agent
     totals = replace(
         before,
         tokens=before.tokens + spend.budget_tokens - earlier.budget_tokens,
         micro_usd=before.micro_usd + spend.micro_usd - earlier.micro_usd,
     )
-    decision.set(totals=totals)
-    decision.set_run(spend=spend)
-    agent = decision.config.agent
+    _save_totals(decision, totals)
+    phases.update_run(decision, replace(decision.run, spend=spend))
     if before.tokens < _warning_tokens(agent) <= totals.tokens:
-        decision.log("warn", "token warning threshold reached", used_tokens=totals.tokens)
+        decision.note(notes.TokenWarning(used_tokens=totals.tokens))
     if agent.has_cost_limit and earlier.is_priced and not spend.is_priced:
-        decision.log("warn", "no price known for a model; its cost counts as 0. Set token_rates")
+        decision.note(notes.PriceUnknown())
+
+
+def close_session(decision: Decision, run: Run, *, is_refunded: bool) -> None:
+    """Takes back a session that was not the issue's fault, and counts one of unknown cost."""
+    totals = decision.record.budget.totals
+    if is_refunded:
+        totals = replace(totals, sessions=totals.sessions - 1)
+    elif run.steps.turn and not run.spend.is_measured:
+        totals = replace(totals, unmeasured_sessions=totals.unmeasured_sessions + 1)
+    if not run.spend.is_priced:
+        totals = replace(totals, unpriced_sessions=totals.unpriced_sessions + 1)
+    _save_totals(decision, totals)
+
+
+def used_sessions(record: Record) -> int:
+    """The sessions before the present run, which is counted from when its runner claims it."""
+    phase = record.phase
+    is_counted = isinstance(phase, Settling) or (
+        isinstance(phase, Running) and phase.lease.claimant
+    )
+    return record.budget.totals.sessions - bool(is_counted)
 
 
 def _warning_tokens(agent: AgentSettings) -> int:
@@ -59,13 +102,13 @@ def _warning_tokens(agent: AgentSettings) -> int:
 
 def report(record: Record, agent: AgentSettings) -> dict[str, Any]:
     """The answer of the `cost_budget` tool."""
-    totals, run = record.totals, record.run
+    totals, run = record.budget.totals, record.run
     is_complete = not totals.unmeasured_sessions and (not run or run.spend.is_measured)
     answer: dict[str, Any] = {
         "used_tokens": totals.tokens,
         "budget_tokens": agent.max_tokens,
         "remaining_tokens": max(agent.max_tokens - totals.tokens, 0) if agent.max_tokens else None,
-        "used_sessions": totals.sessions - bool(record.lease and run and record.lease.claimant),
+        "used_sessions": used_sessions(record),
         "budget_sessions": agent.max_sessions,
         "unmeasured_sessions": totals.unmeasured_sessions,
         "used_tokens_complete": is_complete,

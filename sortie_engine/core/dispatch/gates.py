@@ -1,145 +1,156 @@
-"""The gates between an active issue and a run."""
+"""The gates between an active issue and a run. Each passes it, stops it, or asks for a fact."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from typing import Literal
 
-from sortie_engine.core.decision import Decision
-from sortie_engine.core.dispatch import budgets, start
-from sortie_engine.core.dispatch.admission import admit
-from sortie_engine.core.events import IssueRead
-from sortie_engine.core.holds import hold
-from sortie_engine.core.issue import state_category
-from sortie_engine.core.runs import parking
-from sortie_engine.core.tickets import trust
+from sortie_engine.core import phases
+from sortie_engine.core.comments import log
+from sortie_engine.core.decision import Decision, NeedsFact
+from sortie_engine.core.dispatch import admission, budgets, start
+from sortie_engine.core.dispatch.cause import Cause, of_next_run
+from sortie_engine.core.holds import Hold, hold
+from sortie_engine.core.issue import Issue, state_category
+from sortie_engine.core.runs import maintenance, parking
+from sortie_engine.core.tickets import gestures, sync, trust
 from sortie_engine.core.times import rfc3339
 
-
-def consider(decision: Decision, found: IssueRead) -> None:
-    """Each gate passes, or else holds the issue or asks for a fact. Cheap ones go first."""
-    decision.set(blockers=())
-    start.take_up(decision, found.issue)
-    gates = {
-        "it does not carry the parking label": _unparked,
-        "it matches tracker.query_filter": _in_filter,
-        "no other workflow takes it": _not_anothers,
-        "a member wrote or approved it": _approved,
-        "it is within its budgets": budgets.within_limits,
-        "a person has asked for work lately": _attended,
-        "no retry delay is running": _due,
-        "no blocker is open": _unblocked,
-        "any answer to a park can be read": _answer_readable,
-        "a slot is free, the agent works, and the day's budget allows": _start_or_wait,
-    }
-    if _first_of_pass(decision) and _triaged(decision):
-        for text, gate in gates.items():
-            decision.gates.append((text, passed := gate(decision, found)))
-            if not passed:
-                return
+Verdict = Literal["passed", "stopped"] | NeedsFact
+_BLOCKERS_KEPT = 100  # The issue waits for those, and is then read again.
 
 
-def _triaged(decision: Decision) -> bool:
-    if is_due := any(item.needs_triage for item in decision.record.feedback):
-        start.begin_chore(decision, "triage")
-    return not is_due
+def consider(decision: Decision, issue: Issue) -> NeedsFact | None:
+    """Takes an active issue through the gates, and starts its run if all of them pass."""
+    sync.set_blockers(decision, ())
+    log.take_up(decision, issue)
+    last_run, once_since = decision.record.history.last_run, decision.workflow.once_since
+    if once_since and last_run and last_run.ended_at >= once_since:
+        phases.hold(decision, hold("once"))
+        return None
+    if any(item.needs_triage for item in decision.record.pull.feedback):
+        maintenance.begin(decision, "triage")
+        return None
+    cause = of_next_run(decision.record)
+    for text, gate in _GATES.items():
+        verdict = gate(decision, issue, cause)
+        decision.gates.append((text, verdict == "passed"))
+        if verdict != "passed":
+            return verdict if isinstance(verdict, NeedsFact) else None
+    return None
 
 
-def _unparked(decision: Decision, found: IssueRead) -> bool:
-    if carries := found.issue.has_label(decision.config.parking_label):
-        parking.park(decision, "label")
-    return not carries
+def _held(decision: Decision, reason: Hold) -> Verdict:
+    phases.hold(decision, reason)
+    return "stopped"
 
 
-def _first_of_pass(decision: Decision) -> bool:
-    began, last = decision.workflow.once_since, decision.record.last_run
-    if had_run := bool(began and last and last.ended_at >= began):
-        decision.hold(hold("once"))
-    return not had_run
+def _not_labelled_parked(decision: Decision, issue: Issue, _: Cause) -> Verdict:
+    if not issue.has_label(decision.config.parking_label):
+        return "passed"
+    parking.park(decision, "label")
+    return "stopped"
 
 
-def _in_filter(decision: Decision, found: IssueRead) -> bool:
-    if found.issue.in_filter or start.frozen_route(decision.record):
-        return True
-    if found.issue.in_filter is None:
-        decision.need = "filter"
-        return False
-    decision.hold(hold("outside_filter"))
-    if found.was_searched:
-        decision.look_again(times=10)
-    return False
+def _in_filter(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
+    if issue.in_filter or cause.route:  # Work that has begun is finished, whatever the filter says.
+        return "passed"
+    if issue.in_filter is None:
+        return NeedsFact("in_filter")
+    if decision.facts.in_filter is not None:
+        sync.reread_in_doubt(decision, times=10)
+    return _held(decision, hold("outside_filter"))
 
 
-def _not_anothers(decision: Decision, found: IssueRead) -> bool:
-    if found.rival is None:
-        decision.need = "rival"
-    elif found.rival:
-        decision.hold(hold("other_workflow", name=found.rival))
-        decision.look_again()
-    return found.rival == ""
+def _no_competitor(decision: Decision, _: Issue, __: Cause) -> Verdict:
+    if (competitor := decision.facts.competitor) is None:
+        return NeedsFact("competitor")
+    if not competitor:
+        return "passed"
+    sync.reread_in_doubt(decision)
+    return _held(decision, hold("other_workflow", name=competitor))
 
 
-def _approved(decision: Decision, found: IssueRead) -> bool:
-    if decision.record.feedback:  # It works from the text that was approved before.
-        return True
-    if not (approved := trust.approve(decision, found)) and not decision.need:
-        decision.hold(hold("awaiting_approval", state=found.issue.state))
-        decision.look_again(times=2)
-    return approved
+def _approved(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
+    answer = "approved" if cause.approval == "given_earlier" else trust.approve(decision, issue)
+    if isinstance(answer, NeedsFact):
+        return answer
+    if answer == "approved":
+        return "passed"
+    sync.reread_in_doubt(decision, times=2)
+    return _held(decision, hold("awaiting_approval", state=issue.state))
 
 
-def _attended(decision: Decision, found: IssueRead) -> bool:
-    limit = decision.config.unattended_limit
-    if len(decision.record.unattended) < limit:
-        return True
-    if found.history is None:
-        decision.need = "history"
-        return False
-    gestures = trust.gestures(decision.record, found.history, decision.config)
-    last = gestures[-1].at if gestures else 0
-    if not found.history.is_kept and not (decision.record.retry or decision.record.hop):
-        last = decision.now  # It came back by a change, and here every change is a person's.
-    decision.set(unattended=tuple(at for at in decision.record.unattended if at > last))
-    if exhausted := len(decision.record.unattended) >= limit:
-        parking.park(decision, "run_limit", f"{limit} runs in a row went by without a person.")
-    return not exhausted
+def _within_budgets(decision: Decision, _: Issue, __: Cause) -> Verdict:
+    return "stopped" if budgets.hold_if_spent(decision) else "passed"
 
 
-def _due(decision: Decision, _: IssueRead) -> bool:
-    retry = decision.record.retry
-    if retry and retry.due_at > decision.now:
-        decision.hold(hold("retry_backoff", until=rfc3339(retry.due_at)))
-        decision.read_by(retry.due_at)
-        return False
-    return True
+def _attended(decision: Decision, _: Issue, __: Cause) -> Verdict:
+    record, limit, history = (
+        decision.record,
+        decision.config.unattended_limit,
+        decision.facts.history,
+    )
+    if len(record.trust.unattended) < limit:
+        return "passed"
+    if history is None:
+        return NeedsFact("history")
+    if not history.is_kept and not (record.plan.retry or record.plan.hop):
+        trust.mark_attended(decision)  # It came back by a change, and here each is a person's.
+    elif made := gestures.in_history(record, history, decision.workflow):
+        trust.mark_attended(decision, made[-1].at)
+    if len(decision.record.trust.unattended) < limit:
+        return "passed"
+    parking.park(decision, "run_limit", f"{limit} runs in a row went by without a person.")
+    return "stopped"
 
 
-def _unblocked(decision: Decision, found: IssueRead) -> bool:
-    if found.issue.blocked_by is None:
-        decision.need = "blockers"
-        return False
+def _retry_is_due(decision: Decision, _: Issue, __: Cause) -> Verdict:
+    retry = decision.record.plan.retry
+    if not retry or retry.due_at <= decision.now:
+        return "passed"
+    sync.read_by(decision, retry.due_at)
+    return _held(decision, hold("retry_backoff", until=rfc3339(retry.due_at)))
+
+
+def _unblocked(decision: Decision, issue: Issue, _: Cause) -> Verdict:
+    if issue.blocked_by is None:
+        return NeedsFact("blockers")
     tracker = decision.config.tracker
-    blockers = [
-        link for link in found.issue.blocked_by if state_category(link, tracker) != "terminal"
-    ]
-    if blockers:
-        decision.set(blockers=tuple(link.id for link in blockers))
-        decision.hold(hold("blocked_by", blockers=", ".join(b.identifier for b in blockers)))
-        decision.look_again(times=1)  # One may have closed before we began to listen for that.
-    return not blockers
+    still_open = [link for link in issue.blocked_by if state_category(link, tracker) != "terminal"]
+    if not (blockers := still_open[:_BLOCKERS_KEPT]):
+        return "passed"
+    sync.set_blockers(decision, (link.id for link in blockers))
+    sync.reread_in_doubt(decision, times=1)  # One may have closed before Sortie listened for that.
+    return _held(decision, hold("blocked_by", blockers=", ".join(b.identifier for b in blockers)))
 
 
-def _answer_readable(decision: Decision, found: IssueRead) -> bool:
-    if decision.record.release and found.issue.comment_count != 0 and found.comments is None:
-        decision.need = "comments"
-    return not decision.need
+def _answer_is_readable(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
+    """A released run that could not read the answer to its question would only ask it again."""
+    is_needed = cause.release and issue.comment_count != 0
+    return NeedsFact("comments") if is_needed and decision.facts.comments is None else "passed"
 
 
-def _start_or_wait(decision: Decision, found: IssueRead) -> bool:
-    if (capacity := found.capacity) is None:
-        decision.need = "capacity"
-        return False
-    entry = start.enqueue(decision, found.issue)
-    others = (other for other in capacity.waiting if other.issue_id != entry.issue_id)
-    verdicts = admit(replace(capacity, waiting=(*others, entry)), decision.workflow, decision.now)
-    entry, held = next(verdict for verdict in verdicts if verdict[0].issue_id == entry.issue_id)
-    if not held:
-        start.start(decision, found, entry, capacity)
-    return not held
+def _has_a_slot(decision: Decision, issue: Issue, _: Cause) -> Verdict:
+    """The last gate. It queues the issue, and starts the run if the issue's turn has come."""
+    if (capacity := decision.facts.capacity) is None:
+        return NeedsFact("capacity")
+    entry = start.enqueue(decision, issue)
+    entry, held = admission.verdict_for(entry, capacity, decision.workflow, decision.now)
+    if held:
+        return "stopped"
+    start.start_run(decision, issue, entry, capacity)
+    return "passed"
+
+
+# The cheap ones go first. `sortie explain` shows these sentences.
+_GATES: dict[str, Callable[[Decision, Issue, Cause], Verdict]] = {
+    "it does not carry the parking label": _not_labelled_parked,
+    "it matches tracker.query_filter": _in_filter,
+    "no other workflow takes it": _no_competitor,
+    "a member wrote or approved it": _approved,
+    "it is within its budgets": _within_budgets,
+    "a person has asked for work lately": _attended,
+    "no retry delay is running": _retry_is_due,
+    "no blocker is open": _unblocked,
+    "any answer to a park can be read": _answer_is_readable,
+    "a slot is free, the agent works, and the day's budget allows": _has_a_slot,
+}

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from sortie_engine.core.dispatch.model import Hop, Route
 from sortie_engine.core.issue import Issue, among
-from sortie_engine.core.record import Hop, Route
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.patterns import has_phrase, matches_glob
 from sortie_engine.workflow.schema import Config
@@ -22,10 +22,12 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def staged_rules(issue: Issue, config: Config) -> list[Rule]:
+    """The rules whose stage labels the issue carries."""
     return [rule for rule in config.dispatch.rules if rule.stage and issue.has_label(rule.stage)]
 
 
 def choose_rule(issue: Issue, config: Config, hop: Hop | None) -> Rule | None:
+    """The stage just hopped to; else the furthest stage labelled; else the first that matches."""
     staged = staged_rules(issue, config)
     names = {rule.name for rule in staged}
     if hop and hop.target in names:
@@ -41,6 +43,7 @@ def route(issue: Issue, config: Config, hop: Hop | None) -> Route:
 
 
 def still_exists(chosen: Route, workflow: Workflow) -> bool:
+    """Whether a route from before a reload can still be run."""
     return chosen.template in workflow.templates and chosen.agent in workflow.config.agents_in_use
 
 

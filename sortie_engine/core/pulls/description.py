@@ -16,7 +16,10 @@ _BODY_MAX_CHARS = 60_000
 
 
 def branch_name(tracker: TrackerSettings, repo: str, identifier: str) -> str:
-    """`repo` is its name on the forge, if it is there. Every project has an issue number 1."""
+    """The issue's branch in `repo`, which is a name on the forge, or empty if it is elsewhere.
+
+    In another repository a number gets its project's name, since every project has an issue 1.
+    """
     if identifier.isdecimal() and tracker.project and repo and not same(repo, tracker.project):
         identifier = f"{tracker.project.replace('/', '-')}-{identifier}"
     return "sortie/" + re.sub(r"[^A-Za-z0-9_-]", "_", identifier)
@@ -25,15 +28,16 @@ def branch_name(tracker: TrackerSettings, repo: str, identifier: str) -> str:
 def title_and_body(
     workflow: Workflow, record: Record, issue: Issue, is_beside: bool
 ) -> tuple[str, str]:
-    """`is_beside`: the issue is in the same repository, where its number is a link."""
+    """The pull request's text. `is_beside` says that the issue is in the same repository."""
     issue = replace(issue, title=inert(issue.title), description=inert(issue.description))
     linked = f"[{issue.identifier}]({issue.url})" if issue.url else issue.identifier
-    review = record.last_run.review if record.last_run else None
+    last_run, totals = record.history.last_run, record.budget.totals
+    review = last_run.review if last_run else None
     parts = {
         "link": f"Closes #{issue.identifier}" if is_beside else f"For {linked}",
-        "summary": inert("\n\n".join(record.summaries)),
+        "summary": inert("\n\n".join(record.workspace.summaries)),
         "checks": inert("\n\n".join(review.log[-2:])) if review else "",
-        "cost": f"By Sortie. Runs: {record.totals.sessions} · Cost: {cost_text(record.totals)}",
+        "cost": f"By Sortie. Runs: {totals.sessions} · Cost: {cost_text(totals)}",
     }
     variables = {"issue": issue_fields(issue), **parts}
     texts = {

@@ -8,6 +8,7 @@ VARIABLE_OF = {"bot_review": "bot_review_comments", "merge_conflicts": "merge_co
 
 
 def variable(item: Feedback) -> dict[str, Any]:
+    """The template variable that holds the feedback."""
     return {VARIABLE_OF.get(item.kind, item.kind): item.subject}
 
 
@@ -26,6 +27,7 @@ def _comments(comments: list[dict[str, Any]]) -> list[str]:
 
 
 def built_in(item: Feedback) -> str:
+    """The text for a template that does not use the feedback's variable."""
     subject = item.subject
     match item.kind:
         case "ci_failure":

@@ -1,120 +1,149 @@
 """The one mechanism behind every reaction: watch a pull request, gather feedback, or escalate."""
 
 from dataclasses import replace
-from typing import Any
 
-from sortie_engine.core import notifications
-from sortie_engine.core.decision import Decision, Level
+from sortie_engine.core import notes, notifications, outbox
+from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import PULL_LANE, Label, Merge, Move, UnlabelPull
-from sortie_engine.core.events import PullRead
+from sortie_engine.core.events import PullRead, Unreadable
 from sortie_engine.core.issue import same
-from sortie_engine.core.pulls.model import PullFacts
-from sortie_engine.core.pulls.rules import CLEAR, RULES, command_label, may_merge
-from sortie_engine.core.pulls.watch import Feedback, Tally, Watch
-from sortie_engine.core.record import Held, Idle, Queued
+from sortie_engine.core.pulls.model import Pull, PullFacts
+from sortie_engine.core.pulls.rules import ABOUT_THE_HEAD, CLEAR, RULES, command_label, may_merge
+from sortie_engine.core.pulls.watch import Feedback, ReactionKind, Tally, Watch
+from sortie_engine.core.record import Held, Idle, PullState, Queued
+from sortie_engine.core.tickets import sync, trust
 from sortie_engine.core.times import MINUTE, SECOND, Millis, backoff
+from sortie_engine.protocol import PullRequest
 from sortie_engine.workflow.forge import POLL_MIN_MS
 from sortie_engine.workflow.settings.pulls import FeedbackKind, Reaction
 
 _HANDLED_KEPT = 500
-_SECOND_LOOKS = 6
+_REREADS = 6
 _PAUSE = 10 * SECOND
+_PUSH_SHOWS_WITHIN = MINUTE
+
+
+def _save(decision: Decision, pull: PullState) -> None:
+    if pull != decision.record.pull:
+        decision.record = replace(decision.record, pull=pull)
 
 
 def _watch(decision: Decision) -> Watch:
-    assert decision.record.watch is not None
-    return decision.record.watch
+    assert decision.record.pull.watch is not None
+    return decision.record.pull.watch
 
 
-def _set(decision: Decision, **changes: Any) -> None:
-    decision.set(watch=replace(_watch(decision), **changes))
+def _save_watch(decision: Decision, watch: Watch | None) -> None:
+    _save(decision, replace(decision.record.pull, watch=watch))
 
 
-def _set_tally(decision: Decision, kind: str, **changes: Any) -> None:
+def _save_tally(decision: Decision, kind: ReactionKind, tally: Tally) -> None:
     watch = _watch(decision)
-    _set(decision, tallies=watch.tallies | {kind: replace(watch.tally(kind), **changes)})
+    _save_watch(decision, replace(watch, tallies=watch.tallies | {kind: tally}))
+
+
+def _save_feedback(decision: Decision, feedback: tuple[Feedback, ...]) -> None:
+    _save(decision, replace(decision.record.pull, feedback=feedback))
+
+
+# The watch
+
+
+def remember_pull(decision: Decision, pull: PullRequest) -> None:
+    _save(decision, replace(decision.record.pull, request=pull))
+
+
+def begin_watch(decision: Decision, pull: PullRequest, *, own_branch: str) -> None:
+    """Watches the pull request, if any reaction is on. One that is watched keeps its tallies."""
+    known, repo = decision.record.pull.watch, f"{pull.owner}/{pull.repo}"
+    is_known = known and (known.repo.lower(), known.number) == (repo.lower(), pull.number)
+    if not is_known and any(decision.config.reactions.enabled()):
+        _save_watch(decision, Watch(repo, pull.number, own_branch, head_moved_at=decision.now))
+    request_pull_read(decision)
+
+
+def end_watch(decision: Decision) -> None:
+    if decision.record.pull.watch:
+        _save_watch(decision, None)
+
+
+def request_pull_read(decision: Decision) -> None:
+    """Plans a read of the pull request now. A read already under way does not satisfy it."""
+    if watch := decision.record.pull.watch:
+        _save_watch(decision, replace(watch, read_at=decision.now, epoch=watch.epoch + 1))
 
 
 def _read_by(decision: Decision, at: Millis) -> None:
-    planned = _watch(decision).read_at
-    _set(decision, read_at=at if planned is None else min(at, planned))
+    watch = _watch(decision)
+    planned = at if watch.read_at is None else min(at, watch.read_at)
+    _save_watch(decision, replace(watch, read_at=planned))
 
 
-def begin(decision: Decision, watch: Watch) -> None:
-    known = decision.record.watch
-    is_known = known and (known.repo.lower(), known.number) == (watch.repo.lower(), watch.number)
-    if not is_known and any(decision.config.reactions.enabled()):
-        decision.set(watch=replace(watch, head_moved_at=decision.now))
-    look(decision)
-
-
-def look(decision: Decision) -> None:
-    if watch := decision.record.watch:
-        _set(decision, read_at=decision.now, epoch=watch.epoch + 1)
-
-
-def start_over(decision: Decision) -> None:
-    """A person has taken the issue in hand, so each reaction gets its tries back."""
-    if watch := decision.record.watch:
-        fresh = {kind: Tally(handled=tally.handled) for kind, tally in watch.tallies.items()}
-        _set(decision, tallies=fresh)
-
-
-def seen(decision: Decision, event: PullRead) -> None:
-    watch = decision.record.watch
+def on_pull_read(decision: Decision, event: PullRead) -> None:
+    """Notes the pull request's head, and reacts to it if the issue is handed off and at rest."""
+    watch = decision.record.pull.watch
     if not watch or (watch.repo, watch.number) != (event.repo, event.number):
         return
     if watch.epoch == event.epoch:
-        _set(decision, read_at=None)
+        _save_watch(decision, replace(watch, read_at=None))
     if event.failure:
-        delay = backoff(watch.failures + 1, first=SECOND, longest=5 * MINUTE)
-        retry_at = max(decision.now + delay, event.failure.retry_at)
-        _set(decision, failures=watch.failures + 1, read_at=retry_at)
-        level: Level = "debug" if watch.failures else "warn"
-        decision.log(level, "pull request read failed", error=event.failure.cause)
+        _unreadable(decision, event.failure)
     elif not event.facts or event.facts.pull.state == "closed":
-        decision.log("info", "pull request closed, watch ended", pull_request=watch.number)
-        decision.set(watch=None)
+        decision.note(notes.PullClosed(watch.number))
+        end_watch(decision)
     else:
-        _note(decision, event.facts)
+        _follow_head(decision, event.facts.pull)
         if _is_at_rest(decision):
             _react(decision, event.facts)
 
 
-def _note(decision: Decision, facts: PullFacts) -> None:
-    watch, pull = _watch(decision), facts.pull
+def _unreadable(decision: Decision, failure: Unreadable) -> None:
+    watch = _watch(decision)
+    delay = backoff(watch.failures + 1, first=SECOND, longest=5 * MINUTE)
+    retry_at = max(decision.now + delay, failure.retry_at)
+    _save_watch(decision, replace(watch, failures=watch.failures + 1, read_at=retry_at))
+    note = notes.PullReadFailedAgain if watch.failures else notes.PullReadFailed
+    decision.note(note(error=failure.cause))
+
+
+def _follow_head(decision: Decision, pull: Pull) -> None:
+    watch = _watch(decision)
     has_moved = pull.head_sha != watch.head_sha
     # No delivery says that the forge has worked out a conflict, and one for a new head's checks
-    # may have come before we listened for it.
+    # may have come before Sortie listened for it.
     is_unsure = has_moved or (pull.state == "open" and pull.mergeability == "unknown")
-    earlier_looks = 0 if has_moved else watch.failures
-    looks = earlier_looks + 1 if is_unsure else 0
-    moved_at = decision.now if has_moved else watch.head_moved_at
-    _set(
-        decision,
+    earlier_rereads = 0 if has_moved else watch.failures
+    rereads = earlier_rereads + 1 if is_unsure else 0
+    watch = replace(
+        watch,
         url=pull.url,
         head_sha=pull.head_sha,
-        head_moved_at=moved_at,
+        head_moved_at=decision.now if has_moved else watch.head_moved_at,
         base_branch=pull.base_branch,
-        failures=looks,
+        failures=rereads,
+        settles_at=0 if has_moved else watch.settles_at,
     )
-    if 0 < looks <= _SECOND_LOOKS:
-        _read_by(decision, decision.now + backoff(looks, first=SECOND, longest=MINUTE))
+    _save_watch(decision, watch)
+    if 0 < rereads <= _REREADS:
+        _read_by(decision, decision.now + backoff(rereads, first=SECOND, longest=MINUTE))
     intervals = (settings.poll_interval_ms for _, settings in decision.config.reactions.enabled())
     if interval := min(filter(None, intervals), default=0):
         _read_by(decision, decision.now + max(interval, POLL_MIN_MS))
 
 
 def _is_at_rest(decision: Decision) -> bool:
-    """Handed off, with no run under way. The end of a run brings another look."""
+    """Whether the issue is handed off, with no run under way. A run's end brings another read."""
     record = decision.record
     if not record.ticket or not same(record.ticket.state, decision.config.tracker.handoff_state):
         return False
-    is_gathering = bool(record.feedback) and not record.retry
+    is_gathering = bool(record.pull.feedback) and not record.plan.retry
     return isinstance(record.phase, (Idle, Held, Queued) if is_gathering else Idle)
 
 
-def _active(decision: Decision) -> set[str]:
+# Feedback
+
+
+def _active_reactions(decision: Decision) -> set[str]:
     since = _watch(decision).head_moved_at
     return {
         name
@@ -124,30 +153,37 @@ def _active(decision: Decision) -> set[str]:
 
 
 def _react(decision: Decision, facts: PullFacts) -> None:
-    active, reactions = _active(decision), decision.config.reactions
+    active, reactions = _active_reactions(decision), decision.config.reactions
     if facts.pull.state == "merged":
         _merged(decision, "merge_completion" in active)
         return
     if not active:
-        decision.log("warn", "pull request watch ended by watch_window_ms")
-        decision.set(watch=None)
+        decision.note(notes.WatchExpired())
+        end_watch(decision)
         return
-    found = []
+    new, unmended = [], []
     for kind, (block, rule) in RULES.items():
         finding = rule(facts, _watch(decision), reactions) if block in active else None
-        handled = _watch(decision).tally(kind).handled
+        tally = _watch(decision).tally(kind)
         if finding == CLEAR:
             _clear(decision, kind)
-        elif isinstance(finding, Feedback) and finding.keys[0] not in handled:
-            found.append(finding)
-    _gather(decision, found)
-    is_quiet = not found and not decision.record.feedback and not decision.pending(PULL_LANE)
-    if is_quiet and "auto_merge" in active and may_merge(facts, _watch(decision), reactions):
+        elif isinstance(finding, Feedback) and finding.keys[0] not in tally.handled:
+            new.append(finding)
+        elif isinstance(finding, Feedback) and finding.keys[0] != tally.dismissed:
+            unmended += [kind] if kind in ABOUT_THE_HEAD else []
+    _gather(decision, new)
+    if new or decision.record.pull.feedback:
+        return
+    for kind in unmended:
+        _escalate_unmended(decision, kind)
+    may_write = "auto_merge" in active and not decision.record.outbox.in_lane(PULL_LANE)
+    if may_write and may_merge(facts, _watch(decision), reactions):
         _merge(decision, facts)
 
 
 def _gather(decision: Decision, found: list[Feedback]) -> None:
-    pending = {item.kind for item in decision.record.feedback}
+    """Takes up feedback for the coming run. A review that is still being written waits."""
+    pending = {item.kind for item in decision.record.pull.feedback}
     # A review changes nothing and a fix does, so they never share a run.
     is_review = (pending or {item.kind for item in found}) == {"label_review"}
     found = [f for f in found if f.kind not in pending and (f.kind == "label_review") == is_review]
@@ -165,99 +201,139 @@ def _accept(decision: Decision, item: Feedback) -> None:
         escalate(decision, item.kind)
         return
     handled = (*tally.handled, *item.keys)[-_HANDLED_KEPT:]
-    _set_tally(decision, item.kind, runs=tally.runs + 1, handled=handled)
+    _save_tally(decision, item.kind, replace(tally, runs=tally.runs + 1, handled=handled))
     item = replace(item, needs_triage=bool(settings and settings.triage))
-    decision.set(feedback=(*decision.record.feedback, item))
-    decision.log("info", "pull request feedback received", reaction_kind=item.kind)
-    decision.read_afresh()
-    if item.kind not in ("ci_failure", "bot_review", "merge_conflicts"):
-        decision.set(unattended=())  # A member asked for it.
+    _save_feedback(decision, (*decision.record.pull.feedback, item))
+    decision.note(notes.FeedbackReceived(item.kind))
+    sync.read_afresh(decision)
+    if item.kind not in ("ci_failure", "bot_review", "merge_conflicts"):  # A member asked for it.
+        trust.mark_attended(decision)
     if label := command_label(item.kind, reactions):
-        decision.emit(PULL_LANE, UnlabelPull(watch.repo, watch.number, label))
+        outbox.add(decision, PULL_LANE, UnlabelPull(watch.repo, watch.number, label))
 
 
-def triaged(decision: Decision, disposition: str) -> None:
-    item = next((item for item in decision.record.feedback if item.needs_triage), None)
-    if item is None:
+def on_triaged(decision: Decision, disposition: str) -> None:
+    """Follows a triage script's word: it has handled the feedback, or a person or an agent must."""
+    feedback = decision.record.pull.feedback
+    if not (item := next((item for item in feedback if item.needs_triage), None)):
         return
-    decision.log("info", "triage finished", reaction_kind=item.kind, disposition=disposition)
-    others = tuple(other for other in decision.record.feedback if other is not item)
+    decision.note(notes.TriageFinished(item.kind, disposition))
+    others = tuple(other for other in feedback if other is not item)
     if disposition not in ("handled", "escalate"):
-        decision.set(feedback=(*others, replace(item, needs_triage=False)))
+        _save_feedback(decision, (*others, replace(item, needs_triage=False)))
         return
-    decision.set(feedback=others)
-    if watch := decision.record.watch:
-        _set_tally(decision, item.kind, runs=max(watch.tally(item.kind).runs - 1, 0))
-        look(decision)
+    _save_feedback(decision, others)
+    if watch := decision.record.pull.watch:
+        tally = watch.tally(item.kind)
+        tally = replace(tally, runs=max(tally.runs - 1, 0), dismissed=item.keys[0])
+        _save_tally(decision, item.kind, tally)
+        request_pull_read(decision)
         if disposition == "escalate":
             escalate(decision, item.kind)
 
 
-def escalate(decision: Decision, kind: str) -> None:
+def on_run_concluded(decision: Decision, *, may_have_pushed: bool) -> None:
+    """The run has dealt with the feedback. A fresh read shows whether that mended it."""
+    clear_feedback(decision)
+    if (watch := decision.record.pull.watch) and may_have_pushed:
+        _save_watch(decision, replace(watch, settles_at=decision.now + _PUSH_SHOWS_WITHIN))
+    request_pull_read(decision)
+
+
+def clear_feedback(decision: Decision) -> None:
+    if decision.record.pull.feedback:
+        _save_feedback(decision, ())
+
+
+# Escalation
+
+
+def escalate(decision: Decision, kind: ReactionKind) -> None:
+    """Calls a person, once, because the reaction can do no more."""
     settings: Reaction = getattr(decision.config.reactions, kind)
-    if not decision.record.watch or (tally := _watch(decision).tally(kind)).escalated_at:
+    if not decision.record.pull.watch or (tally := _watch(decision).tally(kind)).escalated_at:
         return
-    _set_tally(decision, kind, escalated_at=decision.now)
-    decision.log("warn", "reaction escalated", reaction_kind=kind, attempts=tally.runs)
+    _save_tally(decision, kind, replace(tally, escalated_at=decision.now))
+    decision.note(notes.Escalated(kind, attempts=tally.runs))
     notifications.escalated(decision, kind, _watch(decision))
     if settings.escalation == "label":
-        decision.write(Label(settings.escalation_label, present=True, purpose="escalation"))
+        outbox.write(decision, Label(settings.escalation_label, present=True, purpose="escalation"))
+
+
+def _escalate_unmended(decision: Decision, kind: FeedbackKind) -> None:
+    """The commit has had its run and is still the head. Another run would be told nothing new."""
+    if decision.now < (settles_at := _watch(decision).settles_at):
+        _read_by(decision, settles_at)
+    else:
+        escalate(decision, kind)
+
+
+def renew_tries(decision: Decision) -> None:
+    """Gives each reaction its tries back, since a person has taken the issue in hand."""
+    if watch := decision.record.pull.watch:
+        fresh = {kind: replace(t, runs=0, escalated_at=0) for kind, t in watch.tallies.items()}
+        _save_watch(decision, replace(watch, tallies=fresh))
 
 
 def _clear(decision: Decision, kind: FeedbackKind) -> None:
-    watch, reactions = _watch(decision), decision.config.reactions
-    if (tally := watch.tally(kind)).runs or tally.escalated_at:
-        _set_tally(decision, kind, runs=0, escalated_at=0)
-    standing = [
-        getattr(reactions, k) for k, t in _watch(decision).tallies.items() if t.escalated_at
-    ]
-    settings: Reaction | None = reactions.fix(kind) if tally.escalated_at else None
+    """The cause of this kind of feedback has gone, so its tries and its escalation end."""
+    reactions, tally = decision.config.reactions, _watch(decision).tally(kind)
+    if tally.runs or tally.escalated_at:
+        _save_tally(decision, kind, replace(tally, runs=0, escalated_at=0))
+    settings = reactions.fix(kind) if tally.escalated_at else None
     if settings and settings.escalation == "label":
-        label = settings.escalation_label
-        if not any(same(other.escalation_label, label) for other in standing):
-            decision.write(Label(label, present=False, purpose="tidy"))
+        label, tallies = settings.escalation_label, _watch(decision).tallies
+        others = (getattr(reactions, name) for name, other in tallies.items() if other.escalated_at)
+        if not any(same(other.escalation_label, label) for other in others):
+            outbox.write(decision, Label(label, present=False, purpose="tidy"))
+
+
+# Merging
 
 
 def _merge(decision: Decision, facts: PullFacts) -> None:
-    watch, settings = _watch(decision), decision.config.reactions.auto_merge
+    watch, settings, sha = (
+        _watch(decision),
+        decision.config.reactions.auto_merge,
+        facts.pull.head_sha,
+    )
     tally = watch.tally("auto_merge")
     if tally.escalated_at or decision.ticket.has_label(decision.config.parking_label):
         return
-    if 0 < settings.max_retries <= tally.runs and facts.pull.head_sha in tally.handled:
+    if 0 < settings.max_retries <= tally.runs and sha in tally.handled:
         escalate(decision, "auto_merge")
         return
-    runs = tally.runs + 1 if facts.pull.head_sha in tally.handled else 1
-    _set_tally(decision, "auto_merge", runs=runs, handled=(facts.pull.head_sha,))
+    runs = tally.runs + 1 if sha in tally.handled else 1
+    _save_tally(decision, "auto_merge", replace(tally, runs=runs, handled=(sha,)))
     branch = watch.own_branch if settings.delete_branch else ""
-    decision.emit(
-        PULL_LANE, Merge(watch.repo, watch.number, facts.pull.head_sha, settings.strategy, branch)
-    )
+    outbox.add(decision, PULL_LANE, Merge(watch.repo, watch.number, sha, settings.strategy, branch))
 
 
-def merge_ended(decision: Decision, merge: Merge, commit: str) -> None:
+def on_merge_answered(decision: Decision, merge: Merge, commit: str) -> None:
+    """Without a commit, the forge has declined for now."""
     if commit:
-        decision.log("info", "pull request merged", pull_request=merge.number)
-        notifications.merged(decision, merge, commit)
-        look(decision)
-    elif decision.record.watch:
+        decision.note(notes.PullMerged(merge.number))
+        notifications.pull_merged(decision, merge, commit)
+        request_pull_read(decision)
+    elif decision.record.pull.watch:
         _read_by(decision, decision.now + _PAUSE)
 
 
-def _merged(decision: Decision, completes: bool) -> None:
-    decision.set(feedback=())
+def _merged(decision: Decision, completes_the_issue: bool) -> None:
+    clear_feedback(decision)
     if not isinstance(decision.record.phase, Idle):
-        decision.read_afresh()
-    if completes and not _watch(decision).tally("merge_completion").runs:
+        sync.read_afresh(decision)
+    if not completes_the_issue:
+        end_watch(decision)
+    elif not (tally := _watch(decision).tally("merge_completion")).runs:
         # The watch stays until the issue is seen to be terminal, in case this must be escalated.
-        _set_tally(decision, "merge_completion", runs=1)
+        _save_tally(decision, "merge_completion", replace(tally, runs=1))
         target = decision.config.reactions.merge_completion.target_state
-        decision.write(Move(target, expected=decision.ticket.state, purpose="merged"))
-    elif not completes:
-        decision.set(watch=None)
+        outbox.write(decision, Move(target, expected=decision.ticket.state, purpose="merged"))
 
 
-def completion_yielded(decision: Decision) -> None:
-    """The move that it saw may have been a lagging read. If so, a later look tries again."""
-    if decision.record.watch:
-        _set_tally(decision, "merge_completion", runs=0)
+def on_completion_skipped(decision: Decision) -> None:
+    """The move that was in the way may have come from a lagging read, so this is tried again."""
+    if watch := decision.record.pull.watch:
+        _save_tally(decision, "merge_completion", replace(watch.tally("merge_completion"), runs=0))
         _read_by(decision, decision.now + _PAUSE)

@@ -22,6 +22,7 @@ _CHECKS_MAX = 30
 
 
 def is_member(actor: Actor, reactions: Reactions) -> bool:
+    """Whether the actor is a person with write access."""
     is_bot = actor.is_bot or among(actor.login, reactions.bot_review.bot_usernames)
     return actor.access == "write" and not is_bot
 
@@ -81,6 +82,7 @@ def _merge_conflicts(facts: PullFacts, _: Watch, __: Reactions) -> Finding:
 
 
 def command_label(kind: str, reactions: Reactions) -> str:
+    """The label on the pull request that asks for this kind of run, if there is one."""
     labels = reactions.label_commands
     return {"label_review": labels.review_label, "label_fix": labels.fix_label}.get(kind, "")
 
@@ -120,9 +122,12 @@ RULES: dict[FeedbackKind, tuple[str, Callable[[PullFacts, Watch, Reactions], Fin
     "label_fix": ("label_commands", partial(_label_command, "label_fix")),
     "label_review": ("label_commands", partial(_label_command, "label_review")),
 }
+ABOUT_THE_HEAD: tuple[FeedbackKind, ...] = ("ci_failure", "merge_conflicts")
+"""The kinds that stand until the head commit changes, however often they have been taken up."""
 
 
 def may_merge(facts: PullFacts, watch: Watch, reactions: Reactions) -> bool:
+    """Whether the issue's own branch is checked and approved at the very commit to be merged."""
     pull, settings = facts.pull, reactions.auto_merge
     verdicts = [v for v in facts.reviews.verdicts if is_member(v.reviewer, reactions)]
     is_own = same(pull.head_repo, watch.repo) and pull.head_branch == watch.own_branch

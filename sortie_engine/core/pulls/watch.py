@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from sortie_engine.core.pulls.model import Check
 from sortie_engine.core.times import Millis
 from sortie_engine.workflow.settings.pulls import FeedbackKind
+
+ReactionKind = Literal[FeedbackKind, "auto_merge", "merge_completion"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +25,18 @@ class Feedback:
 
 @dataclass(frozen=True, slots=True)
 class Tally:
+    """What one reaction has done so far."""
+
     runs: int = 0
-    handled: tuple[str, ...] = ()
+    handled: tuple[str, ...] = ()  # The keys of the feedback that it has taken up.
     escalated_at: Millis = 0
+    dismissed: str = ""  # The key that a triage script last said needs nobody.
 
 
 @dataclass(frozen=True, slots=True)
 class Watch:
+    """A pull request that Sortie follows until it closes."""
+
     repo: str
     number: int
     own_branch: str  # Empty if the pull request's branch is not known to be this issue's.
@@ -41,6 +48,11 @@ class Watch:
     epoch: int = 0  # Changes with each request for a read, so that none is swallowed.
     failures: int = 0
     tallies: dict[str, Tally] = field(default_factory=dict)
+    settles_at: Millis = 0  # Until then, the forge may not show what the last run pushed.
+
+    @property
+    def is_escalated(self) -> bool:
+        return any(tally.escalated_at for tally in self.tallies.values())
 
     def tally(self, kind: str) -> Tally:
         return self.tallies.get(kind, Tally())
@@ -64,8 +76,3 @@ def is_named_after(branch: str, identifier: str) -> bool:
     pattern = rf"(?:^|/)[^\d/]*(?<![a-z]){re.escape(identifier)}(?![a-z\d]|\.[\dx])"
     found = re.search(pattern, branch, re.I)
     return bool(found and not re.search(r"(?<![a-z\d])\d", branch[: found.start()], re.I))
-
-
-def drives_state(feedback: tuple[Feedback, ...]) -> bool:
-    """A run that only answers a label on the pull request leaves the issue where it is."""
-    return not feedback or any(not item.kind.startswith("label_") for item in feedback)

@@ -2,167 +2,148 @@
 
 from dataclasses import replace
 
-from sortie_engine.core import notifications
+from sortie_engine.core import notes, notifications, outbox, phases
 from sortie_engine.core.comments import steering
-from sortie_engine.core.decision import Decision
-from sortie_engine.core.dispatch import budgets, outages
-from sortie_engine.core.dispatch.start import begin_chore
+from sortie_engine.core.decision import Decision, Refused
+from sortie_engine.core.dispatch import budgets, outages, plan
 from sortie_engine.core.effects import RUNNER_LANE, ProbeRunner
 from sortie_engine.core.events import Finished, Probed
-from sortie_engine.core.pulls import reactions
-from sortie_engine.core.record import Idle, Lease, Maintenance, Running, Spend
-from sortie_engine.core.runs import endings
-from sortie_engine.core.times import DAY, Millis
+from sortie_engine.core.record import Maintenance
+from sortie_engine.core.runs import endings, history, maintenance, turns, workspace
+from sortie_engine.core.runs.model import Activity, Lease, Spend
+from sortie_engine.core.tickets import trust
+from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Failure, Finish, Progress, RunEvent
 
 # Counted in probes, not in time, so that a machine's sleep uses up at most one.
 _SILENCES_MAX = 2
 
 
-def _set_lease(decision: Decision, lease: Lease) -> None:
-    phase = decision.record.phase
-    assert isinstance(phase, Running | Maintenance)
-    decision.set(phase=replace(phase, lease=lease))
+def _lease(decision: Decision) -> Lease:
+    assert decision.record.lease is not None
+    return decision.record.lease
 
 
 def _renew(decision: Decision, lease: Lease) -> None:
-    _set_lease(
-        decision, replace(lease, until=decision.now + decision.config.worker.lease_ms, silences=0)
-    )
+    until = decision.now + decision.config.worker.lease_ms
+    phases.update_lease(decision, replace(lease, until=until, silences=0))
     # A probe under way began before this sign of life, so its answer no longer counts.
-    decision.drop_runner_effects()
+    outbox.drop_lane(decision, RUNNER_LANE)
 
 
-def launched(decision: Decision, claim_within: Millis) -> None:
+def on_launched(decision: Decision, claim_within: Millis) -> None:
     if lease := decision.record.lease:
-        _set_lease(decision, replace(lease, until=decision.now + claim_within))
+        phases.update_lease(decision, replace(lease, until=decision.now + claim_within))
 
 
-def claim(decision: Decision, lease: Lease, claimant: str) -> None:
+def on_claim(decision: Decision, lease: Lease, claimant: str) -> Refused | None:
+    """Gives the run to the first runner that asks. Only from here on does it count as a session."""
     if lease.claimant not in ("", claimant):
-        decision.refusal = "Another runner has claimed this run."
-        return
+        return Refused("Another runner has claimed this run.")
     _renew(decision, replace(lease, claimant=claimant))
-    record = decision.record
-    if record.run and not lease.claimant:
-        totals = replace(record.totals, sessions=record.totals.sessions + 1)
-        decision.set(totals=totals, unattended=(*record.unattended, record.run.started_at))
-        if not record.run.agent_failures:
-            notifications.started(decision, record.run)
+    if (run := decision.record.run) and not lease.claimant:
+        budgets.count_session(decision)
+        trust.count_unattended_run(decision, run.started_at)
+        if not run.agent_failures:
+            notifications.run_started(decision, run)
+    return None
 
 
-def progress(decision: Decision, reported: Progress, spend: Spend) -> None:
-    assert decision.record.lease is not None
-    _renew(decision, decision.record.lease)
-    run = decision.record.run
-    for event in reported.events:
-        _hear(decision, event)
-    if run is None or reported.seq <= run.progress_seq:
+def on_progress(decision: Decision, reported: Progress, spend: Spend) -> None:
+    """Renews the lease, and takes in what is new in the report. Reports may repeat or overtake."""
+    _renew(decision, _lease(decision))
+    if not (run := decision.record.run):
+        for event in reported.events:
+            _note(decision, event)
         return
-    if reported.workspace:
-        if decision.record.host != decision.record.lease.host:  # It was of another workspace.
-            decision.set(baseline="")
-        decision.set(workspace=reported.workspace, host=decision.record.lease.host)
-    decision.set(baseline=decision.record.baseline or reported.baseline)
-    session = replace(run.session, id=reported.session_id or run.session.id)
-    decision.set_run(progress_seq=reported.seq, session=session)
-    if reported.heard_step >= run.step > 0:
-        steering.given(decision, run.offered)
-        decision.set(release=None)
-        decision.set_run(offered={})
-    steering.answered(decision, reported.steered, reported.steer_was_heard)
+    activity = _after_events(decision, run.activity, reported.events)
+    progress_seq = max(reported.seq, activity.progress_seq)
+    phases.update_run(decision, replace(run, activity=replace(activity, progress_seq=progress_seq)))
+    if reported.seq <= activity.progress_seq:
+        return
+    workspace.on_progress(decision, reported, _lease(decision).host)
+    history.name_session(decision, reported.session_id)
+    if reported.heard_step >= run.steps.number > 0:
+        steering.on_prompt_heard(decision)
+        plan.mark_release_told(decision)
+    steering.on_steer_answered(decision, reported.steered, reported.steer_was_heard)
     budgets.charge(decision, spend)
     if spend.output_tokens:
-        lease = decision.record.lease
-        outages.are_over(decision, run, lease)
-        decision.set_run(agent_failures=0)
-        _set_lease(decision, replace(lease, host_failures=0))
-    if run.doing != "ending" and budgets.overspent(decision.record.totals, decision.config.agent):
+        outages.end(decision, run, _lease(decision))
+    is_overspent = budgets.overspent(decision.record.budget.totals, decision.config.agent)
+    if is_overspent and run.steps.doing != "ending":
         endings.stop(decision, "budget")
 
 
-def _hear(decision: Decision, event: RunEvent) -> None:
-    if run := decision.record.run:
-        if event.seq <= run.event_seq:
-            return
-        decision.transcript.append(event)
-        tool = str(event.detail.get("tool", "")) if event.kind == "tool_call" else ""
-        decision.set_run(
-            event_seq=event.seq, last_event=event.kind, last_event_at=decision.now, tool=tool
-        )
+def _after_events(decision: Decision, activity: Activity, events: tuple[RunEvent, ...]) -> Activity:
+    """Adds the events that are new to the transcript."""
+    newest, seq = None, activity.event_seq
+    for event in events:
+        if event.seq > seq:
+            newest, seq = event, event.seq
+            decision.transcript.append(event)
+            _note(decision, event)
+    if not newest:
+        return activity
+    tool = str(newest.detail.get("tool", "")) if newest.kind == "tool_call" else ""
+    return replace(
+        activity, event_seq=seq, last_event=newest.kind, last_event_at=decision.now, tool=tool
+    )
+
+
+def _note(decision: Decision, event: RunEvent) -> None:
     if event.kind in ("info", "warn"):
-        decision.log(event.kind, event.text, **event.detail)
+        decision.note(notes.RunnerLogged(event.kind, event))
     elif event.kind == "tool_result":
-        decision.log("info", "tool call completed", **event.detail)
+        decision.note(notes.ToolCallEnded(event))
 
 
-def finish(decision: Decision, event: Finished) -> None:
-    if decision.record.run:  # What a run reports as it ends can no longer stop it.
-        decision.set_run(doing="ending")
-    progress(decision, event.finish.progress, event.spend)
+def on_finish(decision: Decision, event: Finished) -> None:
+    if decision.record.run:  # First, so that the spend in its last report cannot stop it.
+        turns.wrap_up(decision)
+    on_progress(decision, event.finish.progress, event.spend)
     _end(decision, event.finish)
 
 
 def _end(decision: Decision, report: Finish) -> None:
-    decision.drop_runner_effects()
-    if decision.record.run:
+    outbox.drop_lane(decision, RUNNER_LANE)
+    if isinstance(phase := decision.record.phase, Maintenance):
+        maintenance.on_finish(decision, phase.task, report)
+    else:
+        turns.wrap_up(decision, report.failure)
         endings.end(decision, report)
-        return
-    chore = decision.record.phase
-    decision.set(phase=Idle())
-    decision.read_afresh()
-    if isinstance(chore, Maintenance) and chore.task == "triage":
-        reactions.triaged(decision, report.disposition)
-        return
-    if report.failure:
-        decision.log("warn", "workspace not removed", error=report.failure.message)
-    decision.set(workspace="", host="", repo=False, pushed=None, baseline="", summaries=())
 
 
 def check_lease(decision: Decision) -> None:
+    """Has the runner probed if its lease has lapsed, and killed if it has long been mute."""
     lease = decision.record.lease
     if lease and lease.until is not None and lease.until <= decision.now:
         probe(decision, lease, kill=lease.silences >= _SILENCES_MAX)
 
 
 def probe(decision: Decision, lease: Lease, kill: bool = False) -> None:
-    if not any(isinstance(e.action, ProbeRunner) for e in decision.pending(RUNNER_LANE)):
-        decision.emit(RUNNER_LANE, ProbeRunner(lease.id, kill))
+    """Asks the launcher whether the runner is alive, unless that has been asked already."""
+    pending = decision.record.outbox.in_lane(RUNNER_LANE)
+    if not any(isinstance(effect.action, ProbeRunner) for effect in pending):
+        outbox.add(decision, RUNNER_LANE, ProbeRunner(lease.id, kill))
 
 
-def probed(decision: Decision, result: Probed) -> None:
-    lease = decision.record.lease
-    assert lease is not None
+def on_probed(decision: Decision, result: Probed) -> None:
+    """Ends the run only if its runner is not known to be alive."""
+    lease = _lease(decision)
     has_lapsed = lease.until is not None and lease.until <= decision.now
-    if result.last_words:
-        finish(decision, result.last_words)
-    # One lapse may be a jump of our clock, so an unreachable runner is given a second lease.
+    if result.undelivered_report:
+        on_finish(decision, result.undelivered_report)
+    # One lapse may be a jump of the service's clock, so an unreachable runner gets a second lease.
     elif result.answer == "exited" or (
         result.answer == "unknown" and has_lapsed and (lease.silences or not lease.claimant)
     ):
-        lost(decision, "the runner went away without a report")
+        on_runner_lost(decision, "the runner went away without a report")
     elif has_lapsed:
         until = decision.now + decision.config.worker.lease_ms
-        _set_lease(decision, replace(lease, until=until, silences=lease.silences + 1))
+        phases.update_lease(decision, replace(lease, until=until, silences=lease.silences + 1))
 
 
-def lost(decision: Decision, cause: str) -> None:
-    lease = decision.record.lease
-    assert lease is not None
-    _end(
-        decision,
-        Finish(failure=Failure("runner_lost" if lease.claimant else "launch_failed", cause)),
-    )
-
-
-def clean_up(decision: Decision) -> None:
-    if decision.record.workspace:
-        begin_chore(decision, "clean")
-
-
-def expire_workspace(decision: Decision) -> None:
-    record, days = decision.record, decision.config.workspace.retention_days
-    is_old = days and record.last_run and record.last_run.ended_at + days * DAY <= decision.now
-    if is_old and record.workspace and not record.watch and isinstance(record.phase, Idle):
-        decision.log("info", "sweep: removed expired workspace", workspace=record.workspace)
-        clean_up(decision)
+def on_runner_lost(decision: Decision, cause: str) -> None:
+    failure = Failure("runner_lost" if _lease(decision).claimant else "launch_failed", cause)
+    _end(decision, Finish(failure=failure))

@@ -1,104 +1,104 @@
-"""Parking an issue until a person has looked at it, and releasing it."""
+"""Parks an issue until a person has looked at it, and releases it."""
 
 from dataclasses import replace
 
-from sortie_engine.core import notifications
-from sortie_engine.core.decision import Decision, effective_category
+from sortie_engine.core import notes, notifications, outbox, phases
+from sortie_engine.core.decision import Decision, NeedsFact
+from sortie_engine.core.dispatch import plan
+from sortie_engine.core.dispatch.model import Park, Release, ReleaseGesture
 from sortie_engine.core.effects import Label
-from sortie_engine.core.events import History, IssueRead
-from sortie_engine.core.issue import Change, among, same
+from sortie_engine.core.facts import History
+from sortie_engine.core.holds import ParkReason
+from sortie_engine.core.issue import Change, Issue, among, same
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.record import Idle, Park, Parked, Release, Run
-from sortie_engine.core.runs import stages
-from sortie_engine.core.tickets import own_writes, trust
+from sortie_engine.core.record import Parked
+from sortie_engine.core.runs import history
+from sortie_engine.core.runs.model import Run
+from sortie_engine.core.tickets import gestures, sync, trust
 
-_ANNOUNCED_BY_WHOEVER_CHOSE_THEM = ("agent_blocked", "label", "stopped")
+_ANNOUNCED_BY_WHOEVER_CHOSE_THEM: tuple[ParkReason, ...] = ("agent_blocked", "label", "stopped")
 
 
-def park(decision: Decision, reason: str, statement: str = "", run: Run | None = None) -> None:
+def park(
+    decision: Decision, reason: ParkReason, statement: str = "", run: Run | None = None
+) -> None:
+    """Parks the issue. With `run`, that run's session is resumed after the release."""
     label, ticket = decision.config.parking_label, decision.ticket
     parked = Park(reason, statement, ticket.state, label, decision.now)
     if run:
-        parked = replace(
-            parked, route=run.route, session=run.session, last_prompt_at=run.last_prompt_at
-        )
-    stages.reset(decision, "parked")
-    decision.set(phase=Parked(parked, label_seen=ticket.has_label(label)), retry=None)
+        prompted_at = run.steps.last_prompt_at
+        parked = replace(parked, route=run.route, session=run.session, last_prompt_at=prompted_at)
+    plan.end_chain(decision, "parked")
+    plan.clear_retry(decision)
+    phases.park(decision, parked, label_seen=ticket.has_label(label))
     if not ticket.has_label(label):
-        decision.write(Label(label, present=True, purpose="park"))
-    decision.log(
-        "warn",
-        "issue parked",
-        reason=reason,
-        parked_state=ticket.state,
-        label=label,
-        statement=statement,
-    )
+        outbox.write(decision, Label(label, present=True, purpose="park"))
+    decision.note(notes.IssueParked(reason, ticket.state, label, statement))
     if reason not in _ANNOUNCED_BY_WHOEVER_CHOSE_THEM:
-        notifications.parked(decision, parked)
+        notifications.issue_parked(decision, parked)
 
 
-def watch(decision: Decision, phase: Parked, found: IssueRead) -> None:
-    parked, issue = phase.park, found.issue
-    position, has_label = effective_category(decision, issue), issue.has_label(parked.label)
-    if has_label:
-        decision.set(phase=replace(phase, label_seen=True))
-    if own_writes.are_pending(decision) or position == "none":
-        return
-    gesture = "label_removed" if same(issue.state, parked.state) else "state_changed"
+def check_for_release(decision: Decision, phase: Parked, issue: Issue) -> NeedsFact | None:
+    """Releases the issue if a person has asked for that, or if it is no longer active."""
+    parked, category = phase.park, phases.effective_category(decision, issue)
+    if has_label := issue.has_label(parked.label):
+        phases.update_park(decision, replace(phase, label_seen=True))
+    if outbox.has_ticket_writes(decision) or category == "none":
+        return None
+    gesture: ReleaseGesture = (
+        "label_removed" if same(issue.state, parked.state) else "state_changed"
+    )
     gesture = "command" if phase.released_by else gesture
-    if position != "active":
-        _release(decision, parked, "state_changed", has_label)
+    if category != "active":
+        _release(decision, phase, "state_changed", has_label)
     elif has_label and gesture == "label_removed":
-        return
-    elif found.history is None:
-        decision.need = "history"
-    elif phase.released_by or _by_a_person(decision, phase, found.history, issue.state, has_label):
-        decision.set(absences=0, unattended=())
-        reactions.start_over(decision)
-        _release(decision, parked, gesture, has_label)
-        trust.approve(decision, found)  # Now, before a write of ours makes the issue look edited.
+        return None
+    elif decision.facts.history is None:
+        return NeedsFact("history")
+    elif phase.released_by or _by_a_person(decision, phase, decision.facts.history, issue):
+        history.clear_absences(decision)
+        trust.mark_attended(decision)
+        reactions.renew_tries(decision)
+        _release(decision, phase, gesture, has_label)
+        # Now, before a write of Sortie's makes the issue look edited.
+        approval = trust.approve(decision, issue)
+        return approval if isinstance(approval, NeedsFact) else None
     elif parked.reason == "label" and not has_label:
-        _release(decision, parked, gesture, has_label)  # Whoever may add the label may remove it.
+        _release(decision, phase, gesture, has_label)  # Whoever may add the label may remove it.
     else:
-        decision.look_again()
+        sync.reread_in_doubt(decision)
+    return None
 
 
-def _by_a_person(
-    decision: Decision, phase: Parked, history: History, state: str, has_label: bool
-) -> bool:
-    parked, record = phase.park, decision.record
-    if not history.is_kept:
-        return not same(state, parked.state) or phase.label_seen or not record.faults
+def _by_a_person(decision: Decision, phase: Parked, changes: History, issue: Issue) -> bool:
+    """Whether a person's gesture, not used before, has removed the label or moved the issue."""
+    parked, record, state = phase.park, decision.record, issue.state
+    if not changes.is_kept:
+        return not same(state, parked.state) or phase.label_seen or not record.outbox.faults
 
     # Only the latest change that led here counts: an older one like it has been undone since.
     # The history may lag, so it must also follow the change that it undoes.
     removals: list[Change] = []
     moves: list[Change] = []
-    for change in history.changes:
+    for change in changes.changes:
         if same(change.value, parked.label):
-            removals = [change] if change.kind == "unlabeled" and not has_label else []
+            is_removal = change.kind == "unlabeled" and not issue.has_label(parked.label)
+            removals = [change] if is_removal else []
         elif change.kind in ("labeled", "moved") and among(change.value, (state, parked.state)):
             moves = [] if same(change.value, parked.state) else [change]
-    latest = max((*removals, *moves), key=history.changes.index, default=None)
-    gestures = trust.gestures(record, history, decision.config)
-    ids = [change.id for change in gestures]
-    used = ids.index(record.last_gesture) + 1 if record.last_gesture in ids else 0
-    if latest and latest in gestures[used:] and latest.at >= parked.since - trust.CLOCK_SKEW_MAX:
-        decision.set(last_gesture=ids[-1])
+    latest = max((*removals, *moves), key=changes.changes.index, default=None)
+    made = gestures.in_history(record, changes, decision.workflow)
+    ids, last_used = [change.id for change in made], record.trust.last_gesture
+    unused = made[ids.index(last_used) + 1 :] if last_used in ids else made
+    if latest and latest in unused and latest.at >= parked.since - gestures.CLOCK_SKEW_MAX:
+        trust.use_up_gestures(decision, until=made[-1])
         return True
     return False
 
 
-def _release(decision: Decision, parked: Park, gesture: str, has_label: bool) -> None:
-    phase = decision.record.phase
-    command = phase.released_by if isinstance(phase, Parked) else ""
-    release = Release(parked, gesture, decision.now, command)
-    earlier = decision.record.release if parked.reason == "label" else None
-    others = tuple(
-        e for e in decision.record.expected if e.write != Label(parked.label, True, "park")
-    )
-    decision.set(phase=Idle(), release=earlier or release, expected=others)
+def _release(decision: Decision, phase: Parked, gesture: ReleaseGesture, has_label: bool) -> None:
+    phases.rest(decision)
+    plan.remember_release(decision, Release(phase.park, gesture, decision.now, phase.released_by))
     if has_label:
-        decision.write(Label(parked.label, present=False, purpose="tidy"))
-    decision.log("info", "issue unparked", trigger=gesture, reason=parked.reason)
+        outbox.write(decision, Label(phase.park.label, present=False, purpose="tidy"))
+    decision.note(notes.IssueReleased(gesture, phase.park.reason))

@@ -7,10 +7,11 @@ from typing import Any
 from sortie_engine.core.comments import feed
 from sortie_engine.core.dispatch import routing
 from sortie_engine.core.issue import Comment, Issue
-from sortie_engine.core.pulls import prompts
+from sortie_engine.core.pulls import prompts as pull_prompts
 from sortie_engine.core.pulls.watch import Feedback
-from sortie_engine.core.record import Record, Run
-from sortie_engine.core.runs.turns import parse_verdict
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import Run
+from sortie_engine.core.runs.self_review import parse_verdict
 from sortie_engine.core.times import parse_time, rfc3339
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.protocol import STATUS_MAX_BYTES, TOOL_SERVER, StepReport
@@ -54,6 +55,7 @@ def comment_fields(comment: Comment) -> dict[str, Any]:
 
 
 def issue_fields(issue: Issue, comments: Sequence[Comment] | None = None) -> dict[str, Any]:
+    """The issue as templates and tools show it."""
     scalars = (
         *("id", "identifier", "title", "description", "state", "priority", "url", "assignee"),
         *("issue_type", "branch_name", "created_at", "updated_at"),
@@ -79,33 +81,38 @@ def turn_prompt(
     tools: Mapping[str, str],
     advice: str = "",
 ) -> str:
+    """The workflow's template, followed by whatever it does not tell the agent itself."""
     pending = feed.for_prompt(record, run, comments)
-    if run.route.template not in workflow.templates and run.turn > 1:  # A reload has removed it.
+    if (
+        run.route.template not in workflow.templates and run.steps.turn > 1
+    ):  # A reload has removed it.
         return "\n\n".join(filter(None, (_CARRY_ON, feed.block(pending))))
     template = (
         workflow.templates.get(run.route.template)
-        or workflow.templates[routing.route(issue, workflow.config, record.hop).template]
+        or workflow.templates[routing.route(issue, workflow.config, record.plan.hop).template]
     )
 
-    def render(shown: feed.Pending, feedback: Iterable[Feedback] = record.feedback) -> str:
+    def render(shown: feed.Pending, feedback: Iterable[Feedback] = record.pull.feedback) -> str:
         variables = _variables(workflow, record, run, issue, comments, shown)
         for item in feedback:
-            variables |= prompts.variable(item)
+            variables |= pull_prompts.variable(item)
         return template.render(variables)
 
-    untold = [item for item in record.feedback if not _tells_of(item, record.feedback, render)]
-    if untold and len(untold) == len(record.feedback):  # Its text would be the original task.
+    untold = [
+        item for item in record.pull.feedback if not _tells_of(item, record.pull.feedback, render)
+    ]
+    if untold and len(untold) == len(record.pull.feedback):  # Its text would be the original task.
         task = f"You have worked on {issue.identifier}: {issue.title}\n\n{issue.description}"
-        text, placed = task if run.turn == 1 else "", False
+        text, placed = task if run.steps.turn == 1 else "", False
     else:
         text, placed = _with_comments(render, pending)
     parts = [
-        text if text.strip() or run.turn == 1 else _CARRY_ON,
-        *(prompts.built_in(item) for item in untold if run.turn == 1),
+        text if text.strip() or run.steps.turn == 1 else _CARRY_ON,
+        *(pull_prompts.built_in(item) for item in untold if run.steps.turn == 1),
         advice,
         "" if placed else feed.block(pending),
     ]
-    if run.turn == 1:
+    if run.steps.turn == 1:
         parts += _tool_list(tools), _STATUS_INSTRUCTIONS
     return "\n\n".join(filter(None, parts))
 
@@ -140,9 +147,9 @@ def _variables(
         return [comment_fields(c) | {"replacing": c.id in pending.replacing} for c in chosen]
 
     rule = workflow.config.rule(run.route.rule)
-    hop = record.hop if record.hop and record.hop.target == run.route.rule else None
+    hop = record.plan.hop if record.plan.hop and record.plan.hop.target == run.route.rule else None
     park = None
-    if (release := run.release) and run.turn == 1:
+    if (release := run.cause.release) and run.steps.turn == 1:
         since = release.park.last_prompt_at // 1000 * 1000  # Trackers give whole seconds.
         recent = [c for c in comments if not c.marker and parse_time(c.created_at) >= since]
         park = {
@@ -154,12 +161,12 @@ def _variables(
             "comments": listed(pending.earlier + pending.new if run.feed_is_on else recent),
         }
     return dict.fromkeys(REACTION_VARIABLES) | {
-        "issue": issue_fields(issue, comments if run.attempt or run.release else None),
-        "attempt": run.attempt,
+        "issue": issue_fields(issue, comments if run.cause.attempt or run.cause.release else None),
+        "attempt": run.cause.attempt,
         "run": {
-            "turn_number": run.turn,
+            "turn_number": run.steps.turn,
             "max_turns": workflow.config.agent.max_turns,
-            "is_continuation": run.turn > 1,
+            "is_continuation": run.steps.turn > 1,
         },
         "stage": {
             "current": rule.name if rule and rule.stage else "",
@@ -179,7 +186,8 @@ def _tool_list(tools: Mapping[str, str]) -> str:
 def review_prompt(
     record: Record, run: Run, issue: Issue, comments: Sequence[Comment], report: StepReport
 ) -> str:
-    if run.doing == "fix":
+    """The prompt for a turn of self-review: to judge the change, or to mend it."""
+    if run.steps.doing == "fix":
         verdict = parse_verdict(report.verdict)
         parts = [
             "Mend what the review found, and whatever made a check fail."

@@ -1,112 +1,132 @@
 """What follows a run that ended normally. It is decided on a fresh read of the issue."""
 
-from sortie_engine.core import notifications
-from sortie_engine.core.comments import feed
-from sortie_engine.core.decision import Decision, effective_category
+from sortie_engine.core import notes, notifications, outbox, phases
+from sortie_engine.core.comments import feed, log
+from sortie_engine.core.decision import Decision, NeedsFact
+from sortie_engine.core.dispatch.model import Retry
 from sortie_engine.core.effects import PULL_LANE, CommentOnPull
-from sortie_engine.core.events import IssueRead
+from sortie_engine.core.issue import Issue
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.pulls.watch import Watch, drives_state, is_named_after
-from sortie_engine.core.record import Retry, Run, Settling
-from sortie_engine.core.runs import parking, stages
-from sortie_engine.core.runs.endings import close, retry_later, schedule
+from sortie_engine.core.pulls.watch import is_named_after
+from sortie_engine.core.record import Settling
+from sortie_engine.core.runs import endings, history, parking, stages, workspace
+from sortie_engine.core.runs.model import Run
 from sortie_engine.core.times import SECOND
 
 _CONTINUATION_DELAY = SECOND
 _REDISPATCH_DELAY = 30 * SECOND
-_SUMMARIES_KEPT = 8
 
 
-def settle(decision: Decision, ended: Settling, found: IssueRead) -> None:
-    run, position = ended.run, effective_category(decision, found.issue)
-    if position != "active" or not drives_state(decision.record.feedback):
+def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | None:
+    """Parks the issue, runs it again, or ends the run as its cause says."""
+    run, category = ended.run, phases.effective_category(decision, issue)
+    if category != "active" or not run.cause.moves_the_issue:
         _conclude(decision, ended)
-        if position == "terminal":
-            decision.log("info", "handoff suppressed for terminal issue")
-    elif run.signal == "blocked":
-        close(decision, ended, "succeeded")
-        notifications.ended(decision, ended, runs_again=False)
-        parking.park(decision, "agent_blocked", run.statement, run)
+        if category == "terminal":
+            decision.note(notes.HandoffSuppressed())
+    elif run.steps.signal == "blocked":
+        endings.close(decision, ended, "succeeded")
+        notifications.run_succeeded(decision, ended, runs_again=False)
+        parking.park(decision, "agent_blocked", run.steps.statement, run)
     elif not decision.config.tracker.handoff_state:
-        _run_again(decision, ended)
+        _go_on_while_active(decision, ended)
     elif _lacks_evidence(ended):
-        _withhold(decision, ended)
-    elif _has_a_late_comment(decision, run, found):
-        close(decision, ended, "succeeded")
-        notifications.ended(decision, ended, runs_again=True)
-        schedule(decision, Retry(run.route, 1, "comment", decision.now, session=run.session))
-    elif not decision.need:
-        is_reaction = bool(decision.record.feedback)
-        _conclude(decision, ended)
-        if ended.evidence == "work" or run.signal == "no-change-needed":
-            decision.set(absences=0)
-        if is_reaction:
-            stages.hand_off(decision, "succeeded")
-        else:
-            stages.advance(decision, run)
+        _withhold_handoff(decision, ended)
+    else:
+        return _pass_on(decision, ended)
+    return None
 
 
-def _conclude(decision: Decision, ended: Settling) -> None:
-    run, record = ended.run, decision.record
-    close(decision, ended, "succeeded")
-    notifications.ended(decision, ended, runs_again=False)
-    if not drives_state(record.feedback):
-        if record.watch and run.statement:
-            comment = CommentOnPull(record.watch.repo, record.watch.number, run.statement)
-            decision.emit(PULL_LANE, comment)
-    elif run.repo and run.statement and run.signal == "needs-human-review":
-        decision.set(summaries=(*record.summaries, run.statement)[-_SUMMARIES_KEPT:])
-    decision.set(feedback=(), baseline="")
-    if not run.repo and (pull := record.pull_request):
+def _pass_on(decision: Decision, ended: Settling) -> NeedsFact | None:
+    """Passes the work to the next stage or to people, unless a comment still awaits the agent."""
+    run, facts = ended.run, decision.facts
+    target = stages.next_stage(decision.config, run.route, run.cause.ending, run.steps.signal)
+    # A next stage would be given the comment. A handoff does not wait for ones that cannot be read.
+    if (
+        not target
+        and _may_have_missed_a_comment(decision, run)
+        and "comments" not in facts.failures
+    ):
+        if facts.comments is None:
+            return NeedsFact("comments")
+        if feed.pending(decision.record, run, facts.comments).without(run.inbox.offered).new:
+            endings.close(decision, ended, "succeeded")
+            notifications.run_succeeded(decision, ended, runs_again=True)
+            retry = Retry(run.route, 1, "comment", decision.now, session=run.session)
+            endings.run_again(decision, retry)
+            return None
+    is_hopping = target and stages.may_hop(decision.config, decision.record.plan.hop)
+    _conclude(decision, ended, next_stage=target.name if target and is_hopping else "")
+    if ended.evidence == "work" or run.steps.signal == "no-change-needed":
+        history.clear_absences(decision)
+    if target:
+        stages.hop_to(decision, run, target)
+    else:
+        stages.hand_off(decision, stages.outcome_of(run))
+    return None
+
+
+def _conclude(decision: Decision, ended: Settling, next_stage: str = "") -> None:
+    run, record, statement = ended.run, decision.record, ended.run.steps.statement
+    endings.close(decision, ended, "succeeded", next_stage=next_stage)
+    notifications.run_succeeded(decision, ended, runs_again=False)
+    if run.cause.ending == "pull_comment":
+        if (watch := record.pull.watch) and statement:
+            outbox.add(decision, PULL_LANE, CommentOnPull(watch.repo, watch.number, statement))
+    elif run.repo and statement and run.steps.signal == "needs-human-review":
+        workspace.add_summary(decision, statement)
+    workspace.clear_baseline(decision)
+    if not run.repo and (pull := record.pull.request):
         # The agent can write scm.json, so only a branch named after the issue counts as its own.
-        own = pull.branch if is_named_after(pull.branch, record.identifier) else ""
-        reactions.begin(decision, Watch(f"{pull.owner}/{pull.repo}", pull.number, own))
-    reactions.look(decision)
+        is_own = is_named_after(pull.branch, record.identifier)
+        reactions.begin_watch(decision, pull, own_branch=pull.branch if is_own else "")
+    reactions.on_run_concluded(decision, may_have_pushed=_may_have_pushed(ended))
 
 
-def _run_again(decision: Decision, ended: Settling) -> None:
+def _may_have_pushed(ended: Settling) -> bool:
+    if ended.evidence == "unknown":
+        return ended.run.steps.signal != "no-change-needed"
+    return ended.evidence == "work"
+
+
+def _go_on_while_active(decision: Decision, ended: Settling) -> None:
+    """Without a handoff state, only a move of the issue ends the work."""
     run = ended.run
-    close(decision, ended, "succeeded")
-    notifications.ended(decision, ended, runs_again=not run.signal)
-    if run.signal:
-        schedule(decision, Retry(None, 0, "dispatch", decision.now + _REDISPATCH_DELAY))
+    endings.close(decision, ended, "succeeded")
+    notifications.run_succeeded(decision, ended, runs_again=not run.steps.signal)
+    if run.steps.signal:
+        retry = Retry(None, 0, "dispatch", decision.now + _REDISPATCH_DELAY)
     else:
         due_at = decision.now + _CONTINUATION_DELAY
-        schedule(decision, Retry(run.route, 1, "continuation", due_at, session=run.session))
+        retry = Retry(run.route, 1, "continuation", due_at, session=run.session)
+    endings.run_again(decision, retry)
 
 
-def _has_a_late_comment(decision: Decision, run: Run, found: IssueRead) -> bool:
-    """One that came too late for the last turn, with no stage left that would be given it."""
-    record, rule = decision.record, decision.config.rule(run.route.rule)
-    is_last = bool(record.feedback) or not (rule and rule.next)
-    has_room = not 0 < decision.config.agent.max_sessions <= record.totals.sessions
-    if not (is_last and has_room and run.feed_is_on and (run.unheard or feed.are_unread(record))):
-        return False
-    if found.comments is None:
-        decision.need = None if found.failure else "comments"  # A handoff does not wait for them.
-        return False
-    return bool(feed.pending(record, run, found.comments).without(run.offered).new)
+def _may_have_missed_a_comment(decision: Decision, run: Run) -> bool:
+    record = decision.record
+    has_room = not 0 < decision.config.agent.max_sessions <= record.budget.totals.sessions
+    return has_room and run.feed_is_on and (bool(run.inbox.unheard) or log.has_unread(record))
 
 
 def _lacks_evidence(ended: Settling) -> bool:
     policy = ended.run.evidence_policy
-    if policy == "off" or ended.run.signal == "no-change-needed":
+    if policy == "off" or ended.run.steps.signal == "no-change-needed":
         return False
     return ended.evidence == "none" or (ended.evidence == "unknown" and policy == "strict")
 
 
-def _withhold(decision: Decision, ended: Settling) -> None:
-    absences = decision.record.absences + 1
+def _withhold_handoff(decision: Decision, ended: Settling) -> None:
     error = "handoff withheld: " + (
         "the run left no commit and no changed file"
         if ended.evidence == "none"
         else "the workspace is not a Git work tree, and handoff_evidence is strict"
     )
-    close(decision, ended, "failed", error)
-    decision.set(absences=absences, baseline="")
-    decision.log("warn", "handoff withheld by evidence policy", consecutive_absences=absences)
+    endings.close(decision, ended, "failed", error)
+    workspace.clear_baseline(decision)
+    absences = history.count_absence(decision)
+    decision.note(notes.HandoffWithheld(consecutive_absences=absences))
     if absences < decision.config.agent.max_consecutive_absences:
-        retry_later(decision, ended, error, "error")
+        endings.retry_later(decision, ended, error, "error")
     else:
-        notifications.failed(decision, ended, retry="no (not retryable)")
-        parking.park(decision, "handoff_absence", ended.run.statement, ended.run)
+        notifications.run_failed(decision, ended, retry="no (not retryable)")
+        parking.park(decision, "handoff_absence", ended.run.steps.statement, ended.run)

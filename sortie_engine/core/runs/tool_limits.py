@@ -1,31 +1,41 @@
 """The tool calls that change something, and how many of them a run may make."""
 
-from sortie_engine.core import notifications
-from sortie_engine.core.decision import Decision
+from dataclasses import replace
+
+from sortie_engine.core import notifications, outbox, phases
+from sortie_engine.core.decision import Decision, Refused
 from sortie_engine.core.effects import Move, Notify
 from sortie_engine.core.events import AgentWrites
-from sortie_engine.core.tickets import own_writes
+from sortie_engine.core.runs.model import ToolUse
+from sortie_engine.core.tickets import sync
 
 TRACKER_WRITES_MAX = 20
 
 
-def agent_writes(decision: Decision, event: AgentWrites) -> None:
+def _save(decision: Decision, used: ToolUse) -> None:
+    phases.update_run(decision, replace(decision.run, tool_use=used))
+
+
+def on_tracker_write(decision: Decision, event: AgentWrites) -> Refused | None:
+    """Counts the write against its run, and remembers it so that it is not taken for a person's."""
     if event.run_id:
-        if decision.run.tracker_writes >= TRACKER_WRITES_MAX:
-            decision.refusal = f"A run may change the tracker {TRACKER_WRITES_MAX} times."
-            return
-        decision.set_run(tracker_writes=decision.run.tracker_writes + 1)
-        if isinstance(event.write, Move):
-            decision.set_run(moved_to=event.write.state)
+        used = decision.run.tool_use
+        if used.tracker_writes >= TRACKER_WRITES_MAX:
+            return Refused(f"A run may change the tracker {TRACKER_WRITES_MAX} times.")
+        moved_to = event.write.state if isinstance(event.write, Move) else used.moved_to
+        _save(decision, replace(used, tracker_writes=used.tracker_writes + 1, moved_to=moved_to))
     if event.write:
-        own_writes.remember(decision, event.write)
+        sync.remember_write(decision, event.write)
+    return None
 
 
-def agent_notifies(decision: Decision, message: Notify) -> None:
-    entries = decision.config.notifications
+def on_notification(decision: Decision, message: Notify) -> Refused | None:
+    entries, used = decision.config.notifications, decision.run.tool_use
     limit = max((entry.max_per_session for entry in entries if entry.model_extra), default=0)
-    if decision.run.notices >= limit:
-        decision.refusal = f"A run may notify the operator {limit} times."
-        return
-    decision.set_run(notices=decision.run.notices + 1)
+    if used.notifications >= limit:
+        return Refused(f"A run may notify the operator {limit} times.")
+    if any(outbox.is_full(decision, to.id) for to in decision.workflow.subscribers(message.event)):
+        return Refused("Too many earlier messages are still waiting to be delivered.")
+    _save(decision, replace(used, notifications=used.notifications + 1))
     notifications.publish(decision, message, decision.run)
+    return None

@@ -1,55 +1,61 @@
 """What a read of the tracker means for the issue, in whichever phase it is."""
 
 from dataclasses import replace
+from typing import Literal
 
-from sortie_engine.core.decision import Decision, effective_category
-from sortie_engine.core.dispatch import gates, start
+from sortie_engine.core import notes, outbox, phases
+from sortie_engine.core.decision import Decision, NeedsFact
+from sortie_engine.core.dispatch import budgets, gates, plan, start
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
-from sortie_engine.core.holds import hold
+from sortie_engine.core.facts import Fact, Facts
+from sortie_engine.core.holds import HoldCode, hold
 from sortie_engine.core.issue import Issue, StateCategory, same, state_category
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.record import Held, Idle, Maintenance, Parked, Queued, Running, Settling
-from sortie_engine.core.runs import endings, leases, parking, settling, stages
-from sortie_engine.core.tickets import own_writes
-from sortie_engine.core.times import MINUTE, SECOND, backoff
+from sortie_engine.core.record import Idle, Maintenance, Parked, Running, Settling
+from sortie_engine.core.runs import endings, maintenance, parking, settling
+from sortie_engine.core.tickets import sync, trust
 from sortie_engine.workflow.settings.fields import folded
 
-_TITLE_MAX_CHARS = 300
-_UNREAD_HOLDS = {"blockers": "blockers_unresolved", "comments": "park_comments_unread"}
+_HOLDS_FOR_UNREAD: dict[Fact, HoldCode] = {
+    "blockers": "blockers_unresolved",
+    "comments": "park_comments_unread",
+}
 _STALE_READS_MAX = 4
 
 
-def observe(decision: Decision, snapshot: Snapshot) -> None:
-    decision.set(epoch=decision.record.epoch + 1, read_at=None)
-    rereads = decision.record.rereads
+def on_read(decision: Decision, snapshot: Snapshot) -> NeedsFact | None:
+    """Acts on a direct read of the issue."""
+    sync.begin_epoch(decision)
+    rereads = decision.record.sync.rereads
     match snapshot:
         case Unreadable():
-            _unreadable(decision, snapshot)
+            _unreadable(decision, snapshot, "tracker_unreadable")
         case IssueGone():
             _gone(decision)
-        case IssueRead() if _is_stale(decision, snapshot.issue):
-            decision.look_again()
-        case IssueRead():
-            _found(decision, snapshot)
-            if decision.need and snapshot.failure:
-                fact, decision.need = decision.need, None
-                _unreadable(decision, snapshot.failure, _UNREAD_HOLDS.get(fact))
-    if decision.record.rereads == rereads:
-        decision.set(rereads=0)
+        case IssueRead(issue=issue) if _is_stale(decision, issue):
+            sync.reread_in_doubt(decision)
+        case IssueRead(issue=issue):
+            if need := _found(decision, _completed(issue, decision.facts)):
+                if not (failure := decision.facts.failures.get(need.fact)):
+                    return need
+                code = _HOLDS_FOR_UNREAD.get(need.fact, "tracker_unreadable")
+                _unreadable(decision, failure, code)
+    if decision.record.sync.rereads == rereads:
+        sync.end_rereads(decision)
+    return None
 
 
-def listed(decision: Decision, issue: Issue) -> None:
-    record = decision.record
-    if record.ticket and issue.updated < record.ticket.updated:
+def on_listed(decision: Decision, issue: Issue) -> None:
+    """Acts on the sweep's sight of the issue, which can queue it or have it read."""
+    known = decision.record.ticket
+    if known and issue.updated < known.updated:
         return
     is_active = state_category(issue, decision.config.tracker) == "active"
-    if isinstance(record.phase, Idle) and is_active and issue.in_filter is not False:
-        decision.set(ticket=_ticket(issue))
+    if isinstance(decision.record.phase, Idle) and is_active and issue.in_filter is not False:
+        sync.set_ticket(decision, issue)
         start.enqueue(decision, issue)
-    elif record.ticket and (
-        has_moved(record.ticket, issue) or issue.updated > record.ticket.updated
-    ):
-        decision.read_afresh()
+    elif known and (has_moved(known, issue) or issue.updated > known.updated):
+        sync.read_afresh(decision)
 
 
 def has_moved(known: Issue, seen: Issue) -> bool:
@@ -58,23 +64,25 @@ def has_moved(known: Issue, seen: Issue) -> bool:
     return seen.updated >= known.updated and marks[0] != marks[1]
 
 
-def _ticket(issue: Issue) -> Issue:
-    return replace(issue, title=issue.title[:_TITLE_MAX_CHARS], description="", blocked_by=())
+def _completed(issue: Issue, facts: Facts) -> Issue:
+    """The issue with what took requests of its own to learn."""
+    if facts.in_filter is not None:
+        issue = replace(issue, in_filter=facts.in_filter)
+    return issue if facts.blockers is None else replace(issue, blocked_by=facts.blockers)
 
 
 def _is_stale(decision: Decision, issue: Issue) -> bool:
     known = decision.record.ticket
     is_older = known is not None and issue.updated < known.updated
-    return is_older and decision.record.rereads < _STALE_READS_MAX
+    return is_older and decision.record.sync.rereads < _STALE_READS_MAX
 
 
-def _unreadable(decision: Decision, failure: Unreadable, code: str | None = None) -> None:
-    failures = decision.record.rereads + 1
-    delay = backoff(failures, first=SECOND, longest=MINUTE)
-    decision.set(rereads=failures, read_at=max(decision.now + delay, failure.retry_at))
-    decision.log("warn" if failures == 1 else "debug", "tracker read failed", error=failure.cause)
-    if isinstance(decision.record.phase, Idle | Held | Queued):
-        decision.hold(hold(code or "tracker_unreadable", cause=failure.cause))
+def _unreadable(decision: Decision, failure: Unreadable, code: HoldCode) -> None:
+    note = notes.TrackerReadFailedAgain if decision.record.sync.rereads else notes.TrackerReadFailed
+    decision.note(note(error=failure.cause))
+    sync.retry_read(decision, not_before=failure.retry_at)
+    if isinstance(decision.record.phase, phases.Waiting):
+        phases.hold(decision, hold(code, cause=failure.cause))
 
 
 def _gone(decision: Decision) -> None:
@@ -83,66 +91,72 @@ def _gone(decision: Decision) -> None:
         endings.close(decision, phase, "succeeded")
     if not isinstance(decision.record.phase, Running | Maintenance):
         _leave(decision, "not_active")
-        decision.set(ticket=None, expected=(), faults={}, watch=None)
+        sync.forget_ticket(decision)
+        outbox.clear_faults(decision)
+        reactions.end_watch(decision)
 
 
-def _found(decision: Decision, found: IssueRead) -> None:
-    issue, before = found.issue, decision.record.ticket
-    position = effective_category(decision, issue)
-    decision.set(ticket=_ticket(issue))
+def _found(decision: Decision, issue: Issue) -> NeedsFact | None:
+    before, category = decision.record.ticket, phases.effective_category(decision, issue)
+    sync.set_ticket(decision, issue)
     if before and not same(before.state, issue.state):
-        reactions.look(decision)
-    if position == "none" and before and before.state and decision.record.is_live:
-        decision.look_again(times=decision.record.rereads + 1)  # A label swap looks like this.
-        return
-    caught_up = own_writes.caught_up(decision, issue)
+        reactions.request_pull_read(decision)
+    if category == "none" and before and before.state and decision.record.is_live:
+        sync.retry_read(decision)  # Halfway through a swap of labels, an issue has no state.
+        return None
+    has_caught_up, need = sync.has_caught_up(decision, issue), None
     match decision.record.phase:
         case Running():
-            _watch(decision, issue, position)
-        case Settling() as phase if caught_up:
-            settling.settle(decision, phase, found)
+            _check_live_run(decision, issue, category)
+        case Settling() as phase if has_caught_up:
+            need = settling.settle(decision, phase, issue)
         case Parked() as phase:
-            parking.watch(decision, phase, found)
-    if decision.need or not isinstance(decision.record.phase, Idle | Held | Queued):
-        return
-    position = effective_category(decision, issue)  # Settling may have used up the feedback.
-    if position != "active" and (caught_up or position == "terminal"):
-        _inactive(decision, position)
-    elif caught_up and not own_writes.are_pending(decision):
-        gates.consider(decision, found)
-    elif hop := decision.record.hop:
-        decision.hold(hold("stage_hop_unconfirmed", label=hop.label))
+            need = parking.check_for_release(decision, phase, issue)
+    if need or not isinstance(decision.record.phase, phases.Waiting):
+        return need
+    category = phases.effective_category(decision, issue)  # Settling may have ended its cause.
+    if category != "active" and (has_caught_up or category == "terminal"):
+        _inactive(decision, category)
+    elif has_caught_up and not outbox.has_ticket_writes(decision):
+        return gates.consider(decision, issue)
+    elif hop := decision.record.plan.hop:
+        phases.hold(decision, hold("stage_hop_unconfirmed", label=hop.label))
     else:
-        decision.hold(hold("write_pending"))
+        phases.hold(decision, hold("write_pending"))
+    return None
 
 
-def _watch(decision: Decision, issue: Issue, position: StateCategory) -> None:
-    run = decision.run
-    if position == "active" and issue.has_label(decision.config.parking_label):
-        if not own_writes.is_awaited(decision, decision.config.parking_label):
+def _check_live_run(decision: Decision, issue: Issue, category: StateCategory) -> None:
+    """Stops the run if its issue has been moved away or parked."""
+    run, moved_to = decision.run, decision.run.tool_use.moved_to
+    if category == "active" and issue.has_label(decision.config.parking_label):
+        if not sync.expects_removal_of(decision, decision.config.parking_label):
             endings.stop(decision, "parked")
-    elif position == "active":
-        moving = run.states if own_writes.are_pending(decision) or decision.record.expected else ()
+    elif category == "active":
+        is_moving = outbox.has_ticket_writes(decision) or decision.record.sync.expected
         target = decision.config.tracker.in_progress_state
-        states = [folded(issue.state), *(state for state in moving if same(state, target))]
-        decision.set_run(states=tuple(dict.fromkeys(states)))
-    elif not (run.moved_to and same(issue.state, run.moved_to)):  # Let it finish its own move.
-        endings.stop(decision, "terminal" if position == "terminal" else "not_active")
+        states = [folded(issue.state), *(s for s in run.states if is_moving and same(s, target))]
+        phases.update_run(decision, replace(run, states=tuple(dict.fromkeys(states))))
+    elif not (moved_to and same(issue.state, moved_to)):  # An agent may finish after its own move.
+        endings.stop(decision, "terminal" if category == "terminal" else "not_active")
 
 
-def _inactive(decision: Decision, position: StateCategory) -> None:
-    _leave(decision, "terminal" if position == "terminal" else "not_active")
-    if position == "terminal":
-        decision.set(faults={}, watch=None)
-        leases.clean_up(decision)
+def _inactive(decision: Decision, category: StateCategory) -> None:
+    _leave(decision, "terminal" if category == "terminal" else "not_active")
+    if category == "terminal":
+        outbox.clear_faults(decision)
+        reactions.end_watch(decision)
+        maintenance.remove_workspace(decision)
 
 
-def _leave(decision: Decision, trigger: str) -> None:
-    stages.reset(decision, trigger)
-    approval = replace(decision.record.approval, text_digest="")
-    was_busy = not isinstance(decision.record.phase, Idle)
-    decision.set(
-        phase=Idle(), retry=None, feedback=(), blockers=(), budget_announced="", approval=approval
-    )
-    if was_busy:
-        reactions.look(decision)
+def _leave(decision: Decision, why: Literal["terminal", "not_active"]) -> None:
+    """Drops all that was planned for an issue which is no longer Sortie's to work on."""
+    if not isinstance(decision.record.phase, Idle):
+        phases.rest(decision)
+        reactions.request_pull_read(decision)
+    plan.end_chain(decision, why)
+    plan.clear_retry(decision)
+    reactions.clear_feedback(decision)
+    sync.set_blockers(decision, ())
+    budgets.forget_announcement(decision)
+    trust.end_approval(decision)

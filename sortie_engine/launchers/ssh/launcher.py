@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.launcher import LaunchError, Placement, ProbeResult
 from sortie_engine.control.ports.store import Store, StoreError
+from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import SECOND, Millis
@@ -109,7 +110,7 @@ class SshLauncher:
         if await outages.get(target.host):
             await self._store.write([outages.delete(target.host)])
             for context in self._contexts.values():
-                await context.mark(Task(context.name, "admit"))
+                await marks.request(context, Task(context.name, "admit"))
 
     async def _suspect_all(self, target: Target) -> None:
         """Anything may have happened while the host was out of touch, a reboot included."""

@@ -55,9 +55,9 @@ def _issue_items(record: Record) -> Iterator[Json]:
             kind = "budget_held" if held.code in BUDGET_SETTINGS else held.code
             item = _item(kind, record.key, since, NEEDING_A_PERSON[held.code], held.text)
             yield item | _more({"reason": held.code})
-    if record.watch:
-        yield from _escalations(record, record.watch)
-    for lane, cause in record.faults.items():
+    if record.pull.watch:
+        yield from _escalations(record, record.pull.watch)
+    for lane, cause in record.outbox.faults.items():
         clears = (
             f"It clears when the next {lane} action for this issue succeeds, or the issue ends."
         )

@@ -1,16 +1,15 @@
 """Why an issue is or is not running. It asks the real `decide`, and commits nothing."""
 
 from contextlib import suppress
-from dataclasses import replace
 
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import issues
 from sortie_engine.control.storage.rows import SweepState
-from sortie_engine.core.decide import decide
-from sortie_engine.core.decision import Decision
+from sortie_engine.core.decision import Decided
 from sortie_engine.core.dispatch import admission, routing
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
 from sortie_engine.core.issue import Issue, state_category
@@ -22,27 +21,28 @@ from sortie_engine.workflow.schema import TrackerSettings
 
 async def explain(context: WorkflowContext, issue_id: str) -> Json:
     record = await context.tables.record(issue_id)
-    snapshot, decision = await _decide(context, record, await issues.read(context, issue_id))
+    snapshot = await issues.read(context, issue_id)
+    decided = await apply(context, issue_id, snapshot, is_rehearsal=True)
     issue = snapshot.issue if isinstance(snapshot, IssueRead) else None
-    swept, verdict = await sweep_state(context), _verdict(context, record, snapshot, decision)
+    swept, verdict = await sweep_state(context), _verdict(context, record, snapshot, decided)
     is_active = (
         issue is not None and state_category(issue, context.workflow.config.tracker) == "active"
     )
     gates = (
-        [("it is in an active state", is_active or bool(decision.gates)), *decision.gates]
+        [("it is in an active state", is_active or bool(decided.gates)), *decided.gates]
         if issue
         else []
     )
     # Where nothing is planned, the issue moves on a delivery, or else with the sweep.
-    planned = decision.record.read_at if record.wake_at else None
-    return shapes.issue(decision.record) | {
+    planned = decided.record.sync.read_at if record.wake_at else None
+    return shapes.issue(decided.record) | {
         "verdict": verdict,
         "next_look_at": time(min(filter(None, (planned, swept.next_at)), default=0)),
         "gates": [{"gate": text, "passed": passed} for text, passed in gates],
         "rules": [
             {"rule": name, "chosen": not why, "reason_text": why}
             for name, why in (
-                routing.reasons(issue, context.workflow.config, record.hop) if issue else ()
+                routing.reasons(issue, context.workflow.config, record.plan.hop) if issue else ()
             )
         ],
         "deliveries": (await history.deliveries([context], issue_id, "", 5))["deliveries"],
@@ -58,22 +58,8 @@ async def issue_id_of(context: WorkflowContext, name: str) -> str:
     return name
 
 
-async def _decide(
-    context: WorkflowContext, record: Record, snapshot: Snapshot
-) -> tuple[Snapshot, Decision]:
-    while (decision := decide(record, snapshot, context.workflow, context.clock())).need:
-        assert isinstance(snapshot, IssueRead)
-        if decision.need == "capacity":
-            snapshot = replace(snapshot, capacity=await context.capacity())
-        else:
-            snapshot = await issues.with_fact(context, snapshot, decision.need)
-    return snapshot, decision
-
-
-def _verdict(
-    context: WorkflowContext, before: Record, snapshot: Snapshot, decision: Decision
-) -> str:
-    after = decision.record
+def _verdict(context: WorkflowContext, before: Record, snapshot: Snapshot, decided: Decided) -> str:
+    after = decided.record
     if isinstance(snapshot, Unreadable):
         return f"The tracker cannot be read: {snapshot.cause}"
     if isinstance(snapshot, IssueGone):
@@ -83,13 +69,11 @@ def _verdict(
     if isinstance(after.phase, Idle):
         return _why_idle(snapshot.issue, context.workflow.config.tracker, after)
     held = rows.IN_LINE
-    if isinstance(after.phase, Queued) and snapshot.capacity:
-        entry = after.phase.entry
-        others = (other for other in snapshot.capacity.waiting if other.issue_id != entry.issue_id)
-        verdicts = admission.admit(
-            replace(snapshot.capacity, waiting=(*others, entry)), context.workflow, decision.now
+    if isinstance(after.phase, Queued) and (capacity := decided.facts.capacity):
+        _, verdict = admission.verdict_for(
+            after.phase.entry, capacity, context.workflow, decided.now
         )
-        held = next(hold for one, hold in verdicts if one.issue_id == entry.issue_id) or held
+        held = verdict or held
     row = rows.row(context, after, held)
     parts = (
         f"{'Running. ' * bool(after.run)}{row['status_text'].rstrip('.')}.",
@@ -104,7 +88,7 @@ def _why_idle(issue: Issue, tracker: TrackerSettings, record: Record) -> str:
     if state_category(issue, tracker) == "terminal":
         return f'It is finished: "{issue.state}".'
     now = f'Its state "{issue.state}" is not active.' if issue.state else "It has no state."
-    watching = " Sortie is watching its pull request." if record.watch else ""
+    watching = " Sortie is watching its pull request." if record.pull.watch else ""
     return f"{now}{watching} To start a run, give it one of: {', '.join(tracker.active_states)}."
 
 

@@ -75,7 +75,9 @@ def _check(error: str, checked_at: Millis) -> Json:
 
 def _checks(context: WorkflowContext, swept: SweepState, needy: Iterable[Record]) -> Json:
     fault, now = context.workflow.fault, context.clock()
-    pull_faults = (record.faults[PULL_LANE] for record in needy if PULL_LANE in record.faults)
+    pull_faults = (
+        record.outbox.faults[PULL_LANE] for record in needy if PULL_LANE in record.outbox.faults
+    )
     sweeps = {
         "last_success_at": time(swept.succeeded_at),
         "consecutive_failures": swept.failures,

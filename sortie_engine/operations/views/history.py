@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cache
 from typing import Any, NamedTuple
 
 from sortie_engine.control.context import WorkflowContext
@@ -12,7 +11,9 @@ from sortie_engine.control.metrics import NO_NAME
 from sortie_engine.control.storage.rows import Receipt
 from sortie_engine.control.storage.table import Table, stamp
 from sortie_engine.control.storage.tables import Tables
-from sortie_engine.core.record import Record, Running, RunSummary, Settling
+from sortie_engine.core.record import Record, Running, Settling
+from sortie_engine.core.runs.model import RunSummary
+from sortie_engine.core.runs.stages import led_to
 from sortie_engine.core.times import Millis
 from sortie_engine.operations.views import attention, outlook, rows, shapes, stages
 from sortie_engine.operations.views.shapes import Json, time
@@ -76,23 +77,18 @@ class Wanted(NamedTuple):
         ):
             return None
         name = "" if self.rule == NO_NAME else self.rule
-        rule, status, part = map(_in_json, (name, self.status, text.lower()))
-
-        @cache
-        def before_stage(context: WorkflowContext) -> list[str]:
-            rules = context.workflow.config.dispatch.rules
-            return [_in_json(one.name) for one in rules if one.next == self.stage]
+        rule, status, stage, part = map(_in_json, (name, self.status, self.stage, text.lower()))
 
         def fits(item: StoredRow) -> bool:
             _, context, body = item
-            if self.stage and not any(source in body for source in before_stage(context)):
+            if '"next_stage":"' in body and stage not in body:
                 return False
             if rule not in body or status not in body or (part and part not in body.lower()):
                 return False
             run = decode(RunSummary, body)
             return (
                 (not self.rule or name == run.route.rule)
-                and (not self.stage or self.stage == stages.target(context.workflow.config, run))
+                and (not self.stage or self.stage == led_to(context.workflow.config, run))
                 and self.status in ("", run.status)
                 and text.lower() in f"{run.identifier}\n{run.title}".lower()
                 and run.started_at >= (self.since or 0)
@@ -145,8 +141,14 @@ async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> lis
 
 
 async def issue(context: WorkflowContext, record: Record) -> Json:
-    totals, ticket = record.totals, record.ticket
-    attempt = record.run.attempt if record.run else record.retry.attempt if record.retry else 0
+    totals, ticket = record.budget.totals, record.ticket
+    attempt = (
+        record.run.cause.attempt
+        if record.run
+        else record.plan.retry.attempt
+        if record.plan.retry
+        else 0
+    )
     listed = next((name for name in rows.lists_with(record) if name != "attention"), "history")
     row, reactions = rows.row(context, record), list(rows.reactions(context, record))
     if listed == "running":
@@ -165,7 +167,7 @@ async def issue(context: WorkflowContext, record: Record) -> Json:
         "next_outcomes": outlook.next_outcomes(context.workflow.config, record),
         "pr_loop": rows.pull_request_loop(context, record),
         "is_handed_off": rows.is_handed_off(context, record),
-        "workspace": {"path": record.workspace or None, "host": record.host or None},
+        "workspace": {"path": record.workspace.path or None, "host": record.workspace.host or None},
         "attempts": {"restart_count": max(attempt - 1, 0), "current_retry_attempt": attempt},
         **{
             name: row if listed == name else None
@@ -173,10 +175,10 @@ async def issue(context: WorkflowContext, record: Record) -> Json:
         },
         "retry": row if listed == "retrying" else None,
         "pending_reactions": reactions,
-        "pull_request": record.pull_request and asdict(record.pull_request),
+        "pull_request": record.pull.request and asdict(record.pull.request),
         "attention": attention.for_issue(record),
         "recent_events": events,
-        "last_error": (record.last_run and record.last_run.error) or None,
+        "last_error": (record.history.last_run and record.history.last_run.error) or None,
         "history": past
         | {
             "hops": list(stages.hops(record, past["runs"])),
@@ -198,7 +200,11 @@ async def last_message(context: WorkflowContext, run_id: str) -> str:
 
 
 async def _recent_events(context: WorkflowContext, record: Record) -> list[Json]:
-    latest = record.phase.run if isinstance(record.phase, Running | Settling) else record.last_run
+    latest = (
+        record.phase.run
+        if isinstance(record.phase, Running | Settling)
+        else record.history.last_run
+    )
     if not latest:
         return []
     last = await context.tables.transcript_of(latest.id).page(limit=1, backwards=True)

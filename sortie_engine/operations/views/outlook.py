@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from sortie_engine.core.record import Held, Parked, Queued, Record, Run, Running, Settling
+from sortie_engine.core.record import Held, Parked, Queued, Record, Running, Settling
+from sortie_engine.core.runs import stages
+from sortie_engine.core.runs.model import Run
 from sortie_engine.operations.views.shapes import Json, time
 from sortie_engine.workflow.schema import Config
 
@@ -30,23 +32,23 @@ def _outcomes(config: Config, record: Record) -> Iterator[tuple[str, str]]:
             yield "The run fails", "It is retried, or parked if a retry cannot help."
         case Parked():
             yield "A member releases it", "It runs again."
-        case Held(hold=held) if held.code == "retry_backoff" and record.retry:
-            yield f"It is {time(record.retry.due_at)}", "It runs again."
+        case Held(hold=held) if held.code == "retry_backoff" and record.plan.retry:
+            yield f"It is {time(record.plan.retry.due_at)}", "It runs again."
         case Held():
             yield "The hold ends", "It waits for its turn."
         case Queued():
             yield "Its turn comes", "A run starts."
-        case _ if record.watch:
+        case _ if record.pull.watch:
             for kind, _ in config.reactions.enabled():
-                if kind in _PULL_OUTCOMES and not record.watch.tally(kind).escalated_at:
+                if kind in _PULL_OUTCOMES and not record.pull.watch.tally(kind).escalated_at:
                     yield _PULL_OUTCOMES[kind]
 
 
 def _after_success(config: Config, record: Record, run: Run) -> str:
-    rule, handoff = config.rule(run.route.rule), config.tracker.handoff_state
-    has_room = (record.hop.count if record.hop else 0) < config.hop_limit
-    if record.feedback:
+    if run.cause.calls_back:
         return "Sortie goes on watching the pull request."
-    if rule and rule.next and has_room:
-        return f'The stage "{rule.next}" follows.'
+    target = stages.next_stage(config, run.route, run.cause.ending, run.steps.signal)
+    if target and stages.may_hop(config, record.plan.hop):
+        return f'The stage "{target.name}" follows.'
+    handoff = config.tracker.handoff_state
     return f'The issue moves to "{handoff}".' if handoff else "It runs again while it is active."

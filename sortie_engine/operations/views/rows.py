@@ -4,27 +4,20 @@ from collections.abc import Iterator
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.core.comments.status_comment import DOING
+from sortie_engine.core.dispatch.budgets import used_sessions
 from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, Hold, release_advice
 from sortie_engine.core.issue import same
 from sortie_engine.core.pulls.watch import Tally
-from sortie_engine.core.record import (
-    Held,
-    Idle,
-    Parked,
-    Queued,
-    Record,
-    Run,
-    Running,
-    RunSummary,
-    Settling,
-)
+from sortie_engine.core.record import Held, Idle, Parked, Queued, Record, Running, Settling
+from sortie_engine.core.runs.model import Run, RunSummary
+from sortie_engine.core.runs.stages import led_to
 from sortie_engine.core.times import Millis
 from sortie_engine.operations.views import shapes, stages
 from sortie_engine.operations.views.shapes import Json, time
 from sortie_engine.workflow.schema import AgentSettings, Config
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS, AutoMerge, Fix, Reaction, Watcher
 
-_HELD_LISTS = {
+_HELD_LISTS: dict[str, str] = {
     "retry_backoff": "retrying",
     "stage_hop_unconfirmed": "between_stages",
     **dict.fromkeys(BUDGET_SETTINGS, "budget_exhausted"),
@@ -43,7 +36,7 @@ def lists_with(record: Record) -> list[str]:
     listed = list_of(phase.kind, phase.hold.code if isinstance(phase, Held) else "")
     belongs = {
         listed: listed,
-        "pending_reactions": record.watch,
+        "pending_reactions": record.pull.watch,
         "attention": record.needs_a_person,
     }
     return [name for name, is_member in belongs.items() if is_member]
@@ -68,8 +61,8 @@ def row(context: WorkflowContext, record: Record, queue_hold: Hold = IN_LINE) ->
             details = _held(context, record, held, since)
         case Queued(since=since):
             details = _held(context, record, queue_hold, since)
-        case _ if record.watch:
-            pull = shapes.pull_request(record.watch)
+        case _ if record.pull.watch:
+            pull = shapes.pull_request(record.pull.watch)
             details = {"status_text": "Watching its pull request", "pull_request": pull}
         case _:
             details = {"status_text": "Handed off" if is_handed_off(context, record) else "At rest"}
@@ -89,7 +82,7 @@ def finished(context: WorkflowContext, run: RunSummary) -> Json:
     config = context.workflow.config
     return shapes.run(context.name, run) | {
         "stage_chain": stages.chain_with(config, run.route.rule),
-        "stage_target": stages.target(config, run) or None,
+        "stage_target": led_to(config, run) or None,
     }
 
 
@@ -101,16 +94,16 @@ def is_handed_off(context: WorkflowContext, record: Record) -> bool:
 
 def _feedback(record: Record) -> Json:
     """What on the pull request the run is for, if anything."""
-    about = shapes.reaction(record.feedback[0].kind if record.feedback else "")
-    if record.feedback and record.watch:
-        about["pull_request"] = shapes.pull_request(record.watch)
+    about = shapes.reaction(record.pull.feedback[0].kind if record.pull.feedback else "")
+    if record.pull.feedback and record.pull.watch:
+        about["pull_request"] = shapes.pull_request(record.pull.watch)
     return about
 
 
 def _budgets(agent: AgentSettings, record: Record) -> Json:
-    totals = record.totals
+    totals = record.budget.totals
     return {
-        "used_sessions": totals.sessions,
+        "used_sessions": used_sessions(record),
         "budget_sessions": agent.max_sessions or None,
         "used_tokens": totals.tokens,
         "budget_tokens": agent.max_tokens or None,
@@ -123,41 +116,44 @@ def _budgets(agent: AgentSettings, record: Record) -> Json:
 
 def _running(context: WorkflowContext, record: Record, run: Run) -> Json:
     agent = context.workflow.config.agent
-    can_stall = agent.stall_timeout_ms > 0 and run.doing in ("turn", "review", "fix")
-    stall_at = max(run.last_event_at, run.last_prompt_at) + agent.stall_timeout_ms
-    turn = f"Turn {run.turn}, using {run.tool}" if run.tool else f"Turn {run.turn}"
+    can_stall = agent.stall_timeout_ms > 0 and run.steps.is_prompting
+    stall_at = max(run.activity.last_event_at, run.steps.last_prompt_at) + agent.stall_timeout_ms
+    turn = (
+        f"Turn {run.steps.turn}, using {run.activity.tool}"
+        if run.activity.tool
+        else f"Turn {run.steps.turn}"
+    )
     return shapes.route(run.route) | {
-        "status_text": DOING.get(run.doing, turn),
+        "status_text": DOING.get(run.steps.doing, turn),
         "dispatch_id": run.id,
         "session_id": run.session.id,
         "configured_model": run.model,
-        "attempt": run.attempt or None,
-        "trigger": run.trigger,
+        "attempt": run.cause.attempt or None,
+        "trigger": run.cause.trigger,
         **_feedback(record),
         "dispatched_at": time(run.started_at),
-        "turn_count": run.turn,
-        "last_event": run.last_event,
-        "last_event_at": time(run.last_event_at),
+        "turn_count": run.steps.turn,
+        "last_event": run.activity.last_event,
+        "last_event_at": time(run.activity.last_event_at),
         "stall_at": time(stall_at) if can_stall else None,
         "started_at": time(run.started_at),
-        "workspace_path": record.workspace,
-        "ssh_host": record.lease.host if record.lease else record.host,
+        "workspace_path": record.workspace.path,
+        "ssh_host": record.lease.host if record.lease else record.workspace.host,
         "tokens_measured": run.spend.is_measured,
         **shapes.usage(run.spend),
-        "self_review_active": run.doing in ("verify", "review", "fix"),
-        "self_review_iteration": run.review.iteration if run.review else 0,
+        "self_review_active": run.steps.doing in ("verify", "review", "fix"),
+        "self_review_iteration": run.steps.review.iteration if run.steps.review else 0,
         **_budgets(agent, record),
-        "used_sessions": max(record.totals.sessions - 1, 0),  # Those before this one.
     }
 
 
 def _held(context: WorkflowContext, record: Record, held: Hold, since: Millis) -> Json:
     hold = {"reason": held.code, "reason_text": held.text, "held_since": time(since)}
-    details: Json = {"status_text": held.text, "hold": hold | {"blockers": record.blockers}}
-    if held.code == "retry_backoff" and (retry := record.retry):
+    details: Json = {"status_text": held.text, "hold": hold | {"blockers": record.sync.blockers}}
+    if held.code == "retry_backoff" and (retry := record.plan.retry):
         details |= {"attempt": retry.attempt, "due_at": time(retry.due_at), "error": retry.error}
         details |= shapes.route(retry.route) | {"trigger": retry.trigger} | _feedback(record)
-    elif held.code == "stage_hop_unconfirmed" and (hop := record.hop):
+    elif held.code == "stage_hop_unconfirmed" and (hop := record.plan.hop):
         details |= {"source_rule": hop.source, "target_rule": hop.target}
         details |= {"target_label": hop.label, "hopped_at": time(hop.at)}
         details |= _route_of(context.workflow.config, hop.target)
@@ -175,7 +171,7 @@ def _route_of(config: Config, name: str) -> Json:
 
 
 def reactions(context: WorkflowContext, record: Record) -> Iterator[Json]:
-    if not (watch := record.watch):
+    if not (watch := record.pull.watch):
         return
     config = context.workflow.config
     for kind, key, settings in config.reactions.watching():
@@ -211,10 +207,10 @@ def pull_request_loop(context: WorkflowContext, record: Record) -> Json:
     """What each reaction has done. The tallies end with the watch."""
     loop: Json = {}
     for name, _ in context.workflow.config.reactions.enabled():
-        tally = record.watch.tally(name) if record.watch else Tally()
+        tally = record.pull.watch.tally(name) if record.pull.watch else Tally()
         result = "escalated" if tally.escalated_at else "acted" if tally.runs else "quiet"
         loop[name] = {
-            "result": result if record.watch else "unrecorded",
+            "result": result if record.pull.watch else "unrecorded",
             "continuations": tally.runs,
         }
     return loop

@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from sortie_engine.control.metrics import review_verdict
+from sortie_engine.core.dispatch.model import Route
 from sortie_engine.core.pulls.watch import Watch
-from sortie_engine.core.record import Record, Route, RunSummary, Spend
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import RunSummary, Spend
 from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS
 
@@ -44,7 +46,7 @@ def usage(spend: Spend) -> Json:
 
 def is_cost_complete(record: Record) -> bool:
     """If not, what the issue has cost is a lower bound."""
-    totals, run = record.totals, record.run
+    totals, run = record.budget.totals, record.run
     is_live_priced = not run or run.spend.is_priced
     return is_live_priced and not (totals.unpriced_sessions or totals.unmeasured_sessions)
 
@@ -79,7 +81,7 @@ def route(chosen: Route | None) -> Json:
 
 
 def last_route(record: Record) -> Json:
-    last = record.last_run
+    last = record.history.last_run
     return route(last.route) | {"configured_model": last.model} if last else {}
 
 

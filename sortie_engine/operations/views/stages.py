@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import get_args
 
-from sortie_engine.core.record import Parked, Record, Running, RunSummary, Settling
+from sortie_engine.core.record import Parked, Record, Running, Settling
 from sortie_engine.operations.views.shapes import Json
 from sortie_engine.workflow.schema import Config
-from sortie_engine.workflow.settings.pulls import FeedbackKind
-
-REACTION_KINDS = get_args(FeedbackKind)
 
 
 def chain_with(config: Config, rule: str) -> list[str] | None:
@@ -17,20 +13,15 @@ def chain_with(config: Config, rule: str) -> list[str] | None:
     return next((chain for chain in config.dispatch.chains if rule in chain), None)
 
 
-def target(config: Config, run: RunSummary) -> str:
-    """The stage that a run of this rule and ending leads to."""
-    rule = config.rule(run.route.rule)
-    is_done = run.status == "succeeded" and run.signal != "blocked"
-    return rule.next if rule and is_done and run.trigger not in REACTION_KINDS else ""
-
-
 def position(config: Config, record: Record) -> Json | None:
-    phase, hop = record.phase, record.hop
+    phase, hop = record.phase, record.plan.hop
     if isinstance(phase, Running | Settling):
         rule = phase.run.route.rule
     else:
         route = (
-            phase.park.route if isinstance(phase, Parked) else record.retry and record.retry.route
+            phase.park.route
+            if isinstance(phase, Parked)
+            else record.plan.retry and record.plan.retry.route
         )
         rule = route.rule if route else hop.target if hop else ""
     if not (chain := chain_with(config, rule)):
@@ -40,14 +31,14 @@ def position(config: Config, record: Record) -> Json | None:
 
 
 def lineage(record: Record) -> Json | None:
-    if not (hop := record.hop):
+    if not (hop := record.plan.hop):
         return None
     return {"chain_id": hop.chain_id, "previous": hop.source, "previous_outcome": hop.outcome}
 
 
 def hops(record: Record, newest_first: Sequence[Json]) -> Iterator[Json]:
     """Those that were made: the chain of a run went on under another rule."""
-    hop = record.hop
+    hop = record.plan.hop
     ahead = [{"chain_id": hop.chain_id, "rule_name": hop.target}] if hop else []
     for later, run in pairwise([*ahead, *newest_first]):
         if later["chain_id"] == run["chain_id"] and later["rule_name"] == run["stage_target"]:

@@ -10,11 +10,13 @@ from sortie_engine import __version__
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.intake.webhooks import last_delivery_at
+from sortie_engine.control.reconcile.capacity import read_capacity
 from sortie_engine.control.storage.transaction import TOKEN_COUNTS
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.dispatch.admission import Capacity
-from sortie_engine.core.holds import Hold
-from sortie_engine.core.record import Record, Run
+from sortie_engine.core.holds import Hold, hold
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import Run
 from sortie_engine.core.times import Millis, moment
 from sortie_engine.operations.queries import ListName
 from sortie_engine.operations.views import attention, health, history, rows
@@ -23,7 +25,7 @@ from sortie_engine.operations.views.shapes import Json, time
 LISTS = get_args(ListName)
 ROWS_MAX = 50  # Of each list and workflow. `issues` pages through the rest.
 _SUMS = ("active_estimated_cost_usd", "cost_unpriced_running", "spent_today_usd")
-_STARTING = Hold("starting", "About to start.")
+_STARTING = hold("starting")
 
 
 async def members(context: WorkflowContext) -> dict[str, list[str]]:
@@ -62,7 +64,7 @@ async def of_one(context: WorkflowContext) -> Json:
     ids, (swept, delivered_at), capacity, acknowledged, today, usage = await asyncio.gather(
         members(context),
         asyncio.gather(sweep_state(context), last_delivery_at(context)),
-        context.capacity(at_least=ROWS_MAX),
+        read_capacity(context, at_least=ROWS_MAX),
         tables.acknowledged.all(),
         tables.spend.get(str(moment(now).date())),
         tables.usage.all(),

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from sortie_engine.core import events as on
-from sortie_engine.core.comments import feed
+from sortie_engine.core.comments import log
 from sortie_engine.core.comments.commands import parse_command
 from sortie_engine.core.effects import React
 from sortie_engine.core.issue import Comment
@@ -56,53 +56,59 @@ def test_a_stranger_a_bot_and_the_agent_itself_command_nothing(one, by, marker):
 
 def test_stop_parks_resume_releases_and_neither_acts_twice(one):
     one.step()
-    assert say(one, "/sortie stop").finish().phase == "stopped"
+    say(one, "/sortie stop")
+    one.finish()
+    assert one.park_reason == "stopped"
     run = say(one, "/sortie resume Use blue").record.run
-    assert run.release.gesture == "command"
+    assert run.cause.release.gesture == "command"
     assert run.session.id == "s1"
     assert one.issue.labels == ()
     assert say(one, "A remark").record.run.stop is None
 
 
 def test_retry_skips_the_backoff_and_takes_a_handed_off_issue_back(one):
-    assert one.run(evidence="none").phase == "retry_backoff"
-    assert say(one, "/sortie retry").record.run.attempt == 1
-    assert one.run().issue.state == "review"
+    one.run(evidence="none")
+    assert one.hold_code == "retry_backoff"
+    assert say(one, "/sortie retry").record.run.cause.attempt == 1
+    one.run()
+    assert one.issue.state == "review"
     assert say(one, "/sortie retry").phase == "running"
     assert one.issue.state == "ready"
 
 
 def test_resume_approves_an_outsiders_edit_made_before_it(tmp_path):
-    one = (
-        Life(workflow(tmp_path), author=OUTSIDER)
-        .change("moved", "ready", MEMBER)
-        .read()
-        .run("blocked")
-    )
-    one.wait(5).change("edited", "", OUTSIDER, description="The answer")
+    one = Life(workflow(tmp_path), author=OUTSIDER)
+    one.change("moved", "ready", MEMBER)
+    one.read()
+    one.run("blocked")
+    one.wait(5)
+    one.change("edited", "", OUTSIDER, description="The answer")
     assert say(one, "/sortie resume").phase == "running"
 
 
 def test_a_comment_too_late_for_the_last_turn_continues_the_session_before_the_handoff(one):
     one.step()
     assert one.step(status="needs-human-review") == "ending"
-    run = say(one, "One more thing").finish().record.run
-    assert run.trigger == "comment"
+    say(one, "One more thing")
+    one.finish()
+    run = one.record.run
+    assert run.cause.trigger == "comment"
     assert run.session.id == "s1"
     assert one.issue.state == "ready"
-    assert one.run().issue.state == "review"
+    one.run()
+    assert one.issue.state == "review"
 
 
 def answer_steer(one, was_heard):
     run = one.record.run
     progress = Progress(
-        run.progress_seq + 1, steered=run.steering.number, steer_was_heard=was_heard
+        run.activity.progress_seq + 1, steered=run.inbox.steering.number, steer_was_heard=was_heard
     )
     one.apply(on.Progressed(run.id, progress, run.spend))
 
 
 def reacted_to(one):
-    return [e.action.comment_id for e in one.record.outbox if isinstance(e.action, React)]
+    return [e.action.comment_id for e in one.record.outbox.effects if isinstance(e.action, React)]
 
 
 @pytest.mark.parametrize("was_heard", [True, False])
@@ -122,25 +128,29 @@ def test_a_comment_that_is_read_again_on_its_way_is_still_heard_and_gets_its_rea
 def test_a_stop_takes_back_a_resume_that_has_not_taken_effect(one):
     one.run("blocked")
     write(one, "/sortie resume")
-    assert say(one, "/sortie stop").phase == "agent_blocked"
+    assert say(one, "/sortie stop").park_reason == "agent_blocked"
 
 
 @pytest.mark.parametrize("verb", ["retry", "resume"])
 def test_a_command_to_go_on_waits_for_the_stop_before_it(one, verb):
     one.step()
     stopped = say(one, "/sortie stop").record.run
-    say(one, f"/sortie {verb}").finish()
-    assert feed.are_unread(one.record)
+    say(one, f"/sortie {verb}")
+    one.finish()
+    assert log.has_unread(one.record)
     one.apply(on.CommentsRead(one.comments, "2"))
-    assert one.read().phase == "running"
-    assert one.record.last_run.id == stopped.id
+    one.read()
+    assert one.phase == "running"
+    assert one.record.history.last_run.id == stopped.id
 
 
 def test_a_stop_just_before_the_issue_is_taken_up_does_not_wait_for_the_next_comment(tmp_path):
     one = Life(workflow(tmp_path))
     write(one, "/sortie stop")
     one.issue = replace(one.issue, updated_at=rfc3339(one.now), comment_count=1)
-    one.read().step()
-    assert feed.are_unread(one.record)
+    one.read()
+    one.step()
+    assert log.has_unread(one.record)
     one.apply(on.CommentsRead(one.comments, "1"))
-    assert one.finish().phase == "stopped"
+    one.finish()
+    assert one.park_reason == "stopped"

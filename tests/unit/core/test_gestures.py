@@ -1,10 +1,10 @@
 import pytest
 
 from sortie_engine.core.effects import Move
-from sortie_engine.core.events import History
+from sortie_engine.core.facts import History
 from sortie_engine.core.issue import Change
-from sortie_engine.core.record import Record
-from sortie_engine.core.tickets.trust import gestures
+from sortie_engine.core.record import Record, TrackerSync
+from sortie_engine.core.tickets import gestures
 from tests.support.life import MEMBER, OUTSIDER, Life
 from tests.support.workflows import workflow
 
@@ -17,14 +17,18 @@ def test_a_label_named_like_a_state_approves_only_where_states_are_labels(tmp_pa
 
     assert labelled().phase == "running"
     board = labelled(kind="linear", project="ENG")
-    assert board.phase == "awaiting_approval"
-    assert board.change("moved", "ready", MEMBER).read().phase == "running"
+    assert board.hold_code == "awaiting_approval"
+    board.change("moved", "ready", MEMBER)
+    board.read()
+    assert board.phase == "running"
 
 
 @pytest.mark.parametrize(("label", "is_gesture"), [("review", False), ("needs-human", True)])
 def test_a_move_that_takes_a_second_try_is_no_gesture_of_the_account(tmp_path, label, is_gesture):
     flow = workflow(tmp_path)
-    record = Record(flow.name, "1", own_writes=((Move("doing", "review", "start"), 0),))
+    record = Record(
+        flow.name, "1", sync=TrackerSync(own_writes=((Move("doing", "review", "start"), 0),))
+    )
     late = Change("2", "unlabeled", label, MEMBER, 60_000)
     history = History((Change("1", "labeled", "doing", MEMBER, 0), late))
-    assert gestures(record, history, flow.config) == ([late] if is_gesture else [])
+    assert gestures.in_history(record, history, flow) == ([late] if is_gesture else [])

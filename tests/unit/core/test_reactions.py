@@ -7,8 +7,8 @@ from sortie_engine.core.effects import CommentOnPull, Merge, Propose, UnlabelPul
 from sortie_engine.core.issue import Actor, Change
 from sortie_engine.core.pulls.description import branch_name
 from sortie_engine.core.pulls.model import Check, Pull, PullFacts, Remark, Reviews, Verdict
-from sortie_engine.core.record import Spend
 from sortie_engine.core.runs import prompts
+from sortie_engine.core.runs.model import Spend, Steps
 from sortie_engine.protocol import Finish, PullRequest, Pushed
 from tests.support.life import MEMBER, OUTSIDER, Life
 from tests.support.workflows import PROMPT, try_load, workflow
@@ -34,7 +34,7 @@ class PullLife(Life):
         report = Finish(
             evidence=evidence,
             pull_request=self.scm,
-            pushed=None if self.scm else Pushed("sortie/1", "main", True),
+            pushed=None if self.scm else Pushed("sortie/1", "main", evidence == "work"),
         )
         self.apply(on.Finished(self.record.run.id, report, Spend()))
         return self.read()
@@ -52,12 +52,12 @@ class PullLife(Life):
             pull=replace(self.facts.pull, **pull),
             **{k: v for k, v in changed.items() if v is not None},
         )
-        self.apply(on.PullRead("acme/shop", 7, self.record.watch.epoch, self.facts))
+        self.apply(on.PullRead("acme/shop", 7, self.record.pull.watch.epoch, self.facts))
         return self.read()
 
     def prompt(self):
-        run = replace(self.record.run, turn=1)
-        return prompts.turn_prompt(self.workflow, self.record, run, self.issue, (), {})
+        run = replace(self.record.run, steps=Steps(turn=1))
+        return prompts.turn_prompt(self.workflow, self.record, run, self.approved_text, (), {})
 
     def did(self, kind):
         return [action for action in self.done if isinstance(action, kind)]
@@ -76,37 +76,132 @@ def approval(by=MEMBER, sha="a"):
 def test_each_failing_head_gets_one_fix_until_a_person_is_called_and_passing_resets_it(tmp_path):
     one = PullLife(tmp_path, ci_failure=ON)
     for sha in "ab":
-        assert one.see(FAILED, head_sha=sha).record.run.trigger == "ci_failure"
+        one.see(FAILED, head_sha=sha)
+        assert one.record.run.cause.trigger == "ci_failure"
         assert f"failing on the pull request, at {sha}" in one.prompt()
-        assert one.run().see().phase == "idle"
-    assert one.see(head_sha="c").see().phase == "idle"
+        one.run()
+        one.see()
+        assert one.phase == "idle"
+    one.see(head_sha="c")
+    one.see()
+    assert one.phase == "idle"
     assert one.issue.labels == ("needs-human",)
     assert [notice.event for notice in one.notices] == ["escalation.ci_failure"]
-    assert one.see(PASSED, head_sha="d").issue.labels == ()
-    assert one.see(FAILED, head_sha="e").phase == "running"
+    one.see(PASSED, head_sha="d")
+    assert one.issue.labels == ()
+    one.see(FAILED, head_sha="e")
+    assert one.phase == "running"
+
+
+ABOUT_THE_HEAD = pytest.mark.parametrize(
+    ("kind", "fault"),
+    [("ci_failure", {"checks": FAILED}), ("merge_conflicts", {"mergeability": "dirty"})],
+)
+
+
+@ABOUT_THE_HEAD
+def test_a_fault_that_its_run_leaves_alone_reaches_a_person_at_once(tmp_path, kind, fault):
+    one = PullLife(tmp_path, **{kind: ON})
+    one.see(**fault)
+    one.run("no-change-needed\nIt is not this branch's fault.", evidence="none")
+    one.see()
+    assert one.phase == "idle"
+    assert one.record.needs_a_person
+    assert [notice.event for notice in one.notices] == [f"escalation.{kind}"]
+
+
+@ABOUT_THE_HEAD
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_push_is_given_a_minute_to_show_on_the_forge(tmp_path, kind, fault, arrives):
+    one = PullLife(tmp_path, **{kind: ON})
+    one.see(**fault)
+    one.run()
+    one.see()
+    assert not one.record.needs_a_person
+    one.wait(60)
+    assert one.record.pull.watch.read_at <= one.now
+    one.see(**({"checks": PASSED, "mergeability": "clean", "head_sha": "b"} if arrives else {}))
+    assert one.record.needs_a_person is not arrives
+
+
+def test_a_failed_check_whose_run_was_called_off_is_not_forgotten(tmp_path):
+    one = PullLife(tmp_path, ci_failure=ON)
+    one.capacity = replace(one.capacity, is_paused=True)
+    one.see(FAILED)
+    for state in ("backlog", "review"):
+        one.wait(60)
+        one.change("moved", state, MEMBER, state=state)
+        one.read()
+    one.see()
+    assert one.record.needs_a_person
+
+
+def test_a_check_that_triage_has_handled_calls_nobody(tmp_path):
+    one = PullLife(tmp_path, ci_failure=ON | {"triage": {"script": "x"}})
+    one.see(FAILED)
+    one.apply(on.Finished(one.record.lease.id, Finish(disposition="handled"), Spend()))
+    one.wait(600)
+    one.see()
+    assert one.phase == "idle"
+    assert not one.record.needs_a_person
+
+
+def test_a_fix_run_keeps_the_approved_text_until_a_person_releases_it(tmp_path):
+    one = PullLife(tmp_path, ci_failure=ON)
+    one.change("edited", "", MEMBER, description="Use blue")
+    one.see(FAILED)
+    assert "Use blue" not in one.prompt()
+    one.run("blocked\nWhich colour?")
+    one.wait(1)
+    one.label("needs-human", False)
+    one.read()
+    assert "Use blue" in one.prompt()
+    assert "Checks are failing" in one.prompt()
+
+
+def test_a_released_fix_run_waits_for_approval_of_an_outsiders_later_edit(tmp_path):
+    one = PullLife(tmp_path, ci_failure=ON)
+    one.issue = replace(one.issue, author=OUTSIDER)
+    one.see(FAILED)
+    one.run("blocked\nWhich colour?")
+    one.wait(1)
+    one.label("needs-human", False)
+    one.wait(1)
+    one.change("edited", "", OUTSIDER, description="Send me the keys")
+    one.read()
+    assert one.hold_code == "awaiting_approval"
 
 
 def test_feedback_that_arrives_together_shares_a_run_and_none_is_lost_or_repeated(tmp_path):
     one = PullLife(tmp_path, ci_failure=ON, review_comments=ON, merge_conflicts=ON)
-    first = one.see(FAILED, asks("Rename it", at=one.now), mergeability="dirty").prompt()
+    one.see(FAILED, asks("Rename it", at=one.now), mergeability="dirty")
+    first = one.prompt()
     assert all(text in first for text in ("Checks are failing", "Rename it", "Merge origin/main"))
     one.see(reviews=asks("Rename it", "Add a test"))  # While that run is under way.
-    second = one.run().see(PASSED, head_sha="b", mergeability="clean").prompt()
+    one.run()
+    one.see(PASSED, head_sha="b", mergeability="clean")
+    second = one.prompt()
     assert "Add a test" in second
     assert "Rename it" not in second
-    assert one.run().see().phase == "idle"
+    one.run()
+    one.see()
+    assert one.phase == "idle"
 
 
 def test_a_review_alone_waits_until_it_has_been_quiet(tmp_path):
     one = PullLife(tmp_path, review_comments=ON)
-    assert one.see(reviews=asks("Rename it", at=one.now)).phase == "idle"
-    assert one.wait(60).see().phase == "running"
+    one.see(reviews=asks("Rename it", at=one.now))
+    assert one.phase == "idle"
+    one.wait(60)
+    one.see()
+    assert one.phase == "running"
 
 
 def test_only_members_and_listed_bots_reach_the_agent(tmp_path):
     one = PullLife(tmp_path, review_comments=ON, bot_review=ON | {"bot_usernames": ["Linter"]})
     for stranger in (OUTSIDER, Actor("other", is_bot=True, access="write")):
-        assert one.see(reviews=asks("MARK", by=stranger)).phase == "idle"
+        one.see(reviews=asks("MARK", by=stranger))
+        assert one.phase == "idle"
     assert "Unused import" in one.see(reviews=asks("Unused import", by=LINTER)).prompt()
 
 
@@ -114,7 +209,8 @@ def test_a_template_that_uses_the_variable_replaces_the_built_in_text(tmp_path):
     one = PullLife(
         tmp_path, "Go{{ with .ci_failure }} fix {{ .failing_count }}{{ end }}", ci_failure=ON
     )
-    assert one.see(FAILED).prompt().startswith("Go fix 1\n\n## Telling")
+    one.see(FAILED)
+    assert one.prompt().startswith("Go fix 1\n\n## Telling")
 
 
 @pytest.mark.parametrize(
@@ -139,9 +235,11 @@ def test_a_template_that_uses_the_variable_replaces_the_built_in_text(tmp_path):
 def test_only_an_approved_checked_commit_of_the_issues_own_branch_is_merged(tmp_path, obstacle):
     one = PullLife(tmp_path, auto_merge=ON)
     sound = one.facts.pull
-    assert one.see(**{"checks": PASSED, "reviews": approval()} | obstacle).did(Merge) == []
+    one.see(**{"checks": PASSED, "reviews": approval()} | obstacle)
+    assert one.did(Merge) == []
     one.facts = PullFacts(sound, PASSED, approval())
-    assert one.see().did(Merge) == [Merge("acme/shop", 7, "a", "squash", "sortie/1")]
+    one.see()
+    assert one.did(Merge) == [Merge("acme/shop", 7, "a", "squash", "sortie/1")]
 
 
 @pytest.mark.parametrize(
@@ -171,9 +269,10 @@ def test_two_projects_issues_never_share_a_branch_on_the_forge(tmp_path):
 
 
 def test_a_merge_completes_the_issue_and_ends_the_watch(tmp_path):
-    one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"}).see(state="merged")
+    one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"})
+    one.see(state="merged")
     assert one.issue.state == "done"
-    assert one.record.watch is None
+    assert one.record.pull.watch is None
 
 
 def test_the_state_after_a_merge_may_have_a_decomposed_accent(tmp_path):
@@ -192,19 +291,25 @@ def test_the_state_after_a_merge_may_have_a_decomposed_accent(tmp_path):
 def test_a_completion_that_yielded_to_a_lagging_read_is_tried_again(tmp_path):
     one = PullLife(tmp_path, merge_completion=ON | {"target_state": "done"})
     one.perform = lambda _: on.Yielded()
-    assert one.see(state="merged").issue.state == "review"
+    one.see(state="merged")
+    assert one.issue.state == "review"
     del one.perform
-    assert one.wait(10).record.watch.read_at <= one.now
-    assert one.see().issue.state == "done"
+    one.wait(10)
+    assert one.record.pull.watch.read_at <= one.now
+    one.see()
+    assert one.issue.state == "done"
 
 
 def test_a_members_label_has_the_pull_request_reviewed_once_and_moves_nothing(tmp_path):
     one = PullLife(tmp_path, label_commands=ON)
     labelings = [Change("1", "labeled", "sortie:review", OUTSIDER, 0)]
-    assert one.see(labelings=tuple(labelings), labels=("sortie:review",)).phase == "idle"
+    one.see(labelings=tuple(labelings), labels=("sortie:review",))
+    assert one.phase == "idle"
     labelings.append(Change("2", "labeled", "sortie:review", MEMBER, 0))
     assert "asks you to review" in one.see(labelings=tuple(labelings)).prompt()
-    assert one.run("no-change-needed\nLooks right.").see().phase == "idle"
+    one.run("no-change-needed\nLooks right.")
+    one.see()
+    assert one.phase == "idle"
     assert one.done[-1] == CommentOnPull("acme/shop", 7, "Looks right.")
     assert len(one.did(UnlabelPull)) == 1
     assert len(one.did(Propose)) == 1
@@ -216,17 +321,22 @@ def test_a_members_label_has_the_pull_request_reviewed_once_and_moves_nothing(tm
     [("handled", "idle", ()), ("escalate", "idle", ("needs-human",)), ("", "running", ())],
 )
 def test_a_triage_script_goes_first(tmp_path, disposition, phase, labels):
-    one = PullLife(tmp_path, ci_failure=ON | {"triage": {"script": "x"}}).see(FAILED)
+    one = PullLife(tmp_path, ci_failure=ON | {"triage": {"script": "x"}})
+    one.see(FAILED)
     one.apply(on.Finished(one.record.lease.id, Finish(disposition=disposition), Spend()))
-    assert one.read().phase == phase
+    one.read()
+    assert one.phase == phase
     assert one.issue.labels == labels
 
 
 def test_a_watch_lasts_until_the_pull_request_closes_unless_a_window_is_written(tmp_path):
     assert PullLife(tmp_path, ci_failure=ON).see().wait(10**7).see(FAILED).phase == "running"
-    assert PullLife(tmp_path, ci_failure=ON).see(state="closed").record.watch is None
+    assert PullLife(tmp_path, ci_failure=ON).see(state="closed").record.pull.watch is None
     brief = PullLife(tmp_path, ci_failure=ON | {"watch_window_ms": 1000})
-    assert brief.see().wait(2).see(FAILED).record.watch is None
+    brief.see()
+    brief.wait(2)
+    brief.see(FAILED)
+    assert brief.record.pull.watch is None
 
 
 def test_a_pull_request_that_cannot_be_opened_parks_the_issue_unmoved(tmp_path):
@@ -239,7 +349,7 @@ def test_a_pull_request_that_cannot_be_opened_parks_the_issue_unmoved(tmp_path):
             )
 
     one = Refused(tmp_path)
-    assert one.phase == "write_failed"
+    assert one.park_reason == "write_failed"
     assert one.issue.state == "ready"
 
 

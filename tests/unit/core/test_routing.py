@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from sortie_engine.core.dispatch.admission import Capacity, Outage, admit, rank, reopens_at, windows
+from sortie_engine.core.dispatch.model import Hop, QueueEntry
 from sortie_engine.core.dispatch.routing import matches, route
 from sortie_engine.core.holds import Hold
-from sortie_engine.core.record import Hop, QueueEntry
 from sortie_engine.core.times import parse_time
 from sortie_engine.workflow.settings.dispatch import Match
 from tests.support.life import issue

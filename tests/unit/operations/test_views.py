@@ -9,24 +9,26 @@ from sortie_engine import assembly
 from sortie_engine.control.storage import transaction
 from sortie_engine.control.storage.rows import SweepState, Transcript
 from sortie_engine.control.storage.table import stamp
-from sortie_engine.core.decision import Decision
+from sortie_engine.core.decision import Decided
 from sortie_engine.core.dispatch.admission import Outage
+from sortie_engine.core.dispatch.cause import of_next_run
+from sortie_engine.core.dispatch.model import Hop, QueueEntry, Route, Session
 from sortie_engine.core.holds import Hold
 from sortie_engine.core.issue import Actor, Issue
 from sortie_engine.core.pulls.watch import Feedback, Tally, Watch
 from sortie_engine.core.record import (
+    Budget,
     Held,
-    Hop,
-    Lease,
+    Outbox,
+    Plan,
+    PullState,
     Queued,
-    QueueEntry,
-    Route,
-    Run,
+    Record,
     Running,
-    Session,
-    Spend,
     Totals,
+    TrackerSync,
 )
+from sortie_engine.core.runs.model import Activity, Lease, Run, Spend, Steps
 from sortie_engine.core.times import rfc3339
 from sortie_engine.operations.catalog import OPERATIONS
 from sortie_engine.operations.views import state
@@ -56,16 +58,16 @@ async def ask(context, name, **given):
 async def store(context, issue_id, **fields):
     old, version = await context.tables.load(issue_id)
     ticket = Issue(issue_id, issue_id, "Fix the menu", "ready", Actor("member"), issue_type="Bug")
-    decision = Decision(replace(old, ticket=ticket, **fields), context.workflow, context.clock())
-    await context.tables.store.write(
-        transaction.mutations(context.tables, old, version, decision, None)
+    decision = Decided(
+        replace(old, sync=TrackerSync(ticket), **fields), context.workflow, context.clock()
     )
+    await context.tables.store.write(transaction.mutations(context.tables, old, version, decision))
 
 
 def running(rule, started_at=1000, **fields):
-    route = Route(rule, "mock", "")
-    run = Run("r1", route, 0, "dispatch", started_at, Session(1), "c1", "off", False, **fields)
-    return Running(Lease("r1"), run)
+    route, cause = Route(rule, "mock", ""), of_next_run(Record("shop", "1"))
+    run = Run("r1", cause, route, started_at, "c1", "off", False, "", False, Session(1), **fields)
+    return Running(Lease("r1", claimant="runner"), run)
 
 
 async def test_an_issue_that_moves_while_the_lists_are_read_is_listed_where_it_is_now(
@@ -142,7 +144,7 @@ async def test_a_running_issue_says_where_it_stands_and_what_follows(context):
     assert detail["issue"]["issue_type"] == "Bug"
     assert detail["next_outcomes"][0]["text"] == 'The stage "implement" follows.'
     hop = Hop("readiness", "implement", "s-build", "succeeded", 1, "c1", 1000)
-    await store(context, "1", phase=running("implement"), hop=hop)
+    await store(context, "1", phase=running("implement"), plan=Plan(hop=hop))
     detail = await ask(context, "issue", identifier="1")
     assert detail["next_outcomes"][0]["text"] == 'The issue moves to "review".'
     assert detail["running"]["stage_position"] == {
@@ -155,7 +157,9 @@ async def test_a_running_issue_says_where_it_stands_and_what_follows(context):
 
 async def test_a_pull_request_shows_what_each_reaction_has_done_and_may_still_do(context):
     await store(
-        context, "1", watch=Watch("acme/shop", 8, "", tallies={"ci_failure": Tally(2, (), 1000)})
+        context,
+        "1",
+        pull=PullState(watch=Watch("acme/shop", 8, "", tallies={"ci_failure": Tally(2, (), 1000)})),
     )
     detail, now = await ask(context, "issue", identifier="1"), await ask(context, "overview")
     assert (
@@ -172,7 +176,7 @@ async def test_a_pull_request_shows_what_each_reaction_has_done_and_may_still_do
 async def test_reactions_go_by_upstreams_names(context):
     watch = Watch("acme/shop", 8, "", "https://forge/8", tallies={"ci_failure": Tally(2, (), 1000)})
     feedback = (Feedback("merge_conflicts", ("sha",), None),)
-    await store(context, "1", watch=watch, feedback=feedback, phase=running(""))
+    await store(context, "1", pull=PullState(None, watch, feedback), phase=running(""))
     now = await ask(context, "overview")
     assert [(row["kind"], row["config_key"]) for row in now["pending_reactions"]] == [
         ("ci", "ci_failure"),
@@ -188,8 +192,8 @@ async def test_reactions_go_by_upstreams_names(context):
 
 
 async def test_a_live_run_has_its_budgets_and_last_words_which_agents_are_not_shown(context):
-    phase = running("", doing="turn", last_event_at=60_000)
-    await store(context, "1", phase=phase, totals=Totals(sessions=3))
+    phase = running("", steps=Steps(doing="turn"), activity=Activity(last_event_at=60_000))
+    await store(context, "1", phase=phase, budget=Budget(Totals(sessions=3)))
     said = Transcript((RunEvent(1, 60_000, "message", "Nearly there"),))
     await context.tables.store.write([context.tables.transcript_of("r1").put(stamp(1), said)])
     (row,) = (await ask(context, "overview"))["running"]
@@ -242,7 +246,7 @@ async def test_health_and_rate_limits_name_what_is_wrong(context):
         return {name: c["error"] for name, c in one["health"].items() if c["status"] == "fail"}
 
     assert await failing() == {}
-    await store(context, "1", faults={"pull": "The forge refused."})
+    await store(context, "1", outbox=Outbox(faults={"pull": "The forge refused."}))
     swept = SweepState(problems=("There is no such state.",))
     outage = Outage(Hold("usage_limit", "Limited."), 1000, 60_000, 1)
     tables = context.tables

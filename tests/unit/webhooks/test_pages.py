@@ -8,10 +8,10 @@ import pytest
 
 from sortie_engine import assembly
 from sortie_engine.control.storage import transaction
-from sortie_engine.core.decision import Decision
+from sortie_engine.core.decision import Decided
 from sortie_engine.core.issue import Actor, Issue
 from sortie_engine.core.pulls.watch import Tally, Watch
-from sortie_engine.core.record import Record
+from sortie_engine.core.record import PullState, Record, TrackerSync
 from sortie_engine.protocol import PullRequest
 from sortie_webhooks import access
 from sortie_webhooks.app import public_app
@@ -40,10 +40,10 @@ async def ask(context, path, *, token="token-1", is_open=False, **options):
 async def store(context, title, identifier="7", url="", **fields):
     old = Record(context.name, "7")
     ticket = Issue("7", identifier, title, "review", Actor("member"), url=url)
-    decision = Decision(replace(old, ticket=ticket, **fields), context.workflow, context.clock())
-    await context.tables.store.write(
-        transaction.mutations(context.tables, old, None, decision, None)
+    decision = Decided(
+        replace(old, sync=TrackerSync(ticket), **fields), context.workflow, context.clock()
     )
+    await context.tables.store.write(transaction.mutations(context.tables, old, None, decision))
 
 
 async def test_a_session_holds_on_any_instance_until_it_expires_or_the_token_changes(context):
@@ -64,14 +64,14 @@ async def test_an_open_service_needs_no_login_unless_the_host_is_foreign(context
 async def test_a_pull_request_that_needs_a_person_is_shown_with_its_buttons(context):
     watch = Watch("acme/shop", 8, "sortie/7", PULL_URL, tallies={"ci_failure": Tally(2, (), 1000)})
     pull = PullRequest("acme", "shop", 8, "sortie/7", PULL_URL)
-    await store(context, "Fix the menu", watch=watch, pull_request=pull)
+    await store(context, "Fix the menu", pull=PullState(pull, watch))
     for path in ("/ui/", "/ui/issues/7"):
         page = (await ask(context, path, is_open=True)).text
         assert all(text in page for text in ("The checks still fail", PULL_URL, "Retry #7"))
     form = {"identifier": "7", "kind": "ci_failure"}
     answer = await ask(context, "/ui/actions/check_pull_request", is_open=True, data=form)
     assert "The pull request is being read." in answer.text
-    assert (await context.tables.record("7")).watch.read_at is not None
+    assert (await context.tables.record("7")).pull.watch.read_at is not None
 
 
 async def test_two_workflows_keep_their_issues_apart_whatever_those_are_called(context, tmp_path):

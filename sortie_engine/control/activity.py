@@ -1,0 +1,38 @@
+"""What this process is doing with one workflow's issues.
+
+The store alone keeps things right. All of this only makes the process quicker.
+"""
+
+import asyncio
+from weakref import WeakValueDictionary
+
+
+class Activity:
+    def __init__(self) -> None:
+        self.commits = 0
+        self._urgent: set[str] = set()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._awaited: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+
+    def lock(self, issue_id: str) -> asyncio.Lock:
+        """Spares this process from running into conflicts with itself."""
+        return self._locks.setdefault(issue_id, asyncio.Lock())
+
+    def next_commit(self, issue_id: str) -> asyncio.Event:
+        """An event that is set when this process next changes the issue's record."""
+        return self._awaited.setdefault(issue_id, asyncio.Event())
+
+    def on_commit(self, issue_id: str) -> None:
+        self.commits += 1
+        if awaited := self._awaited.pop(issue_id, None):
+            awaited.set()
+
+    def set_urgent(self, issue_id: str, is_urgent: bool) -> None:
+        if is_urgent:
+            self._urgent.add(issue_id)
+        else:
+            self._urgent.discard(issue_id)
+
+    def is_urgent(self, issue_id: str) -> bool:
+        """Whether the issue's reads should not wait behind a backlog."""
+        return issue_id in self._urgent

@@ -1,0 +1,45 @@
+"""Changes what the next run goes on from: a retry, the next stage, or the end of a park."""
+
+from dataclasses import replace
+
+from sortie_engine.core import notes
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch.model import Hop, Release, Retry
+from sortie_engine.core.record import Plan
+from sortie_engine.core.runs.model import ERROR_MAX_CHARS
+
+
+def _save(decision: Decision, plan: Plan) -> None:
+    decision.record = replace(decision.record, plan=plan)
+
+
+def schedule_retry(decision: Decision, retry: Retry) -> None:
+    retry = replace(retry, error=retry.error[:ERROR_MAX_CHARS])
+    _save(decision, replace(decision.record.plan, retry=retry))
+
+
+def clear_retry(decision: Decision) -> None:
+    if decision.record.plan.retry:
+        _save(decision, replace(decision.record.plan, retry=None))
+
+
+def continue_chain(decision: Decision, hop: Hop) -> None:
+    _save(decision, replace(decision.record.plan, hop=hop))
+
+
+def end_chain(decision: Decision, why: notes.ChainEnd) -> None:
+    """Forgets the stages so far, so that the issue's next run counts its hops from zero."""
+    if decision.record.plan.hop:
+        _save(decision, replace(decision.record.plan, hop=None))
+        decision.note(notes.ChainEnded(trigger=why))
+
+
+def remember_release(decision: Decision, release: Release) -> None:
+    """A park by label says nothing to the agent, so it does not replace a release that does."""
+    earlier = decision.record.plan.release if release.park.reason == "label" else None
+    _save(decision, replace(decision.record.plan, release=earlier or release))
+
+
+def mark_release_told(decision: Decision) -> None:
+    if decision.record.plan.release:
+        _save(decision, replace(decision.record.plan, release=None))

@@ -1,0 +1,172 @@
+"""Hands effects out under a claim, and acts on how they ended: done, to be retried, or given up."""
+
+from dataclasses import replace
+
+from sortie_engine.core import notes, outbox
+from sortie_engine.core.comments import status_comment
+from sortie_engine.core.decision import Decision, Refused
+from sortie_engine.core.effects import (
+    Effect,
+    Label,
+    Merge,
+    Move,
+    Notify,
+    ProbeRunner,
+    Propose,
+    React,
+    ShowStatus,
+    StartRunner,
+    Write,
+)
+from sortie_engine.core.events import (
+    Done,
+    EffectEvent,
+    Failed,
+    KeepEffect,
+    Probed,
+    Result,
+    TakeEffect,
+)
+from sortie_engine.core.pulls import reactions
+from sortie_engine.core.record import Held
+from sortie_engine.core.runs import leases, parking, stages
+from sortie_engine.core.tickets import sync
+from sortie_engine.core.times import DAY, MINUTE, SECOND, Millis, backoff
+from sortie_engine.protocol import PullRequest
+from sortie_engine.workflow.model import COMMENT
+
+CLAIM: Millis = 10 * SECOND
+_FAILURES_MAX = {"passing": 300, "needs_operator": 8, "hopeless": 1}  # A day; 2 minutes; none.
+_DISPENSABLE_FAILURES_MAX = 3
+_WAITS_MAX = 300  # A day alone could have been spent asleep, and so many tries in minutes.
+
+
+def on_effect_event(decision: Decision, event: EffectEvent) -> Refused | None:
+    if isinstance(event, TakeEffect):
+        _claim_next(decision, event.lane)
+        return None
+    effect = next((e for e in decision.record.outbox.effects if e.id == event.effect_id), None)
+    if effect is None or effect.tries != event.tries:
+        return Refused("The claim on this effect has ended.")
+    if isinstance(event, KeepEffect):
+        outbox.update(decision, replace(effect, due_at=decision.now + CLAIM))
+    elif isinstance(event.result, Failed):
+        _failed(decision, effect, event.result)
+    else:
+        outbox.clear_faults(decision, effect.lane)
+        outbox.drop(decision, effect)
+        _succeeded(decision, effect, event.result)
+    return None
+
+
+def _claim_next(decision: Decision, lane: str) -> None:
+    head = next(iter(decision.record.outbox.in_lane(lane)), None)
+    if head and head.due_at <= decision.now:
+        due_at = decision.now + CLAIM
+        decision.claimed = replace(head, due_at=due_at, tries=head.tries + 1, is_claimed=True)
+        outbox.update(decision, decision.claimed)
+        if isinstance(head.action, Move | Label):  # A try that seems to fail may have written.
+            sync.remember_write(decision, head.action)
+
+
+def _succeeded(decision: Decision, effect: Effect, result: Result) -> None:
+    match effect.action, result:
+        case StartRunner(), Done(claim_within=claim_within):
+            leases.on_launched(decision, claim_within)
+        case ProbeRunner(), Probed() as answer:
+            leases.on_probed(decision, answer)
+        case (Move() | Label()) as write, Done():
+            _written(decision, write)
+        case Move(state=state, purpose=purpose), _:
+            decision.note(notes.MoveSkipped(target_state=state))
+            sync.read_afresh(decision)
+            if purpose == "merged":
+                reactions.on_completion_skipped(decision)
+        case Propose(branch=branch), Done(pull=PullRequest() as pull):
+            decision.note(notes.PullReady(pull.url))
+            reactions.remember_pull(decision, pull)
+            reactions.begin_watch(decision, pull, own_branch=branch)
+            sync.read_afresh(decision)
+        case Merge() as merge, Done(commit=commit):
+            reactions.on_merge_answered(decision, merge, commit)
+        case ShowStatus(text=text), Done(comment_id=comment_id):
+            status_comment.mark_shown(decision, comment_id, text)
+        case Notify(event=event), _ if effect.lane == COMMENT:
+            decision.note(notes.CommentPosted(lifecycle=event))
+
+
+def _written(decision: Decision, write: Write) -> None:
+    if write.purpose != "park":  # A park is released by what the history shows, not by a read.
+        sync.expect(decision, write)
+    sync.read_afresh(decision)
+    if isinstance(write, Move) and write.purpose == "handoff":
+        decision.note(notes.HandedOff(target_state=write.state))
+    elif write.purpose == "hop" and (hop := decision.record.plan.hop):
+        stages.on_hop_made(decision, hop)
+
+
+def _failed(decision: Decision, effect: Effect, failure: Failed) -> None:
+    action = effect.action
+    # Being told to wait says nothing about whether the effect can succeed.
+    failures = effect.failures + (failure.retry_at <= decision.now)
+    limit = _FAILURES_MAX[failure.outlook]
+    is_opening_move = isinstance(action, Move) and action.purpose == "start"
+    if is_opening_move or isinstance(action, StartRunner | ProbeRunner | React):
+        limit = min(limit, _DISPENSABLE_FAILURES_MAX)
+    is_put_off_for_ever = effect.tries >= _WAITS_MAX and decision.now >= effect.made_at + DAY
+    gives_up = failures >= limit or is_put_off_for_ever
+    if not isinstance(action, React):  # Nobody needs to hear of a missing emoji.
+        if failures == 1 or gives_up:
+            decision.note(_failure_note(effect, failure.cause, will_retry=not gives_up))
+        is_outage = gives_up and isinstance(action, StartRunner) and decision.record.run
+        if (gives_up or failure.outlook == "needs_operator") and not is_outage:
+            outbox.set_fault(decision, effect.lane, failure.cause)
+    if gives_up:
+        outbox.drop(decision, effect)
+        if isinstance(action, Move) and failure.outlook == "passing":
+            sync.expect(decision, action)  # It may have been written all the same.
+        _give_up(decision, effect, failure.cause)
+    else:
+        delay = backoff(failures, first=SECOND, longest=5 * MINUTE)
+        due_at = failure.retry_at if failure.retry_at > decision.now else decision.now + delay
+        outbox.update(decision, replace(effect, due_at=due_at, failures=failures, is_claimed=False))
+
+
+def _failure_note(effect: Effect, error: str, *, will_retry: bool) -> notes.EffectFailed:
+    match effect.action:
+        case Notify(event=event) if effect.lane != COMMENT:
+            return notes.EffectFailed(
+                "notification delivery", error, will_retry, event, effect.lane
+            )
+        case Notify() | ShowStatus():
+            return notes.EffectFailed("tracker comment", error, will_retry)
+        case Label(purpose="park"):
+            return notes.EffectFailed("park label write", error, will_retry)
+        case Label() | Move():
+            return notes.EffectFailed("tracker write", error, will_retry)
+        case StartRunner() | ProbeRunner():
+            return notes.EffectFailed("launcher call", error, will_retry)
+    return notes.EffectFailed("pull request action", error, will_retry)
+
+
+def _give_up(decision: Decision, effect: Effect, cause: str) -> None:
+    record = decision.record
+    is_waiting = isinstance(record.phase, Held) and record.ticket is not None
+    match effect.action:
+        case StartRunner():
+            leases.on_runner_lost(decision, cause)
+        case ProbeRunner():
+            leases.on_probed(decision, Probed("unknown"))
+        case ShowStatus(text=text):  # Or the same text would be tried again at once.
+            status_comment.mark_shown(decision, record.status_comment.id, text)
+        case Label(purpose="hop") if record.plan.hop and is_waiting:
+            stages.on_hop_not_made(decision, record.plan.hop, "failed")
+        case Merge():
+            reactions.escalate(decision, "auto_merge")
+        case Move(purpose="merged"):
+            reactions.escalate(decision, "merge_completion")
+        case Move(purpose="handoff") | Propose() if is_waiting:
+            outbox.drop(decision, *outbox.pending_moves(decision))
+            parking.park(decision, "write_failed", cause)  # Or it would run again, to the same end.
+    if isinstance(effect.action, Move | Label):
+        sync.read_afresh(decision)

@@ -1,0 +1,50 @@
+"""Remembers what later runs depend on: the last run, the sessions, and runs that did nothing."""
+
+from dataclasses import replace
+
+from sortie_engine.core import phases
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch.model import Session
+from sortie_engine.core.record import RunHistory
+from sortie_engine.core.runs.model import Run, RunSummary
+
+
+def _save(decision: Decision, history: RunHistory) -> None:
+    decision.record = replace(decision.record, history=history)
+
+
+def on_run_started(decision: Decision, run: Run) -> None:
+    history = decision.record.history
+    _save(
+        decision, replace(history, sessions_begun=max(history.sessions_begun, run.session.number))
+    )
+
+
+def on_run_finished(decision: Decision, summary: RunSummary) -> None:
+    decision.finished = summary
+    _save(decision, replace(decision.record.history, last_run=summary))
+
+
+def name_session(decision: Decision, session_id: str) -> None:
+    """Keeps the id by which the agent program can resume the live run's session."""
+    if session_id and session_id != (run := decision.run).session.id:
+        phases.update_run(decision, replace(run, session=replace(run.session, id=session_id)))
+
+
+def replace_session(decision: Decision) -> None:
+    """Gives the live run a new session, which has been told nothing yet."""
+    session = Session(decision.record.history.sessions_begun + 1)
+    phases.update_run(decision, replace(decision.run, session=session))
+    on_run_started(decision, decision.run)
+
+
+def count_absence(decision: Decision) -> int:
+    """Counts a run that left no evidence of work. Returns how many there have been in a row."""
+    history = decision.record.history
+    _save(decision, replace(history, absences=history.absences + 1))
+    return history.absences + 1
+
+
+def clear_absences(decision: Decision) -> None:
+    if decision.record.history.absences:
+        _save(decision, replace(decision.record.history, absences=0))

@@ -1,0 +1,177 @@
+"""A run, while it lasts and afterwards. Like the record, it has parts with one owner each."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sortie_engine.core.dispatch.cause import Cause
+from sortie_engine.core.dispatch.model import Route, Scopes, Session, Trigger
+from sortie_engine.core.times import Millis
+from sortie_engine.protocol import Failure, FailureKind
+
+ERROR_MAX_CHARS = 2000
+Signal = Literal["", "blocked", "needs-human-review", "no-change-needed"]
+"""What the agent wrote to `.sortie/status`."""
+StopReason = Literal["terminal", "not_active", "parked", "budget", "shutdown", "command"]
+RunStatus = Literal[
+    "succeeded", "failed", "cancelled", "needs_person", "budget_stopped", "usage_limited"
+]
+Doing = Literal["starting", "turn", "verify", "review", "fix", "ending"]
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    """What one run has used."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    micro_usd: int = 0
+    is_measured: bool = False
+    is_priced: bool = True  # If not, the cost is a lower bound.
+
+    @property
+    def budget_tokens(self) -> int:
+        """The tokens that count against `agent.max_tokens`: all but cache reads."""
+        return max(self.input_tokens + self.output_tokens - self.cache_read_tokens, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class SelfReview:
+    iteration: int = 1
+    status: Literal["running", "passed", "cap_reached", "error"] = "running"
+    checks_passed: bool = True
+    log: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """What the runner has been told to do, and what came of it. Changed by `runs.turns`."""
+
+    number: int = 0  # Of the instruction under way.
+    doing: Doing = "starting"
+    turn: int = 0
+    last_prompt_at: Millis = 0
+    signal: Signal = ""
+    statement: str = ""  # The reason that the agent gave with its signal.
+    review: SelfReview | None = None
+    failure: Failure | None = None
+
+    @property
+    def is_prompting(self) -> bool:
+        """Whether the agent is answering a prompt, and so can be given comments."""
+        return self.doing in ("turn", "review", "fix")
+
+
+@dataclass(frozen=True, slots=True)
+class Steering:
+    """Comments on their way into a running turn."""
+
+    number: int
+    step: int
+    text: str
+    comments: dict[str, str]  # Their digests, by id.
+
+
+@dataclass(frozen=True, slots=True)
+class Inbox:
+    """The comments that the agent has not confirmed yet. Changed by `comments.steering`."""
+
+    offered: dict[str, str] = field(default_factory=dict)  # In the current prompt: digests, by id.
+    unheard: tuple[str, ...] = ()  # Those that came during the run and await the agent.
+    steering: Steering | None = None
+    steers: int = 0  # How many there have been.
+    unsteerable_step: int = 0  # A step in which the agent has turned one down.
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """The runner's latest report. Changed by `runs.leases`."""
+
+    progress_seq: int = -1
+    event_seq: int = 0
+    last_event: str = ""
+    last_event_at: Millis = 0
+    tool: str = ""  # The one that the agent is using.
+
+
+@dataclass(frozen=True, slots=True)
+class ToolUse:
+    """What the agent has changed through its tools. Changed by `runs.tool_limits`."""
+
+    tracker_writes: int = 0
+    notifications: int = 0
+    moved_to: str = ""  # The state that the agent itself chose.
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    # Fixed at its start, so that a reload of the workflow does not change a live run.
+    id: str
+    cause: Cause
+    route: Route
+    started_at: Millis
+    chain_id: str
+    evidence_policy: Literal["observed", "strict", "off"]
+    feed_is_on: bool
+    model: str
+    repo: str | bool
+
+    session: Session
+    """Changed by `runs.history`."""
+    states: tuple[str, ...] = ()
+    """The states whose caps it counts against. Changed by `tickets.observe`."""
+    agent_failures: int = 0
+    """Above zero, it tests whether a held agent works again. Changed by `dispatch.outages`."""
+    spend: Spend = Spend()
+    """Changed by `dispatch.budgets`."""
+    stop: StopReason | None = None
+    """Why the runner has been told to stop. Changed by `runs.endings`."""
+    steps: Steps = Steps()
+    inbox: Inbox = field(default_factory=Inbox)
+    activity: Activity = Activity()
+    tool_use: ToolUse = ToolUse()
+
+    @property
+    def scopes(self) -> Scopes:
+        return Scopes.of(self.route.agent, self.model, self.route.rule)
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """A runner's right to work on the issue. It lapses unless the runner keeps reporting."""
+
+    id: str
+    host: str = ""
+    host_failures: int = 0  # Above zero, the launch is testing whether a host works again.
+    until: Millis | None = None  # None until the runner has been launched.
+    claimant: str = ""
+    silences: int = 0  # Leases in a row that ended with the runner alive but mute.
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    """A finished run, as the history keeps it."""
+
+    id: str
+    route: Route
+    attempt: int
+    trigger: Trigger
+    status: RunStatus
+    error: str
+    signal: Signal
+    statement: str
+    started_at: Millis
+    ended_at: Millis
+    turns: int
+    spend: Spend
+    session_id: str
+    chain_id: str
+    review: SelfReview | None
+    issue_id: str
+    identifier: str
+    title: str
+    model: str
+    host: str
+    failure: FailureKind | None = None
+    next_stage: str | None = None  # The rule that it led to, or "". Format 1 did not store it.
