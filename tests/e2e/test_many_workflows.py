@@ -3,6 +3,9 @@
 import json
 from itertools import accumulate
 
+import pytest
+
+from tests.fakes.gitlab_shapes import PROJECT_ID
 from tests.support.scripts import GATED, NOTE_START, open_gate
 from tests.support.service import SECRET
 from tests.support.waiting import until
@@ -41,16 +44,27 @@ def test_duplicate_names_are_refused(sortie, github):
     assert "are both named" in done.stderr
 
 
-def test_a_ticket_that_two_would_take_is_run_by_the_first_and_flagged(sortie, github):
-    sortie.configure(github, mock=GATED)
-    url = sortie.start("WORKFLOW.md", add_workflow(sortie, name="second")).url
-    github.add_hook(f"{url}/webhooks/github", SECRET)
-    number = github.open_issue(labels=["ready"])
+@pytest.mark.parametrize(
+    ("site", "respelled"),
+    [
+        ("github", {}),
+        ("github", {"endpoint": "{endpoint}/"}),
+        ("gitlab", {"endpoint": "{endpoint}/api/v4", "project": str(PROJECT_ID)}),
+    ],
+    indirect=["site"],
+    ids=["spelled alike", "spelled differently", "by path and by number"],
+)
+def test_a_ticket_that_two_would_take_is_run_by_the_first_and_flagged(sortie, site, respelled):
+    sortie.configure(site, name="first", mock=GATED)
+    tracker = {key: value.format(**site.settings) for key, value in respelled.items()}
+    url = sortie.start("WORKFLOW.md", add_workflow(sortie, name="second", tracker=tracker)).url
+    site.add_hook(f"{url}/webhooks/{site.settings['kind']}", SECRET)
+    number = site.open_issue(labels=["ready"])
     (item,) = until(lambda: sortie.state()["attention"])
     assert item["kind"] == "other_workflow"
-    assert '"github-acme-shop" takes' in item["why_text"]
+    assert '"first" takes' in item["why_text"]
     open_gate(sortie)
-    until(lambda: github.labels(number) == {"review"} and sortie.is_at_rest())
+    until(lambda: site.labels(number) == {"review"} and sortie.is_at_rest())
     assert sortie.output("started-1") == "0\n"
 
 

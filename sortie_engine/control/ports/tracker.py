@@ -1,8 +1,11 @@
 """What Sortie asks of a tracker, and of the package that provides one."""
 
+import posixpath
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
+from urllib.parse import urlsplit
 
 from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.store import Store
@@ -126,6 +129,64 @@ class Delivery:
     branches: tuple[str, ...] = ()  # Pushed to.
 
 
+class Identity(NamedTuple):
+    """A canonical name for a set of issues, by which two workflows on one project are found.
+
+    Two identities that disagree on a part name different projects. Two that are equal and
+    conclusive name the same project. In any other case the settings alone cannot tell, so Sortie
+    reads the issue through both workflows and compares the answers.
+    """
+
+    parts: Mapping[str, str]
+    """Each part of the address in one fixed spelling, such as `{"site": ..., "project": ...}`.
+
+    Where a part can be written in two ways that only a request could match up, such as a
+    project's path and its number, give each way a key of its own.
+    """
+    is_conclusive: bool = True
+    """False if a setting that is not among the parts might also select the project."""
+
+    def rules_out(self, other: "Identity") -> bool:
+        """Whether the two surely name different projects."""
+        return any(other.parts.get(key, value) != value for key, value in self.parts.items())
+
+    def confirms(self, other: "Identity") -> bool:
+        """Whether the two surely name the same project."""
+        return self.is_conclusive and self == other
+
+
+def canonical_url(url: str) -> str:
+    """One spelling for equivalent URLs: a lowercase host, and no default port or trailing slash.
+
+    The path keeps its letter case, since a server may tell `/Git` from `/git`. Text that is not
+    a URL comes back unchanged.
+    """
+    try:
+        parts = urlsplit(url)
+        host, port = (parts.hostname or "").rstrip("."), parts.port
+    except ValueError:
+        return url
+    if not host:
+        return url
+    address = f"[{host}]" if ":" in host else host
+    if port is not None and (parts.scheme, port) not in (("http", 80), ("https", 443)):
+        address += f":{port}"
+    path = posixpath.normpath(parts.path or "/").rstrip("/")
+    return parts._replace(netloc=address, path=path).geturl()
+
+
+def default_identity(config: Config) -> Identity:
+    """The identity for a kind that defines none: only the host and the project's name count.
+
+    It is not conclusive, because the token or the kind's own block might select the project too.
+    An endpoint that is left out could stand for any host, so it rules none out.
+    """
+    parts = {"project": config.tracker.project.lower()}
+    if host := re.match(r"https?://[^/?#]+", canonical_url(config.tracker.endpoint)):
+        parts["host"] = host[0]
+    return Identity(parts, is_conclusive=False)
+
+
 class TrackerKind(Protocol):
     """What a `sortie.trackers` entry point names. Importing it should be quick."""
 
@@ -135,6 +196,13 @@ class TrackerKind(Protocol):
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterable[Diagnostic]:
         """Makes no request."""
         return ()
+
+    def identity(self, config: Config) -> Identity:
+        """Names the set of issues that the settings select, however they are spelled.
+
+        It makes no request. `query_filter` and the states are no part of it.
+        """
+        return default_identity(config)
 
     def open(self, context: TrackerContext) -> Tracker: ...
 

@@ -1,40 +1,99 @@
-"""Workflows on one project. A ticket that two would take is run by the one named first."""
+"""Keeps two workflows on one project from running the same issue.
+
+If both would take an issue, the workflow that was named first on the command line runs it.
+"""
+
+from weakref import WeakKeyDictionary
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.core.issue import state_category
+from sortie_engine.control.ports.tracker import (
+    Identity,
+    TrackerError,
+    canonical_url,
+    default_identity,
+)
+from sortie_engine.core.issue import Issue, state_category
+
+# Worked out once, because `of` is called on every read, and because a tracker stays on the
+# project that it was opened with until the service restarts.
+_identities: WeakKeyDictionary[WorkflowContext, Identity] = WeakKeyDictionary()
 
 
 def of(context: WorkflowContext) -> list[WorkflowContext]:
-    def source(one: WorkflowContext) -> tuple[object, ...]:
-        config = one.workflow.config
-        tracker = config.tracker
-        return (
-            tracker.kind,
-            tracker.endpoint,
-            tracker.project.lower(),
-            config.block("file").get("path"),
-        )
-
+    """The other workflows that are, or may be, on the same project. It makes no request."""
+    kind, own = context.workflow.config.tracker.kind, _identity(context)
     return [
-        p
-        for p in context.runtime.contexts.values()
-        if p is not context and source(p) == source(context)
+        other
+        for other in context.runtime.contexts.values()
+        if other is not context
+        and other.workflow.config.tracker.kind == kind
+        and not own.rules_out(_identity(other))
     ]
 
 
 async def taker(context: WorkflowContext, issue_id: str) -> str:
-    """The name of another workflow that is running the issue or comes first for it."""
+    """The name of another workflow that is running the issue or comes first for it, if any.
+
+    Raises TrackerError if that cannot be told just now.
+    """
     names = list(context.runtime.contexts)
-    for rival in of(context):
-        if (await rival.tables.record(issue_id)).run:
-            return rival.name
-        if names.index(rival.name) < names.index(context.name) and await _wants(rival, issue_id):
-            return rival.name
+    for other in of(context):
+        if (await other.tables.record(issue_id)).run:
+            takes_it = await _is_running_same_issue(context, other, issue_id)
+        else:
+            comes_first = names.index(other.name) < names.index(context.name)
+            takes_it = comes_first and await _would_take_same_issue(context, other, issue_id)
+        if takes_it:
+            return other.name
     return ""
 
 
-async def _wants(rival: WorkflowContext, issue_id: str) -> bool:
-    issue = await rival.tracker.issue(issue_id)
-    if not issue or state_category(issue, rival.workflow.config.tracker) != "active":
+def _identity(context: WorkflowContext) -> Identity:
+    if (identity := _identities.get(context)) is None:
+        # A plug-in's kind need not inherit from TrackerKind, and then it lacks the defaults.
+        identify = getattr(context.kind, "identity", default_identity)
+        identity = _identities[context] = identify(context.workflow.config)
+    return identity
+
+
+def _surely_share_project(context: WorkflowContext, other: WorkflowContext) -> bool:
+    return _identity(context).confirms(_identity(other))
+
+
+async def _is_running_same_issue(
+    context: WorkflowContext, other: WorkflowContext, issue_id: str
+) -> bool:
+    """Whether the run that `other` has under this id is for our issue, not for a namesake."""
+    if _surely_share_project(context, other):
+        return True
+    return _are_same(await context.tracker.issue(issue_id), await other.tracker.issue(issue_id))
+
+
+async def _would_take_same_issue(
+    context: WorkflowContext, other: WorkflowContext, issue_id: str
+) -> bool:
+    is_sure = _surely_share_project(context, other)
+    try:
+        theirs = await other.tracker.issue(issue_id)
+    except TrackerError as fault:
+        if is_sure or fault.kind != "auth_error":
+            raise
+        return False  # It can start nothing, and must not hold up what may be another project.
+    if not theirs or state_category(theirs, other.workflow.config.tracker) != "active":
         return False
-    return await rival.tracker.in_filter(issue) if issue.in_filter is None else issue.in_filter
+    if not is_sure and not _are_same(await context.tracker.issue(issue_id), theirs):
+        return False
+    return await other.tracker.in_filter(theirs) if theirs.in_filter is None else theirs.in_filter
+
+
+def _are_same(ours: Issue | None, theirs: Issue | None) -> bool:
+    """Compares two issues that have one id: by URL, or by content if the tracker gives no URL."""
+    if ours is None or theirs is None:
+        return False
+    if ours.url and theirs.url:
+        return canonical_url(ours.url) == canonical_url(theirs.url)
+    return (
+        ours.identifier == theirs.identifier
+        and ours.created_at == theirs.created_at
+        and ours.text_digest == theirs.text_digest
+    )

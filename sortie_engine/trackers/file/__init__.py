@@ -1,8 +1,15 @@
 """A JSON file of issues, for trying workflows out."""
 
+import os
 from collections.abc import Iterator, Mapping
 
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+)
 from sortie_engine.diagnostics import Diagnostic, bad_value
 from sortie_engine.trackers import signatures
 from sortie_engine.workflow.schema import Config
@@ -17,6 +24,9 @@ class FileKind(TrackerKind):
             yield bad_value(
                 "name the issues file, as in file: {path: issues.json}.", "file", "path"
             )
+
+    def identity(self, config: Config) -> Identity:
+        return Identity({"path": os.path.realpath(config.block("file")["path"])})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.file.client import FileTracker

@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import parse_qs
 
 from sortie_engine.control.ports.forge import Forge
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.diagnostics import Diagnostic, error, one_of, warning
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge import checks, payloads
@@ -34,6 +41,12 @@ class GiteaKind(TrackerKind):
             elif key not in _FILTERS:
                 text = f'Gitea may ignore "{key}" and match every issue.{one_of(key, _FILTERS)}'
                 yield warning("tracker.query_filter", text, *at)
+
+    def identity(self, config: Config) -> Identity:
+        from sortie_engine.trackers.gitea.client import site_of
+
+        site = site_of(canonical_url(config.tracker.endpoint))
+        return Identity({"site": site, "project": config.tracker.project.lower()})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.gitea.client import Gitea

@@ -146,15 +146,17 @@ def changes_in(timeline: list[Json], repo: str) -> list[Change]:
     return changes
 
 
-def site_of(context: TrackerContext) -> str:
-    return context.config.tracker.endpoint.rstrip("/").removesuffix("/api/v1")
+def site_of(endpoint: str) -> str:
+    """The address of the web site. `tracker.endpoint` may name either that or its API."""
+    return endpoint.rstrip("/").removesuffix("/api/v1")
 
 
 def connect(context: TrackerContext) -> Rest:
     def headers() -> dict[str, str]:
         return {"Authorization": f"token {context.config.tracker.api_key.strip()}"}
 
-    return Rest(context, f"{site_of(context)}/api/v1", headers, timeout_s=_TIMEOUT_S)
+    site = site_of(context.config.tracker.endpoint)
+    return Rest(context, f"{site}/api/v1", headers, timeout_s=_TIMEOUT_S)
 
 
 async def install_hook(

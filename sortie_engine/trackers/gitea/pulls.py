@@ -35,7 +35,7 @@ class GiteaPulls(ForgePulls):
     lasting_refusal = "merge style|User not allowed"
 
     def __init__(self, context: TrackerContext) -> None:
-        super().__init__(context, site_of(context))
+        super().__init__(context, site_of(context.config.tracker.endpoint))
         self._rest = connect(context)
 
     def rest(self, repo: str) -> Rest:

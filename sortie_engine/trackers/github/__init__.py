@@ -3,7 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from sortie_engine.control.ports.forge import Forge
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.diagnostics import Diagnostic, error, warning
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge import checks, payloads
@@ -24,6 +31,12 @@ class GitHubKind(TrackerKind):
         elif not config.tracker.api_key.strip():
             text = "make a token that can read and write the repository's issues."
             yield warning("tracker.api_key.github_token_missing", text, "tracker", "api_key")
+
+    def identity(self, config: Config) -> Identity:
+        from sortie_engine.trackers.github.api import site_of
+
+        site = site_of(canonical_url(config.tracker.endpoint))
+        return Identity({"site": site, "project": config.tracker.project.lower()})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.github.client import GitHub

@@ -14,15 +14,18 @@ _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "20
 _DENIALS = {"FORBIDDEN", "INSUFFICIENT_SCOPES", "NOT_FOUND"}
 
 
-def _endpoint(context: TrackerContext) -> str:
-    return (context.config.tracker.endpoint or _PUBLIC).rstrip("/")
+def _api_root(endpoint: str) -> str:
+    return (endpoint or _PUBLIC).rstrip("/")
 
 
-def site_of(context: TrackerContext) -> str:
-    """Enterprise Server has its API under a path; github.com and ghe.com, on a host of its own."""
-    if (endpoint := _endpoint(context)).endswith("/api/v3"):
-        return endpoint.removesuffix("/api/v3")
-    return endpoint.replace("://api.", "://", 1)
+def site_of(endpoint: str) -> str:
+    """The address of the web site whose API is at `tracker.endpoint`.
+
+    Enterprise Server has its API under a path. github.com and ghe.com have it on a subdomain.
+    """
+    if (root := _api_root(endpoint)).endswith("/api/v3"):
+        return root.removesuffix("/api/v3")
+    return root.replace("://api.", "://", 1)
 
 
 class Api:
@@ -32,7 +35,7 @@ class Api:
         def headers() -> dict[str, str]:
             return _HEADERS | {"Authorization": f"Bearer {context.config.tracker.api_key.strip()}"}
 
-        self._repo, self._endpoint = repo, _endpoint(context)
+        self._repo, self._endpoint = repo, _api_root(context.config.tracker.endpoint)
         self.is_enterprise_server = self._endpoint.endswith("/api/v3")
         is_app = bool(context.config.tracker.app_id)
         self.app = App(context, repo, self._endpoint, _HEADERS) if is_app else None

@@ -54,7 +54,7 @@ class GitHubPulls(ForgePulls):
     lasting_refusal = "are not allowed|merge queue"
 
     def __init__(self, context: TrackerContext) -> None:
-        super().__init__(context, site_of(context))
+        super().__init__(context, site_of(context.config.tracker.endpoint))
         self._apis: dict[str, Api] = {}
         self._resolved: dict[str, set[str]] = {}
 

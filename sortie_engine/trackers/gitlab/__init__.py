@@ -4,7 +4,14 @@ import time
 from collections.abc import Iterator, Mapping
 
 from sortie_engine.control.ports.forge import Forge
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.diagnostics import Diagnostic, error, warning
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge import checks
@@ -22,6 +29,14 @@ class GitLabKind(TrackerKind):
         for text in query.faults(config.tracker.query_filter):
             yield error("tracker.query_filter", text, "tracker", "query_filter")
         yield from _check_labels(config)
+
+    def identity(self, config: Config) -> Identity:
+        from sortie_engine.trackers.gitlab.api import site_of
+
+        site, project = site_of(canonical_url(config.tracker.endpoint)), config.tracker.project
+        if project.isdecimal():  # Only a request could tell which path has this number.
+            return Identity({"site": site, "project_id": project.lstrip("0")})
+        return Identity({"site": site, "project_path": project.lower()})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.gitlab.client import GitLab

@@ -16,15 +16,16 @@ _PUBLIC_PACE = ((60, MINUTE),)  # Its limit on new notes.
 _PAGE_SIZE = 100
 
 
-def site_of(context: TrackerContext) -> str:
-    return (context.config.tracker.endpoint or _PUBLIC).rstrip("/").removesuffix("/api/v4")
+def site_of(endpoint: str) -> str:
+    """The address of the web site. `tracker.endpoint` may name either that or its API."""
+    return (endpoint or _PUBLIC).rstrip("/").removesuffix("/api/v4")
 
 
 def connect(context: TrackerContext) -> Rest:
     def headers() -> dict[str, str]:  # Not PRIVATE-TOKEN, which would follow a log's redirect.
         return {"Authorization": f"Bearer {context.config.tracker.api_key.strip()}"}
 
-    site = site_of(context)
+    site = site_of(context.config.tracker.endpoint)
     return Rest(context, f"{site}/api/v4", headers, _PUBLIC_PACE if site == _PUBLIC else ())
 
 

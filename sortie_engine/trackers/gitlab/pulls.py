@@ -22,7 +22,8 @@ _MERGE_DECLINED = (405, 406, 409, 422)
 
 class GitLabPulls(Forge):
     def __init__(self, context: TrackerContext) -> None:
-        self._context, self._rest, self._site = context, connect(context), site_of(context)
+        self._context, self._rest = context, connect(context)
+        self._site = site_of(context.config.tracker.endpoint)
 
     def _api(self, repo: str) -> Api:
         return Api(self._rest, repositories.checked(repo, repositories.PATH_OR_ID))

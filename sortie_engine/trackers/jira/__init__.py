@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.diagnostics import Diagnostic
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.jira import checks, deliveries
@@ -12,6 +19,12 @@ from sortie_engine.workflow.schema import Config
 class JiraKind(TrackerKind):
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         return checks.check(config)
+
+    def identity(self, config: Config) -> Identity:
+        endpoint, project = canonical_url(config.tracker.endpoint), config.tracker.project.lower()
+        if checks.GATEWAY_PATH in endpoint:  # Only a request could tell which site is behind it.
+            return Identity({"gateway": endpoint.lower(), "project": project})
+        return Identity({"site": endpoint, "project": project})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.jira.editions import Cloud, DataCenter

@@ -4,7 +4,14 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.core.times import MINUTE, SECOND
 from sortie_engine.diagnostics import Diagnostic, error
 from sortie_engine.trackers import signatures
@@ -35,6 +42,16 @@ class LinearKind(TrackerKind):
         except ValueError:
             text = """it must be an IssueFilter in JSON, such as '{"priority": {"eq": 1}}'."""
             yield error("tracker.query_filter", text, *at)
+
+    def identity(self, config: Config) -> Identity:
+        """The token selects the workspace, but need not count: issue ids are UUIDs.
+
+        So teams with one key in two workspaces never have an issue in common.
+        """
+        from sortie_engine.trackers.linear.api import PUBLIC_ENDPOINT
+
+        endpoint = canonical_url(config.tracker.endpoint or PUBLIC_ENDPOINT)
+        return Identity({"endpoint": endpoint, "team": config.tracker.project.lower()})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.linear.client import Linear

@@ -8,7 +8,7 @@ from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood
 from sortie_engine.trackers.throttle import limited
 
-_PUBLIC = "https://api.linear.app/graphql"
+PUBLIC_ENDPOINT = "https://api.linear.app/graphql"
 _BUDGETS = ("requests", "endpoint-requests", "complexity")
 _REFUSED = ("invalid input", "user error", "graphql error", "usage limit exceeded")
 
@@ -18,7 +18,7 @@ class Api(Rest):
         def headers() -> dict[str, str]:
             return {"Authorization": context.config.tracker.api_key.strip()}
 
-        self._endpoint = context.config.tracker.endpoint or _PUBLIC
+        self._endpoint = context.config.tracker.endpoint or PUBLIC_ENDPOINT
         super().__init__(context, self._endpoint, headers)
 
     async def query(self, text: str, **variables: object) -> Json:
