@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
+from sortie_engine.workflow.capabilities import forge_names, is_forge
 from sortie_engine.workflow.checks.tracker import for_its_kind
 from sortie_engine.workflow.schema import Config, TrackerSettings
 from sortie_engine.workflow.settings.fields import folded
-from sortie_engine.workflow.settings.pulls import FORGES
 from sortie_engine.workflow.validation import validate
 
 POLL_MIN_MS = 30_000
@@ -29,8 +28,8 @@ def forge_config(config: Config) -> Config | None:
     """The workflow as the forge's adapter sees it: with the forge's settings as its tracker."""
     named = [settings.provider for _, settings in config.reactions.enabled()]
     implied = [config.tracker.kind, *(config.model_extra or ())] if repo_settings(config) else []
-    kind = next((name for name in (*named, *implied) if name in FORGES), None)
-    if kind is None or kind not in kinds.names("trackers"):
+    kind = next(filter(is_forge, (*named, *implied)), None)
+    if kind is None:
         return None
     is_tracker = kind == config.tracker.kind
     inherited = (
@@ -60,9 +59,8 @@ def check(config: Config, forge: Config | None, environ: Mapping[str, str]) -> I
     if config.pull_request and not config.tracker.handoff_state:
         yield bad_value("it is opened at the handoff. Set tracker.handoff_state.", "pull_request")
     if forge is None and (True in repos or (repos and config.pull_request)):
-        text = (
-            f"this needs a forge. Add a block with its api_key, named one of: {', '.join(FORGES)}."
-        )
+        choices = ", ".join(forge_names())
+        text = f"this needs a forge. Add a block with its api_key, named one of: {choices}."
         yield bad_value(text, "pull_request" if config.pull_request else "workspace")
     if forge and forge.tracker != config.tracker:
         yield from _own_login(config, forge, environ)
@@ -85,8 +83,9 @@ def _reactions(config: Config) -> Iterator[Diagnostic]:
     enabled = dict(reactions.enabled())
     for name, settings in enabled.items():
         at = "reactions", name
-        if settings.provider not in FORGES:
-            text = f'there is no forge "{settings.provider}".{one_of(settings.provider, FORGES)}'
+        if not is_forge(settings.provider):
+            advice = one_of(settings.provider, forge_names())
+            text = f'there is no forge "{settings.provider}".{advice}'
             yield error("scm_adapter", text, *at, "provider")
         if 0 < settings.poll_interval_ms < POLL_MIN_MS:
             text = f"poll_interval_ms is raised to {POLL_MIN_MS}."

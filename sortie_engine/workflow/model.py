@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sortie_engine import kinds
+from sortie_engine.workflow import capabilities
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.templates import Template
@@ -43,7 +43,12 @@ class Workflow:
 
     @property
     def states_are_labels(self) -> bool:
-        return bool(kinds.find("trackers", self.config.tracker.kind).states_are_labels)
+        return capabilities.states_are_labels(self.config.tracker.kind)
+
+    @property
+    def expects_webhooks(self) -> bool:
+        """Whether its tracker is normally followed by webhook, and not only by polling."""
+        return capabilities.expects_webhooks(self.config.tracker.kind)
 
     @property
     def shows_status(self) -> bool:

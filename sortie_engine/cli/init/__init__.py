@@ -12,11 +12,11 @@ import click
 from sortie_engine import kinds
 from sortie_engine.cli.init import plan
 from sortie_engine.cli.init.plan import ENV_FILE, PRESETS, Answers
+from sortie_engine.workflow import capabilities
 from sortie_engine.workflow.load import Source, load
-from sortie_engine.workflow.settings.pulls import FORGES
 
 _IGNORED = (ENV_FILE, ".sortie.db*")
-_TRACKERS = (*FORGES, "jira", "linear", "file")
+_TRACKERS = tuple(capabilities.tracker_names())
 
 
 @click.command("init")
@@ -90,20 +90,21 @@ def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answer
     if given["repo"] and not remote:
         raise click.UsageError("Give --repo as a URL such as https://github.com/acme/shop.git.")
     tracker = answer("tracker", "Tracker", remote.forge if remote else "", _TRACKERS)
-    own = remote if remote and tracker in FORGES else None
+    defaults, is_forge = plan.defaults_of(tracker), capabilities.is_forge(tracker)
+    own = remote if is_forge else None
     project = endpoint = ""
-    if tracker != "file":
+    if defaults.needs_account:
         project = answer("project", "Project", own.project if own else "")
         endpoint = given["endpoint"] or (own.endpoint(tracker) if own else "")
-    if tracker in ("gitea", "jira"):
+    if defaults.needs_endpoint:
         endpoint = answer("endpoint", "Its address", endpoint)
-    presets = PRESETS if tracker in FORGES or remote else PRESETS[:-1]
+    presets = PRESETS if is_forge or remote else PRESETS[:-1]
     preset = answer("preset", "Preset", presets[-1] if presets == PRESETS else presets[0], presets)
     agents = tuple(
         sorted(k for k in kinds.names("agents") if kinds.find("agents", k).command is not None)
     )
     agent = answer("agent", "Agent", "claude-code", agents)
-    return Answers(tracker, project, endpoint, preset, agent, None if tracker in FORGES else remote)
+    return Answers(tracker, project, endpoint, preset, agent, None if is_forge else remote)
 
 
 def _ignore(path: Path) -> None:

@@ -1,6 +1,5 @@
 """From the answers to the files that `sortie init` writes."""
 
-import json
 import re
 from dataclasses import dataclass
 from importlib.resources import files as package_files
@@ -8,7 +7,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from sortie_engine.workflow.settings.pulls import FORGES
+from sortie_engine import kinds
+from sortie_engine.control.ports.tracker import InitDefaults
+from sortie_engine.workflow import capabilities
 
 PRESETS = ("single", "readiness", "pull-request")
 ENV_FILE = ".sortie.env"
@@ -16,17 +17,11 @@ _REMOTE = re.compile(
     r"(?:(?P<scheme>\w+)://)?(?P<login>[^@/]+@)?(?P<host>[\w.-]+)(?(scheme)(?P<port>:\d+)?/|:/?)"
     r"(?P<path>[\w.-]+(?:/[\w.-]+?)+?)(?:\.git)?/?"
 )
-_PUBLIC = {"github": "github.com", "gitlab": "gitlab.com"}
-# Active, in progress, handoff and terminal. A board's usual first column holds everyone's work,
-# so there a label says which of it is the agent's.
-_STATES = {
-    "jira": ("To Do", "In Progress", "In Review", "Done"),
-    "linear": ("Todo", "In Progress", "In Review", "Done"),
-    "file": ("To Do", "In Progress", "Review", "Done"),
-}
-_LABELS = ("agent", "agent-working", "agent-review", "agent-done")
-_FILTERS = {"jira": "labels = agent", "linear": '{"labels": {"some": {"name": {"eq": "agent"}}}}'}
-_SAMPLE = {"id": "1", "identifier": "TRY-1", "title": "Write hello.txt", "state": "To Do"}
+
+
+def defaults_of(kind: str) -> InitDefaults:
+    """What a tracker kind wants asked and written. A plug-in's need not inherit the default."""
+    return getattr(kinds.find("trackers", kind), "init_defaults", InitDefaults())
 
 
 class Remote(NamedTuple):
@@ -37,12 +32,17 @@ class Remote(NamedTuple):
 
     @property
     def forge(self) -> str:
-        return next((name for name in _PUBLIC if name in self.host), "gitea")
+        """The kind of forge that probably hosts it, judging by the host's name."""
+        forges = {name: defaults_of(name) for name in capabilities.forge_names()}
+        for name, defaults in forges.items():
+            if defaults.host_keyword and defaults.host_keyword in self.host:
+                return name
+        return next(name for name, defaults in forges.items() if defaults.is_fallback_forge)
 
     def endpoint(self, forge: str) -> str:
-        if self.host == _PUBLIC.get(forge):
-            return ""
-        return f"{self.site}/api/v3" if forge == "github" else self.site
+        """The `endpoint` setting for it on that kind of forge. Empty if the default will do."""
+        defaults = defaults_of(forge)
+        return "" if self.host == defaults.public_host else self.site + defaults.api_path
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,20 +72,24 @@ def _login(kind: str, project: str, endpoint: str, token: str) -> dict[str, str]
 
 def _settings(answers: Answers) -> dict[str, Any]:
     tracker, code = answers.tracker, answers.code
-    ready, working, review, done = _STATES.get(tracker, _LABELS)
+    defaults = defaults_of(tracker)
+    ready, working, review, done = defaults.states
+    has_repo = code or capabilities.is_forge(tracker)
     login = _login(tracker, answers.project, answers.endpoint, "SORTIE_TRACKER_TOKEN")
     settings: dict[str, Any] = {
         "env_file": ENV_FILE,
         "tracker": {
-            **({"kind": tracker} if tracker == "file" else login),
-            **({"query_filter": _FILTERS[tracker]} if tracker in _FILTERS else {}),
+            **(login if defaults.needs_account else {"kind": tracker}),
+            **(
+                {"query_filter": defaults.agent_label_filter} if defaults.agent_label_filter else {}
+            ),
             "active_states": [ready, working],
             "in_progress_state": working,
             "handoff_state": review,
             "terminal_states": [done],
         },
-        "file": {"path": "issues.json"} if tracker == "file" else None,
-        "workspace": {"repo": code.url if code else True} if code or tracker in FORGES else None,
+        tracker: dict(defaults.block) if defaults.block else None,
+        "workspace": {"repo": code.url if code else True} if has_repo else None,
         "agent": {
             "kind": answers.agent,
             "max_concurrent_agents": 3,
@@ -100,7 +104,8 @@ def _settings(answers: Answers) -> dict[str, Any]:
     if answers.preset == "pull-request":
         forge = code.forge if code else tracker
         if code:
-            settings[forge] = _login("", code.project, code.endpoint(forge), "SORTIE_FORGE_TOKEN")
+            login = _login("", code.project, code.endpoint(forge), "SORTIE_FORGE_TOKEN")
+            settings[forge] = {**(defaults_of(forge).block or {}), **login}
         fixes = ("ci_failure", "review_comments", "merge_conflicts")
         completion = {"merge_completion": {"provider": forge, "target_state": done}}
         settings |= {
@@ -128,23 +133,30 @@ def files(answers: Answers, webhook_secret: str) -> dict[str, str]:
     written = {"WORKFLOW.md": f"---\n{front}---\n{(prompts / 'build.md').read_text()}"}
     if answers.preset == "readiness":
         written["prompts/readiness.md"] = (prompts / "readiness.md").read_text()
-    if answers.tracker == "file":
-        written["issues.json"] = json.dumps([_SAMPLE], indent=2) + "\n"
+    written |= defaults_of(answers.tracker).files or {}
     tokens = "".join(f"{name}=\n" for name in re.findall(r"SORTIE_\w+_TOKEN", front))
     return written | {ENV_FILE: f"{tokens}SORTIE_WEBHOOK_SECRET={webhook_secret}\n"}
 
 
 def next_steps(answers: Answers) -> list[str]:
-    if answers.tracker == "file":
-        return ["sortie doctor", "sortie --once    (runs the ticket in issues.json)"]
-    token = "your email:token" if answers.tracker == "jira" else "the token"
+    """The instructions that lead from the new files to a first run."""
+    defaults = defaults_of(answers.tracker)
+    if defaults.next_steps:
+        return list(defaults.next_steps)
+    ready = defaults.states.ready
+    if capabilities.states_are_labels(answers.tracker):
+        trigger = f'the label "{ready}"'
+    elif defaults.agent_label_filter:
+        trigger = f'the label "agent" and the state "{ready}"'
+    else:
+        trigger = f'the state "{ready}"'
+    token = defaults.token_description
     if answers.code and answers.preset == "pull-request":
         token += f", and one for {answers.code.host},"
-    state = f' and the state "{_STATES[answers.tracker][0]}"' if answers.tracker in _STATES else ""
-    return [
-        f"Put {token} in {ENV_FILE}. Git ignores that file.",
-        "sortie doctor",
-        "sortie webhook install --url URL    (if the tracker can reach you; else Sortie polls)",
-        "sortie",
-        f'Give an issue the label "agent"{state}.',
-    ]
+    steps = [f"Put {token} in {ENV_FILE}. Git ignores that file."] if defaults.needs_account else []
+    steps.append("sortie doctor")
+    if capabilities.expects_webhooks(answers.tracker):
+        steps.append(
+            "sortie webhook install --url URL    (if the tracker can reach you; else Sortie polls)"
+        )
+    return [*steps, "sortie", f"Give an issue {trigger}."]

@@ -187,11 +187,63 @@ def default_identity(config: Config) -> Identity:
     return Identity(parts, is_conclusive=False)
 
 
+class InitStates(NamedTuple):
+    """The states that `sortie init` writes into a new workflow."""
+
+    ready: str = "agent"
+    in_progress: str = "agent-working"
+    handoff: str = "agent-review"
+    done: str = "agent-done"
+
+
+class InitDefaults(NamedTuple):
+    """What `sortie init` asks about a tracker, and what it writes for it."""
+
+    states: InitStates = InitStates()
+    agent_label_filter: str = ""
+    """A `query_filter` for the label "agent", needed if the ready state holds everyone's work."""
+    needs_account: bool = True
+    """Whether to ask for a project, and to write a token and a webhook secret."""
+    needs_endpoint: bool = False
+    """Whether to ask for the tracker's address, because it has no public one to assume."""
+    token_description: str = "the token"
+    """Completes the instruction "Put ... in .sortie.env"."""
+    block: Mapping[str, Any] | None = None
+    """The top-level block named after the kind."""
+    files: Mapping[str, str] | None = None
+    """More files to write beside the workflow: their text, by name."""
+    next_steps: tuple[str, ...] = ()
+    """Replaces the usual instructions about the token, the webhook and the first issue."""
+
+    # For a forge: how to recognise its git remotes, and to work out the endpoint from one.
+    host_keyword: str = ""
+    """A remote whose host name contains this is taken to be on this forge."""
+    is_fallback_forge: bool = False
+    """Whether a remote that no forge recognises is taken to be on this one."""
+    public_host: str = ""
+    """The host for which `endpoint` is left out."""
+    api_path: str = ""
+    """Appended to the address of any other host, to make the endpoint."""
+
+
 class TrackerKind(Protocol):
-    """What a `sortie.trackers` entry point names. Importing it should be quick."""
+    """What a `sortie.trackers` entry point names. Importing it should be quick.
+
+    Only `open` is required. Every member that is added here needs a default, so that existing
+    plug-ins keep working.
+    """
 
     states_are_labels: bool = False
     """Whether an issue's state is one of its labels, so that its history shows `labeled`."""
+    is_forge: bool = False
+    """Whether it also holds code and pull requests. If so, it must define `open_forge`."""
+    takes_app_login: bool = False
+    """Whether `tracker.app_id` and `tracker.private_key` can take the place of `api_key`."""
+    expects_webhooks: bool = True
+    """False if polling is the normal way to follow it, so that no webhook is recommended."""
+    init_defaults: InitDefaults = InitDefaults()
+    menu_order: int = 100
+    """Its place wherever kinds are offered as choices. The smallest number comes first."""
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterable[Diagnostic]:
         """Makes no request."""

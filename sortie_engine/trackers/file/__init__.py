@@ -1,11 +1,14 @@
 """A JSON file of issues, for trying workflows out."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 
 from sortie_engine.control.ports.tracker import (
     Delivery,
     Identity,
+    InitDefaults,
+    InitStates,
     Tracker,
     TrackerContext,
     TrackerKind,
@@ -15,9 +18,20 @@ from sortie_engine.trackers import signatures
 from sortie_engine.workflow.schema import Config
 
 ID_MAX_CHARS = 200
+_SAMPLE_ISSUE = {"id": "1", "identifier": "TRY-1", "title": "Write hello.txt", "state": "To Do"}
 
 
 class FileKind(TrackerKind):
+    expects_webhooks = False
+    init_defaults = InitDefaults(
+        states=InitStates("To Do", "In Progress", "Review", "Done"),
+        needs_account=False,
+        block={"path": "issues.json"},
+        files={"issues.json": json.dumps([_SAMPLE_ISSUE], indent=2) + "\n"},
+        next_steps=("sortie doctor", "sortie --once    (runs the ticket in issues.json)"),
+    )
+    menu_order = 60
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         path = config.block("file").get("path")
         if not path or not isinstance(path, str):

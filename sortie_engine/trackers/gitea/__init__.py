@@ -7,6 +7,7 @@ from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.tracker import (
     Delivery,
     Identity,
+    InitDefaults,
     Tracker,
     TrackerContext,
     TrackerKind,
@@ -31,6 +32,9 @@ _FILTERS = (
 
 class GiteaKind(TrackerKind):
     states_are_labels = True
+    is_forge = True
+    init_defaults = InitDefaults(needs_endpoint=True, is_fallback_forge=True)
+    menu_order = 30
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config, needs_endpoint=True)

@@ -6,6 +6,7 @@ from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.tracker import (
     Delivery,
     Identity,
+    InitDefaults,
     Tracker,
     TrackerContext,
     TrackerKind,
@@ -20,6 +21,12 @@ from sortie_engine.workflow.schema import Config
 
 class GitHubKind(TrackerKind):
     states_are_labels = True
+    is_forge = True
+    takes_app_login = True
+    init_defaults = InitDefaults(
+        host_keyword="github", public_host="github.com", api_path="/api/v3"
+    )
+    menu_order = 10
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config)

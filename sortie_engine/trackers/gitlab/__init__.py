@@ -7,6 +7,7 @@ from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.tracker import (
     Delivery,
     Identity,
+    InitDefaults,
     Tracker,
     TrackerContext,
     TrackerKind,
@@ -23,6 +24,9 @@ from sortie_engine.workflow.schema import Config
 
 class GitLabKind(TrackerKind):
     states_are_labels = True
+    is_forge = True
+    init_defaults = InitDefaults(host_keyword="gitlab", public_host="gitlab.com")
+    menu_order = 20
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config, project=PATH_OR_ID)

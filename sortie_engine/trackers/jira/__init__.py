@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from sortie_engine.control.ports.tracker import (
     Delivery,
     Identity,
+    InitDefaults,
+    InitStates,
     Tracker,
     TrackerContext,
     TrackerKind,
@@ -17,6 +19,14 @@ from sortie_engine.workflow.schema import Config
 
 
 class JiraKind(TrackerKind):
+    init_defaults = InitDefaults(
+        states=InitStates("To Do", "In Progress", "In Review", "Done"),
+        agent_label_filter="labels = agent",
+        needs_endpoint=True,
+        token_description="your email:token",
+    )
+    menu_order = 40
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         return checks.check(config)
 

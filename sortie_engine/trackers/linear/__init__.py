@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from sortie_engine.control.ports.tracker import (
     Delivery,
     Identity,
+    InitDefaults,
+    InitStates,
     Tracker,
     TrackerContext,
     TrackerKind,
@@ -21,6 +23,12 @@ from sortie_engine.workflow.schema import Config
 
 
 class LinearKind(TrackerKind):
+    init_defaults = InitDefaults(
+        states=InitStates("Todo", "In Progress", "In Review", "Done"),
+        agent_label_filter='{"labels": {"some": {"name": {"eq": "agent"}}}}',
+    )
+    menu_order = 50
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         tracker = config.tracker
         if not tracker.api_key.strip():

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
+from sortie_engine.workflow import capabilities
 from sortie_engine.workflow.schema import Config, TrackerSettings
 from sortie_engine.workflow.settings.fields import folded
 
@@ -28,7 +29,7 @@ def check(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
 
 def for_its_kind(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
     tracker = config.tracker
-    if tracker.kind != "github" and (tracker.app_id or tracker.private_key):
+    if (tracker.app_id or tracker.private_key) and not capabilities.takes_app_login(tracker.kind):
         key = "app_id" if tracker.app_id else "private_key"
         text = "only GitHub has Apps. Remove app_id and private_key."
         yield error(f"tracker.{key}", text, "tracker", key)
