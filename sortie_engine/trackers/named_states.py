@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import among, same
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 def is_in_use(state: str, tracker: TrackerSettings) -> bool:

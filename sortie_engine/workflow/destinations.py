@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, one_of, warning
 from sortie_engine.workflow.model import COMMENT, STATUS, Destination
-from sortie_engine.workflow.schema import Config, Notification
+from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.notifications import Notification
 from sortie_engine.workflow.validation import validate
 
 _LEGACY_EVENTS = {

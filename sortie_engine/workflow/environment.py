@@ -10,8 +10,8 @@ from dotenv.parser import parse_stream
 
 from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, dotted, warning
 from sortie_engine.workflow.document import read_text
-from sortie_engine.workflow.schema import Notification
 from sortie_engine.workflow.settings.dispatch import Rule
+from sortie_engine.workflow.settings.notifications import Notification
 
 _REFERENCE = re.compile(r"\$(?:\{([^{}]*)\}|([A-Za-z_]\w*|[0-9*#$@!?-]))", re.ASCII)
 _PATHS = {("workspace", "root"), ("db_path",), ("price_table", "replace_file")}

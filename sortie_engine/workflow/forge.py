@@ -7,8 +7,9 @@ from dataclasses import replace
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
 from sortie_engine.workflow.capabilities import forge_names, is_forge
 from sortie_engine.workflow.checks.tracker import for_its_kind
-from sortie_engine.workflow.schema import Config, TrackerSettings
+from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.fields import folded
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 from sortie_engine.workflow.validation import validate
 
 POLL_MIN_MS = 30_000

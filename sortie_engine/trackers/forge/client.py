@@ -20,7 +20,7 @@ from sortie_engine.core.times import SECOND, Millis, parse_time, rfc3339
 from sortie_engine.trackers.forge import payloads, states
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.rest import Params, Rest, understood, unless_absent
-from sortie_engine.workflow import schema
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 class ForgeTracker(Tracker):
@@ -33,7 +33,7 @@ class ForgeTracker(Tracker):
         self.repo = f"/repos/{self.settings.project}"
 
     @property
-    def settings(self) -> schema.TrackerSettings:
+    def settings(self) -> TrackerSettings:
         return self._context.config.tracker
 
     @abstractmethod

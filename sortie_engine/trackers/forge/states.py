@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Issue, among, same
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 LABEL_COLOUR = "8250df"
 

@@ -15,8 +15,8 @@ from sortie_engine.control.ports.tracker import (
 from sortie_engine.diagnostics import Diagnostic, error, warning
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge import checks, payloads
-from sortie_engine.workflow import schema
 from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 class GitHubKind(TrackerKind):
@@ -74,7 +74,7 @@ class GitHubKind(TrackerKind):
         ]
 
 
-def _check_app(tracker: schema.TrackerSettings) -> Iterator[Diagnostic]:
+def _check_app(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     if tracker.api_key.strip():
         text = "use either api_key, or app_id and private_key. Remove one."
         yield error("tracker.app_id", text, "tracker", "app_id")

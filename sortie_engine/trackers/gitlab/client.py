@@ -28,7 +28,7 @@ from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.gitlab import payloads, query
 from sortie_engine.trackers.gitlab.api import PLANNER, Api, connect
 from sortie_engine.trackers.rest import Params, understood, unless_absent
-from sortie_engine.workflow import schema
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _EVENTS = ("issues", "confidential_issues", "note", "confidential_note")
 _OLDEST_FIRST = {"order_by": "created_at", "sort": "asc"}
@@ -40,7 +40,7 @@ class GitLab(Tracker):
         self._may_have_blockers = True  # Until an issue shows that the tier has none.
 
     @property
-    def _settings(self) -> schema.TrackerSettings:
+    def _settings(self) -> TrackerSettings:
         return self._context.config.tracker
 
     def _issues(self, items: list[Json]) -> list[Issue]:

@@ -9,7 +9,7 @@ from sortie_engine.core.times import parse_time
 from sortie_engine.trackers.forge.payloads import Json, is_number, marked, pushed_branches, unmarked
 from sortie_engine.trackers.forge.states import priority_of, state_of
 from sortie_engine.trackers.gitlab import query
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _BOT = re.compile(r"(project|group)_\d+_bot(_?\w+)?|service_account_\w+|(support|alert)-bot")
 _QUICK_ACTION = re.compile(r"^([ \t]*)(?=/\w+(\s|$))", re.MULTILINE)

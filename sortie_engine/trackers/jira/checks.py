@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from sortie_engine.diagnostics import Diagnostic, bad_value, error
 from sortie_engine.trackers.forge.checks import is_endpoint
-from sortie_engine.workflow.schema import Config, TrackerSettings
+from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 GATEWAY_PATH = "/ex/jira/"  # Scoped tokens work only at api.atlassian.com/ex/jira/CLOUD_ID.
 _CLOUD_SITE = re.compile(r"https?://[^/]+\.atlassian\.net(/|:|$)", re.IGNORECASE)

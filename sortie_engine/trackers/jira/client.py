@@ -16,7 +16,7 @@ from sortie_engine.trackers.jira.api import Api
 from sortie_engine.trackers.jira.checks import GATEWAY_PATH
 from sortie_engine.trackers.named_states import missing_states, no_such_state
 from sortie_engine.trackers.rest import PAGES_MAX, Params, too_long, understood
-from sortie_engine.workflow import schema
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 PAGE_SIZE = 100
 _ID_OR_KEY = re.compile(r"([A-Za-z]\w*-)?\d+", re.ASCII)
@@ -35,7 +35,7 @@ class Jira(Tracker):
         self._is_service_desk: bool | None = None
 
     @property
-    def settings(self) -> schema.TrackerSettings:
+    def settings(self) -> TrackerSettings:
         return self._context.config.tracker
 
     @property

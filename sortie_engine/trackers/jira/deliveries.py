@@ -6,7 +6,7 @@ from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, among, same
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.jira.payloads import actor
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 EVENTS = (
     *(f"jira:issue_{action}" for action in ("created", "updated", "deleted")),

@@ -9,7 +9,7 @@ from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import priority_of
 from sortie_engine.trackers.jira import adf_reader
 from sortie_engine.trackers.named_states import is_in_use
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 FIELDS = (
     "summary,description,status,labels,priority,creator,reporter,assignee,"

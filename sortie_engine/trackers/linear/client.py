@@ -12,7 +12,7 @@ from sortie_engine.trackers.linear import payloads
 from sortie_engine.trackers.linear.api import Api
 from sortie_engine.trackers.named_states import missing_states, no_such_state
 from sortie_engine.trackers.rest import understood
-from sortie_engine.workflow import schema
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _ID_OR_KEY = re.compile(r"[0-9a-f-]{36}|[A-Za-z0-9]+-[0-9]+")
 _UNRECORDED = 3 * MINUTE  # Linear counts changes this early as part of the creation.
@@ -37,7 +37,7 @@ class Linear(Tracker):
         self._context, self._api = context, Api(context)
 
     @property
-    def _settings(self) -> schema.TrackerSettings:
+    def _settings(self) -> TrackerSettings:
         return self._context.config.tracker
 
     @property

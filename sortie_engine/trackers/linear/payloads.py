@@ -11,7 +11,7 @@ from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import priority_of
 from sortie_engine.trackers.named_states import is_in_use
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _MARKER = re.compile(r"\n\n`sortie:([0-9a-f]+)`\s*\Z")
 # Linear makes a mention of a profile's address: https://linear.app/developers/graphql

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sortie_engine import kinds
-from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, error, one_of, warning
-from sortie_engine.workflow.checks import removed
+from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, dotted, error, one_of, warning
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.dispatch import Rule
@@ -18,6 +17,16 @@ _LIMITS = (
     *("max_tokens", "max_cost_usd"),
     *("max_daily_cost_usd", "max_weekly_cost_usd", "max_monthly_cost_usd"),
 )
+# What upstream Sortie once accepted, and what to write in its place.
+_REMOVED_KINDS = {
+    "kiro": ' It was replaced by "kind: agent-client-protocol" with "command: kiro-cli acp -a".',
+}
+_REMOVED_KEYS: dict[KeyPath, str] = {
+    ("opencode", "pure"): 'Write "command: opencode --pure" under "agent:" instead.',
+}
+_HARMLESS_KEYS: dict[KeyPath, str] = {
+    ("codex", "skip_git_repo_check"): "Delete it: `codex app-server` needs no Git repository.",
+}
 
 
 def check(config: Config) -> Iterator[Diagnostic]:
@@ -31,7 +40,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
             yield from _launchable(config, name, rule, at)
             yield from _settings(config, name, rule, at)
         elif rule is None or rule.agent:
-            advice = removed.AGENT_KINDS.get(name) or one_of(name, known)
+            advice = _REMOVED_KINDS.get(name) or one_of(name, known)
             yield error("agent_adapter", f'there is no agent "{name}".{advice}', *at)
     if config.default_agent in known:
         yield from kinds.find("agents", config.default_agent).check_command(config.agent.command)
@@ -72,10 +81,21 @@ def _settings(config: Config, name: str, rule: Rule | None, at: KeyPath) -> Iter
 
 def _reworded(fault: Diagnostic, name: str) -> Diagnostic:
     if fault.severity == "warning":
-        return removed.agent_key(fault)
+        return _if_removed(fault)
     if "must be text" in fault.text:
         return replace(fault, check=f"{name}.{fault.at[1]}.wrong_type")
     return warning("type_mismatch", f"{fault.text} It is ignored.", *fault.at)
+
+
+def _if_removed(unknown: Diagnostic) -> Diagnostic:
+    """Rewords the warning about an unknown key that was removed: an error, if it did something."""
+    if advice := _HARMLESS_KEYS.get(unknown.at):
+        text = f"{dotted(unknown.at)} has no effect. {advice}"
+        return warning("ineffective_setting", text, *unknown.at)
+    advice = _REMOVED_KEYS.get(unknown.at)
+    if advice is None:
+        return unknown
+    return bad_value(f"{dotted(unknown.at)} was removed. {advice}", *unknown.at)
 
 
 def _limits(config: Config, name: str, model: str, metering: str) -> Iterator[Diagnostic]:

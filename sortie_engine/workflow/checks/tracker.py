@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of, warning
 from sortie_engine.workflow import capabilities
-from sortie_engine.workflow.schema import Config, TrackerSettings
+from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.fields import folded
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 def check(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
