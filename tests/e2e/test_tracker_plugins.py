@@ -72,7 +72,7 @@ def test_a_plug_in_forge_opens_the_pull_request(sortie, gitea, tmp_path):
     sortie.start()
     until(lambda: gitea.labels(number) == {"review"})
     assert (sortie.folder / "forge-opened-for").read_text() == gitea.settings["project"]
-    assert "Show the price" in gitea.pull_text(number + 1)[0]
+    assert "Show the price" in gitea.pull_text(2)[0]
 
 
 def test_init_recognises_a_plug_in_forge_by_its_remote(sortie, tmp_path):
