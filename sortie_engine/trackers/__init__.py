@@ -1,1 +1,10 @@
-"""The trackers. A kind's package imports its client only when it is opened."""
+"""The tracker adapters.
+
+Each package defines a `TrackerKind`, and imports its HTTP client only when it is opened, so that
+checking a workflow stays quick. The modules beside them are shared by several adapters.
+"""
+
+from typing import Any
+
+Json = dict[str, Any]
+"""A JSON object from a tracker's API or webhook, or for a request to it."""

@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import httpx
+from cachetools import LRUCache
 
 from sortie_engine import http
 from sortie_engine.control.ports.tracker import ErrorKind, TrackerContext, TrackerError
@@ -75,8 +75,8 @@ class Rest:
         self._client = http.client(identity, limits=limits, timeout=timeout_s)
         self._clock, self._throttle = context.clock, Throttle(context, httpx.URL(base_url).host)
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._cache: OrderedDict[httpx.URL, _Page] = OrderedDict()
-        self._cache_size, self._cached_bytes = int(context.block.get("etag_cache_size", 1000)), 0
+        self._cache = LRUCache[httpx.URL, _Page](_CACHE_MAX_BYTES, lambda page: len(page.body))
+        self._cache_max_pages = max(int(context.block.get("etag_cache_size", 1000)), 0)
 
     def _url(self, path: str, params: Params | None = None) -> httpx.URL:
         if _DOT_SEGMENT.search(path):  # Removing the label "." would remove every label.
@@ -121,7 +121,7 @@ class Rest:
             items += listed
             if page.next_query is None:
                 if len(listed) == size:  # A next page may appear while this one stays the same.
-                    self._forget(url)
+                    self._cache.pop(url, None)
                 return items
             url = url.copy_with(query=page.next_query)  # Only the query: the token stays here.
         raise too_long(path)
@@ -150,17 +150,12 @@ class Rest:
                 response.content,
                 httpx.URL(link["url"]).query if link else None,
             )
-        self._forget(url)
-        if page.etag:
+        self._cache.pop(url, None)
+        if page.etag and len(page.body) <= _CACHE_MAX_BYTES:
             self._cache[url] = page
-            self._cached_bytes += len(page.body)
-        while len(self._cache) > max(self._cache_size, 0) or self._cached_bytes > _CACHE_MAX_BYTES:
-            self._forget(next(iter(self._cache)))
+        while len(self._cache) > self._cache_max_pages:  # The cache itself counts only bytes.
+            self._cache.popitem()
         return page
-
-    def _forget(self, url: httpx.URL) -> None:
-        if page := self._cache.pop(url, None):
-            self._cached_bytes -= len(page.body)
 
     async def _request(
         self, method: str, url: httpx.URL, bucket: str, headers: dict[str, str], body: Any = None

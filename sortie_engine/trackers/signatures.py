@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+from sortie_engine.trackers import Json
+
 _SKEW_MAX_S = 300
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
@@ -60,7 +62,7 @@ def parse_json(data: bytes) -> Any:
     return value
 
 
-def json_object(data: bytes) -> dict[str, Any]:
+def json_object(data: bytes) -> Json:
     """Raises ValueError."""
     if not isinstance(value := parse_json(data), dict):
         raise ValueError("it is not an object")

@@ -57,6 +57,26 @@ async def test_what_has_not_changed_costs_no_counted_request(github, context):
 
 
 @pytest.mark.parametrize(
+    ("max_pages", "max_bytes", "statuses"),
+    [
+        (2, 10**6, [200, 200, 304, 200, 304, 200]),
+        (0, 10**6, [200] * 6),
+        (2, 10, [200] * 6),
+    ],
+)
+async def test_the_cache_keeps_the_latest_used_answers_that_fit(
+    github, context, monkeypatch, max_pages, max_bytes, statuses
+):
+    monkeypatch.setattr("sortie_engine.trackers.rest._CACHE_MAX_BYTES", max_bytes)
+    context.shared.block["etag_cache_size"] = max_pages
+    first, second, third = (github.open_issue() for _ in range(3))
+    tracker = KIND.open(context.shared)
+    for number in (first, second, first, third, first, second):
+        await tracker.issue(number)
+    assert [exchange.status for exchange in github.exchanges] == statuses
+
+
+@pytest.mark.parametrize(
     ("status", "headers", "wait_s"),
     [
         (403, {"Retry-After": "7"}, 7),

@@ -17,8 +17,8 @@ from sortie_engine.core.issue import (
     state_category,
 )
 from sortie_engine.core.times import SECOND, Millis, parse_time, rfc3339
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads, states
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.rest import Params, Rest, understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 

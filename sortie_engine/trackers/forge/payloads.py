@@ -1,14 +1,13 @@
 """Reads the JSON that GitHub and Gitea share, in answers and in deliveries."""
 
 import re
-from typing import Any
 
 from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, Comment, Issue, Link, among, same
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.states import priority_of, state_of
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
-Json = dict[str, Any]
 _MARKER = re.compile(r"\n\n<!-- sortie:([0-9a-f]+) -->\s*\Z")
 
 

@@ -11,9 +11,9 @@ from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, among, same
 from sortie_engine.core.pulls.model import Check, Pull
 from sortie_engine.logs import log
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads, repositories
 from sortie_engine.trackers.forge.client import access, label_dropped, project_hidden
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.rest import Answered, Params, Rest, understood, unless_absent
 
 Mergeability = Literal["clean", "dirty", "blocked", "unknown"]

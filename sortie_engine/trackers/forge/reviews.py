@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
 from sortie_engine.core.times import parse_time
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads
-from sortie_engine.trackers.forge.payloads import Json
 
 VERDICTS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
 

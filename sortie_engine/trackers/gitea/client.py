@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same, state_category
 from sortie_engine.core.times import SECOND, parse_time, rfc3339
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads
 from sortie_engine.trackers.forge.client import (
     ForgeTracker,
@@ -15,7 +16,6 @@ from sortie_engine.trackers.forge.client import (
     label_dropped,
     latest_possible_edit,
 )
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.states import LABEL_COLOUR
 from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood, unless_absent
 

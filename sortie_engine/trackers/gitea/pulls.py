@@ -10,8 +10,8 @@ from sortie_engine.control.ports.tracker import TrackerContext
 from sortie_engine.core.issue import Change, digest
 from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import DAY, SECOND
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import reviews
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy, status_check
 from sortie_engine.trackers.gitea.client import (
     changes_in,

@@ -8,7 +8,7 @@ from typing import Any
 
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.times import SECOND, Millis, parse_time
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.rest import Answered, Rest, understood
 
 # GitHub takes a JWT that ends within ten minutes, and advises dating it back for clock drift.

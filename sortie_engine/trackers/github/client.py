@@ -7,6 +7,7 @@ from typing import Literal
 from sortie_engine.control.ports.tracker import TrackerContext
 from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads
 from sortie_engine.trackers.forge.client import (
     ForgeTracker,
@@ -14,7 +15,6 @@ from sortie_engine.trackers.forge.client import (
     label_dropped,
     latest_possible_edit,
 )
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.github import query
 from sortie_engine.trackers.github.api import Api
 from sortie_engine.trackers.rest import understood

@@ -8,8 +8,8 @@ from sortie_engine.control.ports.tracker import TrackerContext
 from sortie_engine.core.issue import Change, digest
 from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import MINUTE, parse_time
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import repositories, reviews
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.forge.pulls import (
     ForgePulls,
     Mergeability,

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from sortie_engine.core.issue import among
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads
-from sortie_engine.trackers.forge.payloads import Json
 
 _VALUE = r'"[^"]*"|[^\s",()]+'
 _TERM = re.compile(rf"(-?)(\w+):((?:{_VALUE})(?:,(?:{_VALUE}))*)")

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, same
 from sortie_engine.core.times import MINUTE
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.rest import Params, Rest, understood
 from sortie_engine.trackers.signatures import standard_key
 

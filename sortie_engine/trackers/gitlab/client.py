@@ -16,6 +16,7 @@ from sortie_engine.core.issue import (
     state_category,
 )
 from sortie_engine.core.times import Millis, rfc3339
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import states
 from sortie_engine.trackers.forge.client import (
     is_issue_id,
@@ -24,7 +25,6 @@ from sortie_engine.trackers.forge.client import (
     refusal,
     unfit,
 )
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.gitlab import payloads, query
 from sortie_engine.trackers.gitlab.api import PLANNER, Api, connect
 from sortie_engine.trackers.rest import Params, understood, unless_absent

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, among
 from sortie_engine.core.times import parse_time
-from sortie_engine.trackers.forge.payloads import Json, is_number, marked, pushed_branches, unmarked
+from sortie_engine.trackers import Json
+from sortie_engine.trackers.forge.payloads import is_number, marked, pushed_branches, unmarked
 from sortie_engine.trackers.forge.states import priority_of, state_of
 from sortie_engine.trackers.gitlab import query
 from sortie_engine.workflow.settings.tracker import TrackerSettings

@@ -4,7 +4,7 @@ import asyncio
 
 from sortie_engine.core.pulls.model import Check
 from sortie_engine.core.times import parse_time
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.pulls import Result
 from sortie_engine.trackers.gitlab.api import Api
 from sortie_engine.trackers.rest import understood

@@ -7,9 +7,10 @@ from sortie_engine.control.ports.forge import Forge, Proposal
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, Change
 from sortie_engine.core.pulls.model import Check, Pull, Reviews
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import repositories
 from sortie_engine.trackers.forge.client import project_hidden
-from sortie_engine.trackers.forge.payloads import Json, unmarked
+from sortie_engine.trackers.forge.payloads import unmarked
 from sortie_engine.trackers.forge.pulls import Mergeability, Strategy, tolerated
 from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from urllib.parse import parse_qs
 
 from sortie_engine.diagnostics import one_of
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 
 _NEGATABLE = (
     *("assignee_id", "assignee_username", "author_id", "author_username"),

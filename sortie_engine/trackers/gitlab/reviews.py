@@ -2,7 +2,8 @@
 
 from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
 from sortie_engine.core.times import parse_time
-from sortie_engine.trackers.forge.payloads import Json, unmarked
+from sortie_engine.trackers import Json
+from sortie_engine.trackers.forge.payloads import unmarked
 from sortie_engine.trackers.gitlab import payloads
 
 _APPROVED, _REQUESTED = "approved this merge request", "requested changes"

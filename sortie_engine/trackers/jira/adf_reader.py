@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from sortie_engine.core.times import rfc3339
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 
 _DEPTH_MAX = 40  # Below this, only the text is kept.
 _EMPHASIS = {"strong": "**", "em": "*", "strike": "~~"}

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _MARKS = {"strong_open": "strong", "em_open": "em", "s_open": "strike"}

@@ -9,8 +9,8 @@ from typing import Any
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, among, same
 from sortie_engine.core.times import Millis
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.client import in_order
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.jira import payloads
 from sortie_engine.trackers.jira.api import Api
 from sortie_engine.trackers.jira.checks import GATEWAY_PATH

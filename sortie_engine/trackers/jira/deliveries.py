@@ -4,7 +4,7 @@ import re
 
 from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, among, same
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.jira.payloads import actor
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 

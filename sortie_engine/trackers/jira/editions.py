@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.jira import adf_reader, adf_writer, wiki
 from sortie_engine.trackers.jira.client import PAGE_SIZE, Jira
 from sortie_engine.trackers.jira.deliveries import EVENTS

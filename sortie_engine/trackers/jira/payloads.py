@@ -5,7 +5,7 @@ from typing import Any
 
 from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, same
 from sortie_engine.core.times import parse_time
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.states import priority_of
 from sortie_engine.trackers.jira import adf_reader
 from sortie_engine.trackers.named_states import is_in_use

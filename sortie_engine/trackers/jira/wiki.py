@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.jira.adf_reader import code_span, fenced, quoted, without_fences
 
 _MACRO = re.compile(

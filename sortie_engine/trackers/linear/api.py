@@ -4,7 +4,7 @@ import httpx
 
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.times import MINUTE, SECOND, Millis
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood
 from sortie_engine.trackers.throttle import limited
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same
 from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.client import in_order
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.linear import payloads
 from sortie_engine.trackers.linear.api import Api
 from sortie_engine.trackers.named_states import missing_states, no_such_state

@@ -7,8 +7,7 @@ from typing import Literal
 from sortie_engine.control.ports.tracker import Delivery
 from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
-from sortie_engine.trackers import signatures
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json, signatures
 from sortie_engine.trackers.forge.states import priority_of
 from sortie_engine.trackers.named_states import is_in_use
 from sortie_engine.workflow.settings.tracker import TrackerSettings
