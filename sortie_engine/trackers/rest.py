@@ -1,4 +1,8 @@
-"""A tracker's REST API: conditional requests, pages, rate limits, and errors sorted by cause."""
+"""The HTTP client that the adapters share.
+
+It handles conditional requests, pagination and rate limits, and sorts failures into the kinds of
+TrackerError.
+"""
 
 import asyncio
 import re
@@ -17,18 +21,18 @@ from sortie_engine.trackers.throttle import Pace, Throttle, limited
 
 Params = Mapping[str, str | int | Sequence[str]]
 PAGES_MAX = 2000
-_AT_ONCE = 32
+_CONCURRENT_REQUESTS_MAX = 32
 _ANSWER_MAX_BYTES = 64 * 1024 * 1024
 _CACHE_MAX_BYTES = 16 * 1024 * 1024
 _TAIL_MAX_BYTES, _TAIL_TIMEOUT_S = 256 * 1024, 30
 _REPOSITORY = re.compile(r"/repos/[^/?]+/[^/?]+|/projects/[^/?]+")
 _DOT_SEGMENT = re.compile(r"/\.\.?(/|$)")
-# GitHub tells of some limits only in words, and of one on new content with a 422.
-_TOO_FAST = {403: "rate limit", 422: r'"code": ?"abuse"|was submitted too quickly'}
+# GitHub reports some rate limits only in the body's text, and the one on new content with a 422.
+_RATE_LIMIT_WORDING = {403: "rate limit", 422: r'"code": ?"abuse"|was submitted too quickly'}
 
 
 class Answered(TrackerError):
-    """For the few callers to whom the status says more than the kind."""
+    """An error response, with its HTTP status for callers that need more than the kind."""
 
     def __init__(self, kind: ErrorKind, message: str, status: int, location: str = "") -> None:
         super().__init__(kind, message)
@@ -36,11 +40,12 @@ class Answered(TrackerError):
 
 
 class Login(Protocol):
-    """A source of tokens that expire."""
+    """A source of tokens that expire, such as a GitHub App."""
 
     async def token(self) -> str: ...
 
-    def refused(self, token: str) -> None: ...
+    def refused(self, token: str) -> None:
+        """Notes that the server rejected this token, so that `token` makes a new one."""
 
     async def close(self) -> None: ...
 
@@ -52,10 +57,11 @@ class _Page(NamedTuple):
 
 
 class Rest:
-    """Each method raises TrackerError.
+    """A client for one API. Each method raises TrackerError.
 
-    A renamed repository is followed to its new name. Any other redirect is `not_found`: that is
-    how an issue that has left for another repository answers.
+    A renamed repository is followed to its new name. Any other redirect counts as `not_found`,
+    because that is the answer for an issue that was moved to another repository. A `bucket` names
+    the rate limit that a request counts against.
     """
 
     def __init__(
@@ -70,11 +76,13 @@ class Rest:
         self._login, self._renamed = login, dict[str, str]()
         self._base_url, self._headers, self._pace = base_url.rstrip("/"), headers, pace
         agent = context.block.get("user_agent")
-        limits = httpx.Limits(max_keepalive_connections=_AT_ONCE, keepalive_expiry=55)
-        identity = {"User-Agent": str(agent)} if agent else None
-        self._client = http.client(identity, limits=limits, timeout=timeout_s)
+        limits = httpx.Limits(
+            max_keepalive_connections=_CONCURRENT_REQUESTS_MAX, keepalive_expiry=55
+        )
+        own_headers = {"User-Agent": str(agent)} if agent else None
+        self._client = http.client(own_headers, limits=limits, timeout=timeout_s)
         self._clock, self._throttle = context.clock, Throttle(context, httpx.URL(base_url).host)
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._request_slots = asyncio.Semaphore(_CONCURRENT_REQUESTS_MAX)
         self._cache = LRUCache[httpx.URL, _Page](_CACHE_MAX_BYTES, lambda page: len(page.body))
         self._cache_max_pages = max(int(context.block.get("etag_cache_size", 1000)), 0)
 
@@ -87,11 +95,12 @@ class Rest:
         return _json((await self._page(self._url(path, params), bucket)).body)
 
     async def header(self, path: str, name: str) -> str | None:
+        """One header of the response to a GET."""
         response = await self._request("GET", self._url(path), "core", {})
         return dict(response.headers).get(name)
 
     async def tail(self, path: str) -> str:
-        """The end of a long text; nothing if it is absent or forbidden."""
+        """Downloads a long text, such as a log, and keeps its end. Empty if absent or forbidden."""
         await self._throttle.check("core")
         headers, kept = self._headers() | _bearer(await self._token()), b""
         # Logs are served from other hosts, and httpx sends no Authorization header on to those.
@@ -110,7 +119,10 @@ class Rest:
     async def pages(
         self, path: str, params: Params | None = None, size: int = 0, within: str = ""
     ) -> list[Any]:
-        """Every item of a list. `size` is how many fit on a page; `within` is its key, if any."""
+        """Every item of a paginated list, following the Link header.
+
+        `size` is how many items fit on a page. `within` is the list's key, if a page is an object.
+        """
         url, items = self._url(path, params), list[Any]()
         for _ in range(PAGES_MAX):
             page = await self._page(url, "core")
@@ -120,10 +132,12 @@ class Rest:
                 raise TrackerError("payload_error", f"{path} did not answer with a list.")
             items += listed
             if page.next_query is None:
-                if len(listed) == size:  # A next page may appear while this one stays the same.
+                # A full last page can gain a next page without changing its ETag.
+                if len(listed) == size:
                     self._cache.pop(url, None)
                 return items
-            url = url.copy_with(query=page.next_query)  # Only the query: the token stays here.
+            # Take only the link's query, so that the token is never sent to another host.
+            url = url.copy_with(query=page.next_query)
         raise too_long(path)
 
     async def send(self, method: str, path: str, body: Any = None, bucket: str = "core") -> Any:
@@ -160,11 +174,11 @@ class Rest:
     async def _request(
         self, method: str, url: httpx.URL, bucket: str, headers: dict[str, str], body: Any = None
     ) -> httpx.Response:
-        response = await self._exchange(method, url, bucket, headers, body)
+        response = await self._attempt(method, url, bucket, headers, body)
         has_expired = self._login and response.status_code == httpx.codes.UNAUTHORIZED
         if has_expired or (response.has_redirect_location and await self._was_renamed(url, bucket)):
-            response = await self._exchange(method, url, bucket, headers, body)
-        if not _is_fine(response):
+            response = await self._attempt(method, url, bucket, headers, body)
+        if not _succeeded(response):
             raise _error(response)
         return response
 
@@ -172,26 +186,26 @@ class Rest:
         return await self._login.token() if self._login else ""
 
     def _repository(self, url: httpx.URL) -> str:
-        """The part of the URL that names one, if any."""
+        """The start of the URL, up to the repository's name. Empty if it names no repository."""
         found = _REPOSITORY.match(str(url).removeprefix(str(self._url("/")).rstrip("/")))
         return str(self._url(found[0])) if found else ""
 
     async def _was_renamed(self, url: httpx.URL, bucket: str) -> bool:
         if not (repository := self._repository(url)):
             return False
-        response = await self._exchange("GET", httpx.URL(repository), bucket, {})
+        response = await self._attempt("GET", httpx.URL(repository), bucket, {})
         if response.has_redirect_location:
-            # Only the path: the token stays here.
+            # Take only the path, so that the token is never sent to another host.
             path = httpx.URL(response.headers["location"]).raw_path
             self._renamed[repository] = str(url.copy_with(raw_path=path))
         return repository in self._renamed
 
-    async def _exchange(
+    async def _attempt(
         self, method: str, url: httpx.URL, bucket: str, headers: dict[str, str], body: Any = None
     ) -> httpx.Response:
         if self._renamed and (old := self._repository(url)) in self._renamed:
             url = httpx.URL(self._renamed[old] + str(url).removeprefix(old))
-        async with self._turns:
+        async with self._request_slots:
             await self._throttle.check(bucket)
             token = await self._token()
             headers = self._headers() | _bearer(token) | headers
@@ -201,12 +215,12 @@ class Rest:
             self._login.refused(token)
         if until := _limited_until(response, self._clock()):
             until = await self._throttle.block(bucket, until)
-            if not _is_fine(response):
+            if not _succeeded(response):
                 raise limited(until)
         return response
 
     async def _screen(self, response: httpx.Response) -> None:
-        """For a tracker that tells of failures in its own way."""
+        """A hook that sees every response, for trackers that report failures in their own way."""
 
     async def _fetch(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: Any
@@ -233,6 +247,7 @@ class Rest:
 
 
 def too_long(path: str) -> TrackerError:
+    """The error for a list that has more pages than Sortie will fetch."""
     return TrackerError("payload_error", f"{path} has over {PAGES_MAX} pages.")
 
 
@@ -240,7 +255,7 @@ def _bearer(token: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
-def _is_fine(response: httpx.Response) -> bool:
+def _succeeded(response: httpx.Response) -> bool:
     return response.is_success or response.status_code == httpx.codes.NOT_MODIFIED
 
 
@@ -253,7 +268,7 @@ def _json(body: bytes) -> Any:
 
 @contextmanager
 def unless_absent() -> Iterator[None]:
-    """Around a request for something that need not be there."""
+    """Suppresses `not_found`, around a request for something that need not exist."""
     try:
         yield
     except TrackerError as fault:
@@ -263,7 +278,7 @@ def unless_absent() -> Iterator[None]:
 
 @contextmanager
 def understood() -> Iterator[None]:
-    """Around code that picks an answer apart."""
+    """Wraps code that parses a response, turning an unexpected shape into a TrackerError."""
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError) as fault:
@@ -271,6 +286,7 @@ def understood() -> Iterator[None]:
 
 
 def _limited_until(response: httpx.Response, now: Millis) -> Millis:
+    """When the rate limit that the response reports will end. 0 if it reports none."""
     headers, status = response.headers, response.status_code
     may_be_refusal = status in (403, 429, 503) or response.url.path.endswith("/graphql")
     if may_be_refusal and (wait := headers.get("retry-after", "")).isdecimal():
@@ -281,7 +297,8 @@ def _limited_until(response: httpx.Response, now: Millis) -> Millis:
                 int(reset) * SECOND if reset.isdecimal() else parse_time(reset), now + SECOND
             )
     if status == 429 or (
-        status in _TOO_FAST and re.search(_TOO_FAST[status], response.text.lower())
+        status in _RATE_LIMIT_WORDING
+        and re.search(_RATE_LIMIT_WORDING[status], response.text.lower())
     ):
         return now + MINUTE
     return 0
@@ -289,8 +306,8 @@ def _limited_until(response: httpx.Response, now: Millis) -> Millis:
 
 def _error(response: httpx.Response) -> TrackerError:
     status, request = response.status_code, response.request
-    said = " ".join(response.text[:300].split())
-    text = f"{request.method} {request.url.path} answered {status}: {said}"
+    excerpt = " ".join(response.text[:300].split())
+    text = f"{request.method} {request.url.path} answered {status}: {excerpt}"
     if status in (401, 403):
         needed = response.headers.get("x-accepted-github-permissions", "")
         advice = f" It needs {needed}." if needed else ""

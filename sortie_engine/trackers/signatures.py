@@ -16,11 +16,13 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 
 def is_signed(signature: str, payload: bytes, secret: str, *, prefix: str = "") -> bool:
+    """Whether the signature is the prefix followed by the payload's HMAC-SHA256 in hex."""
     expected = prefix + hmac.digest(secret.encode(), payload, "sha256").hex()
     return is_equal(signature, expected)
 
 
 def is_equal(given: str, secret: str) -> bool:
+    """Compares in constant time, so that timing reveals nothing about the secret."""
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
@@ -34,7 +36,10 @@ def standard_key(secret: str) -> bytes:
 
 
 def is_standard_signed(headers: Mapping[str, str], body: bytes, key: bytes, now_s: float) -> bool:
-    """https://www.standardwebhooks.com, which also signs the delivery's id and its time."""
+    """Verifies a signature as https://www.standardwebhooks.com defines it.
+
+    It also covers the delivery's id and time, so an old delivery cannot be replayed.
+    """
     sent = headers.get("webhook-timestamp", "")
     if not (sent.isdecimal() and len(sent) < 20 and abs(now_s - int(sent)) <= _SKEW_MAX_S):
         return False
@@ -44,7 +49,7 @@ def is_standard_signed(headers: Mapping[str, str], body: bytes, key: bytes, now_
 
 
 def json_part(headers: Mapping[str, str], body: bytes) -> bytes:
-    """The body, or its field `payload` if it is a form."""
+    """The JSON of a delivery: the body itself, or its field `payload` if it is a form."""
     if "x-www-form-urlencoded" not in headers.get("content-type", "") or body.startswith(b"{"):
         return body
     field = (b"&" + body).partition(b"&payload=")[2].partition(b"&")[0]
@@ -52,7 +57,11 @@ def json_part(headers: Mapping[str, str], body: bytes) -> bytes:
 
 
 def parse_json(data: bytes) -> Any:
-    """Raises ValueError. Half a character, as in text that was cut, could not be stored."""
+    """Parses JSON from outside, or raises ValueError.
+
+    Lone surrogates, as in text that was cut inside a character, are replaced, because they could
+    not be stored.
+    """
     try:
         value = json.loads(data)
         if _SURROGATE.search(data):
@@ -63,7 +72,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def json_object(data: bytes) -> Json:
-    """Raises ValueError."""
+    """Parses JSON that must be an object, or raises ValueError."""
     if not isinstance(value := parse_json(data), dict):
         raise ValueError("it is not an object")
     return value

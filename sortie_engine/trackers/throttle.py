@@ -13,7 +13,10 @@ _PARTITION = "/rate-limits"
 
 
 class Throttle:
-    """A limit belongs to a token on a host, whichever workflows share them."""
+    """Holds requests back during a rate limit.
+
+    A limit belongs to a token on a host, so workflows that share a token share its limit.
+    """
 
     def __init__(self, context: TrackerContext, host: str) -> None:
         self._context, self._host = context, host
@@ -25,16 +28,19 @@ class Throttle:
         return Key(_PARTITION, f"{digest(self._host, login)} {name}")
 
     async def check(self, bucket: str) -> None:
+        """Raises TrackerError if the bucket is blocked just now."""
         item = await self._context.store.get(self._key(bucket))
         if item and (until := int(item.body)) > self._context.clock():
             raise limited(until)
 
     async def block(self, bucket: str, until: Millis) -> Millis:
+        """Blocks the bucket until then, but for a day at most. Returns the time that applies."""
         until = min(until, self._context.clock() + DAY)
         await self._context.store.write([Put(self._key(bucket), str(until), expires_at=until)])
         return until
 
     async def reserve_write(self, pace: Pace) -> None:
+        """Counts a write against the pace, or raises TrackerError if it would exceed it."""
         key, store = self._key("writes"), self._context.store
         while pace:
             item, now = await store.get(key), self._context.clock()
@@ -49,4 +55,5 @@ class Throttle:
 
 
 def limited(until: Millis) -> TrackerError:
+    """The error for a rate limit, which tells the caller when to retry."""
     return TrackerError("api_error", f"rate limited until {rfc3339(until)}.", retry_at=until)

@@ -1,4 +1,4 @@
-"""What Sortie asks of the service that holds the code and the pull requests."""
+"""The forge port: what Sortie asks of the service that holds the code and the pull requests."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -9,6 +9,8 @@ from sortie_engine.core.pulls.model import Check, Pull, Reviews
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """A pull request that is to be opened."""
+
     branch: str
     base: str
     title: str
@@ -19,16 +21,20 @@ class Proposal:
 
 
 class Forge(Protocol):
-    """Every method raises TrackerError. Reads are conditional, and writes are safe to repeat."""
+    """A client for a forge's repositories and pull requests.
+
+    Every method raises TrackerError. Reads should be conditional requests, because they are
+    repeated often. Writes are safe to repeat.
+    """
 
     def clone_url(self, repo: str) -> str:
-        """Over HTTP(S), with no login in it. Makes no request."""
+        """The repository's HTTP(S) address, with no login in it. Makes no request."""
 
     def locate(self, clone_url: str) -> str | None:
         """The repository that an HTTP(S) or SSH URL names, if it is on this forge."""
 
     async def git_login(self, repo: str) -> tuple[str, str]:
-        """A user and password, fresh, and good for this repository alone if the forge can."""
+        """A fresh user name and password for git, limited to this repository if possible."""
 
     async def propose(self, repo: str, proposal: Proposal) -> Pull:
         """Opens the branch's pull request; if one is open, replaces its body and nothing else.
@@ -37,14 +43,16 @@ class Forge(Protocol):
         """
 
     async def pull(self, repo: str, number: int) -> Pull | None:
-        """None only if the repository surely lacks it."""
+        """Reads a pull request. None only if the repository surely lacks it."""
 
-    async def checks(self, repo: str, sha: str) -> tuple[Check, ...]: ...
+    async def checks(self, repo: str, sha: str) -> tuple[Check, ...]:
+        """The latest result of each CI check on a commit."""
 
     async def log(self, repo: str, check: Check) -> str:
-        """The last 256 KiB at most of its log; else its summary, or nothing."""
+        """The end of a check's log, 256 KiB at most. Without a log, its summary or nothing."""
 
-    async def reviews(self, repo: str, number: int) -> Reviews: ...
+    async def reviews(self, repo: str, number: int) -> Reviews:
+        """Each reviewer's current verdict, and the comments that are still open."""
 
     async def labelings(self, repo: str, number: int) -> list[Change]:
         """When labels were added and removed, oldest first."""
@@ -68,6 +76,9 @@ class Forge(Protocol):
     async def delete_branch(self, repo: str, branch: str) -> None: ...
 
     async def install_webhook(self, repo: str, url: str, secret: str) -> list[str]:
-        """Like the tracker's. Where both have one hook, it ends up with the events of both."""
+        """Creates or updates the repository's webhook, and returns a line for each thing done.
+
+        If the tracker uses the same webhook, it ends up with the events of both.
+        """
 
     async def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""What Sortie asks of a notification kind."""
+"""The notifier port: what Sortie asks of a kind of notification, such as Slack."""
 
 from typing import Protocol
 
@@ -6,7 +6,10 @@ from sortie_engine.core.effects import Notify
 
 
 class SendError(Exception):
-    """Its message never holds the destination's address, which is often the credential."""
+    """A notification was not delivered. With `is_refusal`, trying again will not help.
+
+    The message must never hold the destination's address, which is often the credential.
+    """
 
     def __init__(self, message: str, *, is_refusal: bool = False, retry_in_ms: int = 0) -> None:
         super().__init__(message)
@@ -14,7 +17,11 @@ class SendError(Exception):
 
 
 class Notifier(Protocol):
-    """A `sortie.notifiers` entry point names a pydantic model of the entry's own keys."""
+    """Sends notifications to one destination.
+
+    A `sortie.notifiers` entry point names a pydantic model that implements this. Its fields are the
+    kind's own keys in an entry of `notifications`.
+    """
 
     async def send(self, message: Notify) -> None:
-        """Raises SendError. After a crash the same message may be sent again."""
+        """Delivers the message, or raises SendError. After a crash it may be called again."""

@@ -1,4 +1,4 @@
-"""What Sortie asks of a tracker, and of the package that provides one."""
+"""The tracker port: what Sortie asks of an issue tracker, and of the package that provides one."""
 
 import posixpath
 import re
@@ -19,7 +19,12 @@ ErrorKind = Literal["transport_error", "api_error", "auth_error", "not_found", "
 
 
 class TrackerError(Exception):
-    """The first two kinds pass by themselves; `auth_error` needs the operator; the rest stay."""
+    """A failed request to a tracker or forge. Its `kind` tells the caller what to do next.
+
+    `transport_error` and `api_error` are temporary, so the request is retried, no earlier than
+    `retry_at`. `auth_error` lasts until the operator fixes the login. `not_found` and
+    `payload_error` are permanent.
+    """
 
     def __init__(self, kind: ErrorKind, message: str, retry_at: Millis = 0) -> None:
         super().__init__(f"tracker: tracker_{kind}: {message}")
@@ -27,59 +32,76 @@ class TrackerError(Exception):
 
 
 class Tracker(Protocol):
-    """Every method raises TrackerError. Writes are safe to repeat, except `comment`.
+    """A client for one project's issues.
 
-    A subclass may keep the methods that have a body here.
+    Every method raises TrackerError. Writes are safe to repeat, except `comment`. Methods that have
+    a body here are optional: a subclass may inherit them.
     """
 
     async def issue(self, issue_id: str) -> Issue | None:
-        """A direct read, never from an index. None only if the project surely lacks the issue."""
+        """Reads one issue directly, never from a search index, which may lag.
+
+        Returns None only if the project surely lacks the issue, because that cancels its run.
+        """
 
     async def ready_issue(self, issue_id: str) -> Issue | None:
-        """`issue`, for one that may be about to start. Its blockers may be fetched beside it."""
+        """Like `issue`, for an issue that may be about to start.
+
+        An adapter can fetch the blockers in parallel here, to save a round trip.
+        """
         return await self.issue(issue_id)
 
     async def id_of(self, identifier: str) -> str:
-        """The id to give `issue` for what a person calls the issue. Most trackers take either."""
+        """Turns what a person calls an issue into the id that `issue` takes.
+
+        Most trackers accept either, so by default nothing changes.
+        """
         return identifier
 
     async def active_issues(self) -> list[Issue]:
-        """May lag, and may include issues outside `query_filter` if they say so."""
+        """Lists the issues in an active state. The list may lag behind the tracker.
+
+        It may include issues outside `query_filter`, if their `in_filter` is not True.
+        """
 
     async def changed_issues(self, since: Millis) -> list[Issue] | None:
-        """Issues in any state that changed since then. None if the tracker cannot tell."""
+        """Lists the issues, in any state, that changed since then. None if there is no way to."""
         return None
 
     async def in_filter(self, issue: Issue) -> bool:
-        """Asked only where `issue.in_filter` is None."""
+        """Whether the issue matches `query_filter`. Called only if `issue.in_filter` is None."""
         return True
 
     async def blockers(self, issue: Issue) -> tuple[Link, ...]:
-        """Asked only where `issue.blocked_by` is None."""
+        """The issues that block this one. Called only if `issue.blocked_by` is None."""
         return ()
 
     async def history(self, issue: Issue, *, edits: bool) -> list[Change] | None:
-        """Oldest first; at equal times, edits first. None if the tracker keeps no history.
+        """Who changed the issue and when, which decides whether a member has approved it.
 
-        Edits matter only with `edits`. A tracker that cannot say when the text was last edited
-        gives the latest possible time.
+        Oldest first; at equal times, edits come first. None if the tracker keeps no history. Edits
+        of the text are needed only with `edits`. A tracker that cannot say when the text was last
+        edited gives the latest possible time.
         """
         return None
 
     async def access(self, actor: Actor) -> Access:
-        """Asked only where `actor.access` is None."""
+        """The account's rights in the project. Called only if `actor.access` is None."""
         return "none"
 
     async def comments(self, issue_id: str) -> list[Comment]:
-        """Oldest first."""
+        """The issue's comments, oldest first."""
 
     async def move(self, issue: Issue, state: str) -> None:
-        """`issue` has just been read. Finishes a move that was left half done."""
+        """Puts an issue that has just been read into a state, finishing any half-done move."""
 
     async def set_label(self, issue_id: str, label: str, present: bool) -> None: ...
 
     async def comment(self, issue_id: str, text: str, marker: str) -> str:
-        """Posts Markdown and returns its id. `comments` gives the marker back."""
+        """Posts Markdown, and returns the comment's id.
+
+        `comments` must give the marker back, so that a retry can see that it is already posted.
+        """
 
     async def edit_comment(
         self, issue_id: str, comment_id: str, text: str, marker: str
@@ -90,7 +112,7 @@ class Tracker(Protocol):
         return
 
     async def verify(self) -> list[str]:
-        """What is wrong with the login, its rights or the configured states, each with its fix."""
+        """For `sortie doctor`: each problem with the login or the states, with its fix."""
         return []
 
     async def install_webhook(self, url: str, secret: str) -> list[str]:
@@ -103,6 +125,8 @@ class Tracker(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class TrackerContext:
+    """What an adapter is given when it is opened."""
+
     workflow: Callable[[], Workflow]  # The version in force, which a reload replaces.
     block: dict[str, Any]  # The top-level block named after the kind.
     store: Store
@@ -115,15 +139,17 @@ class TrackerContext:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
+    """What a webhook delivery is about. It only says what to read again, never what is true."""
+
     id: str
     event: str
     project: str  # Empty if the payload names none.
     issue_ids: tuple[str, ...] = ()
-    # Who wrote the comment, or the issue if it looks ready. These two only save a round trip:
-    # the author's access, and the comments, are then fetched beside the first read.
+    # Who wrote the comment, or the issue if it looks ready. The next two fields are optional
+    # hints: they let the author's access and the comments be fetched in parallel with the issue.
     author: Actor | None = None
     is_about_comment: bool = False
-    # From a forge, where `project` is the repository: what a pull request's watch may care about.
+    # From a forge, where `project` is the repository: what may concern a watched pull request.
     pulls: tuple[int, ...] = ()  # Changed, labelled, reviewed or commented on.
     commits: tuple[str, ...] = ()  # Their checks changed.
     branches: tuple[str, ...] = ()  # Pushed to.
@@ -246,7 +272,7 @@ class TrackerKind(Protocol):
     """Its place wherever kinds are offered as choices. The smallest number comes first."""
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterable[Diagnostic]:
-        """Makes no request."""
+        """Reports the faults in the settings that are particular to this kind, with no request."""
         return ()
 
     def identity(self, config: Config) -> Identity:
@@ -259,14 +285,15 @@ class TrackerKind(Protocol):
     def open(self, context: TrackerContext) -> Tracker: ...
 
     def open_forge(self, context: TrackerContext) -> Forge | None:
-        """For a kind that also holds code. `context.config.tracker` has the forge's own settings.
+        """Opens the client for code and pull requests. Called only if `is_forge` is set.
 
-        Its project may be empty. `is_authentic` and `parse` are given the same settings.
+        `context.config.tracker` holds the forge's own settings, whose project may be empty.
+        `is_authentic` and `parse` are given the same settings for the forge's deliveries.
         """
         return None
 
     def is_authentic(self, headers: Mapping[str, str], body: bytes, secret: str) -> bool:
-        """Header names are lowercase. The secret is never empty."""
+        """Verifies a delivery's signature. Header names are lowercase; the secret is not empty."""
         return False
 
     def parse(self, headers: Mapping[str, str], body: bytes, config: Config) -> Delivery:
@@ -274,5 +301,5 @@ class TrackerKind(Protocol):
         return Delivery("", "", "")
 
     def webhook_steps(self, url: str) -> list[str]:
-        """How to set the hook up by hand."""
+        """Instructions for setting the webhook up by hand, shown if `install_webhook` may not."""
         return [f"Send signed deliveries to {url}."]

@@ -1,4 +1,4 @@
-"""A JSON file of issues, for trying workflows out."""
+"""The file tracker: a JSON file of issues, for trying workflows out without an account."""
 
 import json
 import os

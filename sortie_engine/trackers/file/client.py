@@ -1,4 +1,4 @@
-"""Reads the issues file, and keeps Sortie's changes beside it in the store."""
+"""Reads the issues file. Sortie never writes to it, but keeps its own changes in the store."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,12 +12,14 @@ from sortie_engine.core.times import Millis, parse_time, rfc3339
 from sortie_engine.protocol import decode, encode
 from sortie_engine.trackers.file.entries import Entry, read_entries
 
-_SETTLING: Millis = 50
+_FILE_TIME_RESOLUTION: Millis = 50
 
 
 @dataclass(frozen=True, slots=True)
 class _Overlay:
-    basis: str  # The entry that state and labels were laid over. Once that is edited, it wins.
+    """Sortie's changes to one issue, which are laid over its entry in the file."""
+
+    basis: str  # The entry's digest. If someone edits the entry, its state and labels apply again.
     state: str
     labels: tuple[str, ...]
     comments: tuple[Comment, ...] = ()
@@ -35,7 +37,9 @@ class FileTracker(Tracker):
             if (stamp := (status.st_ctime_ns, status.st_size)) != self._stamp:
                 self._entries = read_entries(self._path)
                 # File times are coarse, so a second edit right after this one may not show.
-                is_settled = self._context.clock() - status.st_ctime_ns // 10**6 > _SETTLING
+                is_settled = (
+                    self._context.clock() - status.st_ctime_ns // 10**6 > _FILE_TIME_RESOLUTION
+                )
                 self._stamp = stamp if is_settled else None
         except OSError as fault:
             raise TrackerError(
@@ -46,6 +50,7 @@ class FileTracker(Tracker):
     async def _overlay(
         self, entry: Entry, change: Callable[[_Overlay], _Overlay] = lambda overlay: overlay
     ) -> _Overlay:
+        """The entry's current overlay, after applying `change` and storing the result."""
         key = Key(f"{self._context.workflow().name}/file-tracker", entry.id)
         plain = _Overlay(
             digest(entry.model_dump_json(exclude={"comments"})), entry.state, entry.labels
@@ -77,7 +82,7 @@ class FileTracker(Tracker):
         return replace(issue, state=overlay.state, labels=overlay.labels, blocked_by=blockers)
 
     async def _blocker(self, link: Link) -> Link:
-        """A blocker that is in the file itself has the state that it has there."""
+        """Gives a blocker its current state, if it is an issue in the same file."""
         entry = self._entries.get(link.id)
         return replace(link, state=(await self._overlay(entry)).state) if entry else link
 

@@ -35,6 +35,8 @@ class _Comment(Section):
 
 
 class Entry(Section):
+    """One issue, as it is written in the file."""
+
     id: Annotated[State, Field(max_length=ID_MAX_CHARS)]
     identifier: Annotated[State, Field(max_length=ID_MAX_CHARS)]
     title: Name
@@ -66,7 +68,7 @@ _ENTRIES = TypeAdapter(list[Entry])
 
 
 def read_entries(path: Path) -> dict[str, Entry]:
-    """By id. Raises TrackerError and OSError."""
+    """The file's entries by id. Raises TrackerError for bad content, and OSError."""
     if path.stat().st_size > _FILE_MAX_BYTES:
         raise TrackerError("api_error", f"{path} is over {_FILE_MAX_BYTES:,} bytes.")
     try:

@@ -1,1 +1,1 @@
-"""What the forges have in common: states are labels. GitHub and Gitea also share most shapes."""
+"""Code shared by the forges, whose states are labels. GitHub and Gitea also share most JSON."""

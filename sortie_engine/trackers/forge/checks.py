@@ -13,7 +13,7 @@ _ENDPOINT = re.compile(r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#
 def check(
     config: Config, *, needs_endpoint: bool = False, project: str = OWNER_AND_REPO
 ) -> Iterator[Diagnostic]:
-    """`project` is the pattern of a project's name."""
+    """Checks the login, project and endpoint. `project` is the pattern of a project's name."""
     tracker = config.tracker
     if not (tracker.api_key.strip() or tracker.app_id or tracker.private_key):
         text = "tracker.api_key is required. Write api_key: $SORTIE_TOKEN and set that variable."
@@ -36,4 +36,5 @@ def check(
 
 
 def is_endpoint(text: str) -> bool:
+    """Whether the text is an HTTP(S) URL with no login, query or fragment."""
     return bool(_ENDPOINT.fullmatch(text))

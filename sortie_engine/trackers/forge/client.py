@@ -1,4 +1,4 @@
-"""The requests that GitHub and Gitea answer alike."""
+"""The base of the GitHub and Gitea issue clients, and helpers that other adapters use too."""
 
 import asyncio
 from abc import abstractmethod
@@ -24,6 +24,8 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 class ForgeTracker(Tracker):
+    """The requests about issues that GitHub and Gitea answer alike."""
+
     page_parameter: str
     page_size: int
     list_parameters: Params
@@ -40,7 +42,8 @@ class ForgeTracker(Tracker):
     def parse_issue(self, data: Json) -> Issue: ...
 
     @abstractmethod
-    async def lacking_rights(self, repository: Json) -> list[str]: ...
+    async def lacking_rights(self, repository: Json) -> list[str]:
+        """A message for each right that the token needs on the repository but lacks."""
 
     async def pages(self, path: str, params: Params | None = None) -> list[Json]:
         sized = {**(params or {}), self.page_parameter: self.page_size}
@@ -54,8 +57,9 @@ class ForgeTracker(Tracker):
         except TrackerError as fault:
             if fault.kind != "not_found":
                 raise
+            # A token that has lost its access gets 404 too. In that case, this raises.
             await self.listed({"state": "open", self.page_parameter: 1}, first_page_only=True)
-            return None  # Only now: a token that has lost its access gets 404 too.
+            return None
         return next(iter(self._issues([data])), None)
 
     def _issues(self, items: Iterable[Json]) -> list[Issue]:
@@ -63,6 +67,7 @@ class ForgeTracker(Tracker):
             return [self.parse_issue(data) for data in items if not data.get("pull_request")]
 
     async def listed(self, params: Params, *, first_page_only: bool = False) -> list[Issue]:
+        """The issues that match the query parameters, without pull requests."""
         params = {**self.list_parameters, **params}
         try:
             if first_page_only:
@@ -107,7 +112,8 @@ class ForgeTracker(Tracker):
 
     async def move(self, issue: Issue, state: str) -> None:
         target = states.target_label(issue, state, self.settings)
-        # First, and even if a lagging read shows it, so that the issue is never without a state.
+        # Add the new label first, so that the issue is never without a state. Do so even if the
+        # issue seems to have it, since the read may be stale.
         await self.set_label(issue.id, target, True)
         for label in states.other_states(issue, target, self.settings):
             await self.set_label(issue.id, label, False)
@@ -122,7 +128,7 @@ class ForgeTracker(Tracker):
             )
 
     async def add_label(self, issue_id: str, label: str, reference: str | int) -> bool:
-        """Whether it took. Both forges can answer 200 without adding it."""
+        """Adds a label, and returns whether it is there: both forges can answer 200 without it."""
         body = {"labels": [reference]}
         now_has = await self.rest.send("POST", f"{self.repo}/issues/{issue_id}/labels", body)
         with understood():
@@ -165,6 +171,7 @@ class ForgeTracker(Tracker):
 
 
 async def access(rest: Rest, repo_path: str, actor: Actor) -> Access:
+    """Looks up an account's rights in a repository."""
     with unless_absent(), understood():
         data = await rest.get(f"{repo_path}/collaborators/{quote(actor.login, safe='')}/permission")
         if data["permission"] in ("owner", "admin", "write"):
@@ -176,18 +183,20 @@ async def access(rest: Rest, repo_path: str, actor: Actor) -> Access:
 
 
 def project_hidden(project: str) -> TrackerError:
+    """The error for a 404 on the project itself, which usually means a lack of access."""
     text = f"{project} is not there, or is hidden from the token."
     return TrackerError("auth_error", f"{text} Check tracker.project, endpoint and api_key.")
 
 
 def refusal(fault: TrackerError, project: str) -> str:
-    """What to tell the operator. Raises a fault that will pass by itself."""
+    """Words a lasting error for the operator. A temporary one is raised again."""
     if fault.kind in ("transport_error", "api_error"):
         raise fault
     return (project_hidden(project) if fault.kind == "not_found" else fault).message
 
 
 def unfit(project: str, present_name: str, is_archived: bool, has_issues: bool) -> Iterator[str]:
+    """A message for each reason why Sortie cannot work on the project as it is configured."""
     if not same(project, present_name):
         yield (
             f"{project} is now {present_name}, so its deliveries are ignored. Change"
@@ -200,12 +209,17 @@ def unfit(project: str, present_name: str, is_archived: bool, has_issues: bool) 
 
 
 def label_dropped(label: str) -> TrackerError:
+    """The error for a label that the forge silently did not add."""
     return TrackerError(
         "auth_error", f'"{label}" was not added. The token must be able to write issues.'
     )
 
 
 def latest_possible_edit(issue: Issue) -> Change:
+    """A stand-in for the last edit of the text, where the forge does not say when that was.
+
+    It assumes the latest time possible, so that an earlier approval never covers the edit.
+    """
     # The change that set `updated_at` may be stamped a second earlier in the history.
     return Change(
         f"edit-{issue.updated}", "edited", "", None, parse_time(issue.updated_at) - SECOND
@@ -213,6 +227,7 @@ def latest_possible_edit(issue: Issue) -> Change:
 
 
 def in_order(changes: Iterable[Change]) -> list[Change]:
+    """Sorts a history as the port requires: oldest first, and edits first at equal times."""
     return sorted(changes, key=lambda change: (change.at, change.kind != "edited"))
 
 

@@ -12,17 +12,19 @@ _MARKER = re.compile(r"\n\n<!-- sortie:([0-9a-f]+) -->\s*\Z")
 
 
 def marked(text: str, marker: str) -> str:
+    """Appends the marker as an HTML comment, which readers do not see."""
     return f"{text}\n\n<!-- sortie:{marker} -->"
 
 
 def unmarked(body: str) -> tuple[str, str]:
-    """The text, and its marker if it has one."""
+    """Splits a comment's body into its text and its marker, which is empty if it has none."""
     body = body.replace("\r\n", "\n")
     found = _MARKER.search(body[-100:])
     return (body.removesuffix(found[0]), found[1]) if found else (body, "")
 
 
 def actor(user: Json | None, repo: str) -> Actor:
+    """Reads an account. A deleted one has no rights, and the repository's owner may write."""
     if not user:
         return Actor("ghost", access="none")
     login = str(user["login"])
@@ -68,6 +70,7 @@ def name_at(url: str, project: str) -> str:
 
 
 def link(data: Json, tracker: TrackerSettings) -> Link:
+    """Reads an issue that blocks another."""
     # Gitea blanks one that the token may not read, state and all.
     name = name_at(data["html_url"], tracker.project) if data["html_url"] else "a hidden issue"
     is_closed = data["state"] == "closed"
@@ -89,7 +92,7 @@ def delivery(delivery_id: str, event: str, payload: Json, tracker: TrackerSettin
         f"{event}.{action}" if isinstance(action, str) else event,
         _repository(payload),
         numbers,
-        _writer(payload, tracker) if numbers else None,
+        _author(payload, tracker) if numbers else None,
         bool(numbers and payload.get("comment")),
         _pulls(payload),
         _commits(payload),
@@ -114,12 +117,12 @@ def _issues(payload: Json) -> tuple[str, ...]:
 
 
 def is_number(value: object) -> bool:
-    """It becomes part of a key in the store."""
+    """Whether the value is a plausible issue number. It will become part of a key in the store."""
     return type(value) is int and 0 < value < 2**63
 
 
-def _writer(payload: Json, tracker: TrackerSettings) -> Actor | None:
-    """Of the comment, or of the issue if it looks ready."""
+def _author(payload: Json, tracker: TrackerSettings) -> Actor | None:
+    """The author of the comment, or of the issue if it has an active state's label."""
     match payload:
         case {"comment": {"user": {"login": str(), "id": int()} as user}}:
             return actor(user, tracker.project)
@@ -152,6 +155,7 @@ def _commits(payload: Json) -> tuple[str, ...]:
 
 
 def pushed_branches(payload: Json) -> tuple[str, ...]:
+    """The branch that a push delivery is about. Empty for any other delivery."""
     match payload:
         case {"ref": str(ref), "after": str()} if ref.startswith("refs/heads/"):
             return (ref.removeprefix("refs/heads/"),)

@@ -1,4 +1,4 @@
-"""The requests about pull requests that GitHub and Gitea answer alike."""
+"""The base of the GitHub and Gitea pull request clients."""
 
 import re
 from abc import abstractmethod
@@ -27,9 +27,11 @@ _MERGE_DECLINED = (405, 409)
 
 
 class ForgePulls(Forge):
+    """The requests about pull requests that GitHub and Gitea answer alike."""
+
     page_parameter: str
     page_size: int
-    lasting_refusal: str  # Matches the words of a refusal to merge that waiting will not mend.
+    permanent_merge_refusal: str  # A pattern for error messages after which a retry is useless.
 
     def __init__(self, context: TrackerContext, site: str) -> None:
         self.context, self.site = context, site
@@ -42,14 +44,14 @@ class ForgePulls(Forge):
 
     @abstractmethod
     async def open_pulls(self, repo: str, branch: str) -> list[Json]:
-        """At least those of that branch."""
+        """Open pull requests, including any for the branch. There may be others among them."""
 
     @abstractmethod
-    def opening(self, proposal: Proposal) -> Json:
+    def title_fields(self, proposal: Proposal) -> Json:
         """The fields that give a new pull request its title, and make it a draft."""
 
     @abstractmethod
-    async def ask_to_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None: ...
+    async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None: ...
 
     def path(self, repo: str) -> str:
         return f"/repos/{repositories.checked(repo, repositories.OWNER_AND_REPO)}"
@@ -67,6 +69,7 @@ class ForgePulls(Forge):
         return await self.rest(repo).send(method, self.path(repo) + path, body)
 
     async def label_reference(self, repo: str, label: str) -> str | int:
+        """What the forge's API takes to name a label: its name, or its id."""
         return label
 
     def clone_url(self, repo: str) -> str:
@@ -82,10 +85,10 @@ class ForgePulls(Forge):
                     path, text = f"/pulls/{data['number']}", {"body": proposal.body}
                     return await self._parsed(repo, await self.send(repo, "PATCH", path, text))
             fields = {"head": proposal.branch, "base": proposal.base, "body": proposal.body}
-            data = await self.send(repo, "POST", "/pulls", fields | self.opening(proposal))
+            data = await self.send(repo, "POST", "/pulls", fields | self.title_fields(proposal))
             number = data["number"]
             for label in proposal.labels:
-                with tolerated("label", label):
+                with logging_refusal("label", label):
                     path = f"/issues/{number}/labels"
                     body = {"labels": [await self.label_reference(repo, label)]}
                     data["labels"] = await self.send(repo, "POST", path, body)
@@ -94,7 +97,7 @@ class ForgePulls(Forge):
             for name in proposal.reviewers:
                 _, is_team, team = name.partition("/")
                 who = {"team_reviewers": [team]} if is_team else {"reviewers": [name]}
-                with tolerated("reviewer", name):
+                with logging_refusal("reviewer", name):
                     await self.send(repo, "POST", f"/pulls/{number}/requested_reviewers", who)
             return await self._parsed(repo, data)
 
@@ -125,17 +128,18 @@ class ForgePulls(Forge):
         )
 
     async def statuses(self, repo: str, sha: str) -> list[Json]:
-        """The latest of each context."""
+        """The commit's latest status for each context."""
         return await self.pages(repo, f"/commits/{sha}/status", within="statuses")
 
     async def status_of(self, repo: str, check: Check) -> Json:
-        """Empty if another has taken its place."""
+        """The current commit status with the check's name. Empty if there is none."""
         _, sha, _ = check.id.split("/")
         found = await self.statuses(repo, sha)
         with understood():
             return next((data for data in found if same(data["context"], check.name)), {})
 
     async def conversation(self, repo: str, number: int) -> list[Json]:
+        """The comments on the pull request as a whole, as opposed to those on lines."""
         return await self.pages(repo, f"/issues/{number}/comments")
 
     async def comment(self, repo: str, number: int, text: str, marker: str) -> None:
@@ -150,11 +154,11 @@ class ForgePulls(Forge):
 
     async def merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> str | None:
         try:
-            await self.ask_to_merge(repo, number, sha, strategy)
+            await self.request_merge(repo, number, sha, strategy)
         except Answered as fault:
             # Gitea answers 404 for one that is closed.
             is_declined = fault.status in _MERGE_DECLINED or fault.kind == "not_found"
-            if not is_declined or re.search(self.lasting_refusal, fault.message):
+            if not is_declined or re.search(self.permanent_merge_refusal, fault.message):
                 raise
         pull = await self.pull(repo, number)
         return pull.merge_sha if pull and pull.state == "merged" else None
@@ -165,16 +169,19 @@ def _is_from_a_fork(data: Json) -> bool:
 
 
 def result_of(conclusion: str) -> Result:
+    """Maps a forge's word for a check's outcome to a result. An unknown word counts as pending."""
     return _RESULTS.get(conclusion, "pending")
 
 
 def status_check(data: Json, sha: str, state: str) -> Check:
+    """Turns a commit status into a check."""
     url = data.get("target_url") or ""
     return Check(f"status/{sha}/{data['id']}", data["context"], result_of(state), state, url)
 
 
 @contextmanager
-def tolerated(kind: str, name: str) -> Iterator[None]:
+def logging_refusal(kind: str, name: str) -> Iterator[None]:
+    """Logs a refused label or reviewer and goes on, since the pull request matters more."""
     try:
         yield
     except TrackerError as fault:

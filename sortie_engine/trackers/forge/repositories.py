@@ -1,4 +1,4 @@
-"""Repositories' names, and their addresses."""
+"""Validates the names of repositories, and finds them in clone URLs."""
 
 import re
 from urllib.parse import urlsplit
@@ -12,13 +12,17 @@ _LIKE_SCP = re.compile(r"(?:[\w.-]+@)?([\w.-]+):(?!//)/?(.+)")
 
 
 def checked(repo: str, pattern: str) -> str:
-    """The name goes into a request's path, and may come from a file that an agent wrote."""
+    """Returns the name if it fits the pattern, and otherwise raises TrackerError.
+
+    The name goes into a request's path, and may come from a file that an agent wrote.
+    """
     if not re.fullmatch(pattern, repo, re.ASCII):
         raise TrackerError("payload_error", f"{repo[:100]!r} is not a repository's name.")
     return repo
 
 
 def locate(clone_url: str, site_url: str, pattern: str) -> str | None:
+    """The repository that an HTTP(S) or SSH clone URL names. None if it is on another site."""
     if found := _LIKE_SCP.fullmatch(clone_url):
         clone_url = f"ssh://{found[1]}/{found[2]}"
     try:

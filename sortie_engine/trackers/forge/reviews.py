@@ -1,4 +1,4 @@
-"""Works out, from GitHub's or Gitea's list of reviews, which of them still stand."""
+"""Works out, from GitHub's or Gitea's list of reviews, which of them are still in force."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,18 +11,21 @@ from sortie_engine.trackers.forge import payloads
 VERDICTS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
 
 
-class OnLines(NamedTuple):
-    """A comment that is neither resolved nor outdated."""
+class LineComment(NamedTuple):
+    """A comment on a range of lines that is neither resolved nor outdated."""
 
     data: Json
     start: int
     end: int
 
 
-def standing(
-    repo: str, reviews: list[Json], on_lines: Iterable[OnLines], conversation: list[Json]
+def current_reviews(
+    repo: str, reviews: list[Json], line_comments: Iterable[LineComment], conversation: list[Json]
 ) -> Reviews:
-    """`reviews` are oldest first, with their states in GitHub's words."""
+    """Each reviewer's latest verdict, and the comments that are not Sortie's own.
+
+    `reviews` must be oldest first, with their states in GitHub's words.
+    """
     latest: dict[str, Verdict] = {}
     requests: dict[str, list[int]] = {}
     for review in (review for review in reviews if review["state"] in VERDICTS):
@@ -54,7 +57,7 @@ def standing(
 
     remarks = [
         *(remark("review", review, review["id"]) for review in reviews),
-        *(remark("line", c.data, c.data["pull_request_review_id"], *c[1:]) for c in on_lines),
+        *(remark("line", c.data, c.data["pull_request_review_id"], *c[1:]) for c in line_comments),
         *(remark("comment", data, 0) for data in conversation),
     ]
     in_order = sorted(filter(None, remarks), key=lambda remark: remark.at)

@@ -10,24 +10,26 @@ LABEL_COLOUR = "8250df"
 
 
 def state_labels(tracker: TrackerSettings) -> tuple[str, ...]:
-    """In order of precedence."""
+    """The labels that are states, in the order that decides if an issue has several."""
     handoff = (tracker.handoff_state,) if tracker.handoff_state else ()
     return (*tracker.terminal_states, *handoff, *tracker.active_states)
 
 
 def state_of(labels: tuple[str, ...], is_closed: bool, tracker: TrackerSettings) -> str:
+    """The state that the labels stand for. A closed issue always has a terminal one."""
     candidates = tracker.terminal_states if is_closed else state_labels(tracker)
     fallback = (*tracker.terminal_states, "closed")[0] if is_closed else ""
     return next((state for state in candidates if among(state, labels)), fallback)
 
 
 def priority_of(labels: tuple[str, ...], tracker: TrackerSettings) -> int | None:
+    """The most urgent priority that `priority_labels` gives to any of the labels."""
     ranked = tracker.priority_labels.items()
     return min((priority for label, priority in ranked if among(label, labels)), default=None)
 
 
 def target_label(issue: Issue, state: str, tracker: TrackerSettings) -> str:
-    """Raises TrackerError for a move that is not allowed."""
+    """The label to add for a move to the state. Raises TrackerError if the move is not allowed."""
     known = state_labels(tracker)
     if not (target := next((name for name in known if same(name, state)), None)):
         raise TrackerError(
@@ -39,16 +41,21 @@ def target_label(issue: Issue, state: str, tracker: TrackerSettings) -> str:
 
 
 def other_states(issue: Issue, target: str, tracker: TrackerSettings) -> list[str]:
+    """The state labels to remove when the issue moves to `target`."""
     known = state_labels(tracker)
     return [label for label in issue.labels if among(label, known) and not same(label, target)]
 
 
 def missing_states(labels: tuple[str, ...], tracker: TrackerSettings) -> list[str]:
+    """The states for which the project has no label yet."""
     return [state for state in dict.fromkeys(state_labels(tracker)) if not among(state, labels)]
 
 
 def misspelt_states(labels: tuple[str, ...], tracker: TrackerSettings) -> list[str]:
-    """A missing label is no fault, since it is made when needed. One that is nearly there is."""
+    """A message for each state that has no label, but is close to one that exists.
+
+    That is probably a typo. A label that is simply missing is made when it is needed.
+    """
     spare = [label.lower() for label in labels if not among(label, state_labels(tracker))]
     return [
         f'{tracker.project} has no label "{state}". Correct the state to "{near[0]}",'

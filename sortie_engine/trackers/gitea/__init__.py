@@ -1,4 +1,4 @@
-"""Gitea."""
+"""The Gitea tracker kind: its settings checks and webhooks. It is also a forge."""
 
 from collections.abc import Iterator, Mapping
 from urllib.parse import parse_qs

@@ -1,4 +1,4 @@
-"""Gitea's REST API."""
+"""The client for Gitea's issues, and the requests that its pull request client shares."""
 
 import asyncio
 from contextlib import suppress
@@ -19,7 +19,7 @@ from sortie_engine.trackers.forge.client import (
 from sortie_engine.trackers.forge.states import LABEL_COLOUR
 from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood, unless_absent
 
-_EVENTS = ("issues", "issue_comment")  # The first takes in labels, assignees and milestones.
+_EVENTS = ("issues", "issue_comment")  # "issues" includes labels, assignees and milestones.
 _TIMEOUT_S = 30  # Gitea clones the repository before it answers for a merge or a new pull request.
 
 
@@ -35,7 +35,10 @@ class Gitea(ForgeTracker):
         return replace(issue, branch_name=data.get("ref") or "", in_filter=self._matches(data))
 
     def _matches(self, data: Json) -> bool | None:
-        """Judged here where possible: Gitea drops a label that it does not know from the filter."""
+        """Evaluates `query_filter` on the issue itself. None if Gitea must be asked.
+
+        This is preferred, because Gitea silently drops a label that it does not know from a filter.
+        """
         milestone = data.get("milestone") or {}
         answers: list[bool | None] = []
         for key, value in parse_qsl(self.settings.query_filter):
@@ -67,7 +70,11 @@ class Gitea(ForgeTracker):
         return issue and replace(issue, blocked_by=blockers)
 
     async def active_issues(self) -> list[Issue]:
-        """Gitea's filter by label misses an organization's label if the repository has a twin."""
+        """Lists all open issues and filters them here.
+
+        Gitea's own filter misses an organization's label if the repository has one of the same
+        name.
+        """
         issues = await self.listed({"state": "open"})
         return [issue for issue in issues if state_category(issue, self.settings) == "active"]
 
@@ -90,12 +97,13 @@ class Gitea(ForgeTracker):
         return in_order([*changes, latest_possible_edit(issue)] if edits else changes)
 
     async def set_label(self, issue_id: str, label: str, present: bool) -> None:
-        if not present:  # By id only.
-            worn = await self.rest.get(f"{self.repo}/issues/{issue_id}/labels")
-            for label_id in label_ids(worn, label):
+        if not present:  # Gitea removes a label only by its id.
+            current = await self.rest.get(f"{self.repo}/issues/{issue_id}/labels")
+            for label_id in label_ids(current, label):
                 await self.remove_label(issue_id, str(label_id))
-        elif not await self.add_label(issue_id, label, label):  # Unknown, or in another case.
-            reference = await made_label(self.rest, self.repo, label)
+        elif not await self.add_label(issue_id, label, label):
+            # The label does not exist yet, or is spelled in another letter case.
+            reference = await ensure_label(self.rest, self.repo, label)
             if not await self.add_label(issue_id, label, reference):
                 raise label_dropped(label)
 
@@ -115,7 +123,7 @@ class Gitea(ForgeTracker):
 
 
 async def counted_pages(rest: Rest, path: str, within: str = "") -> list[Json]:
-    """For the lists that have pages but no Link header.
+    """Every item of a list that is paginated but has no Link header.
 
     A short page need not be the last: Gitea drops what the token may not see after it has cut
     the page, and its operator may have made pages smaller.
@@ -131,6 +139,7 @@ async def counted_pages(rest: Rest, path: str, within: str = "") -> list[Json]:
 
 
 def changes_in(timeline: list[Json], repo: str) -> list[Change]:
+    """Picks the label changes and reopenings out of an issue's timeline."""
     changes = []
     with understood():
         for entry in timeline:
@@ -162,7 +171,7 @@ def connect(context: TrackerContext) -> Rest:
 async def install_hook(
     rest: Rest, project: str, url: str, secret: str, events: tuple[str, ...]
 ) -> str:
-    """Gitea cannot change a hook's secret, so a new hook takes the place of the old."""
+    """Creates the webhook and deletes any earlier one, since Gitea cannot change a secret."""
     path = f"/repos/{project}/hooks"
     with understood():
         old = [hook for hook in await rest.pages(path) if hook["config"].get("url") == url]
@@ -178,8 +187,11 @@ async def install_hook(
     return f"{'Updated' if old else 'Created'} the webhook of {project}."
 
 
-async def made_label(rest: Rest, repo_path: str, label: str) -> int:
-    """Its id. Gitea allows twins: if two writers each made one, both use the first."""
+async def ensure_label(rest: Rest, repo_path: str, label: str) -> int:
+    """Creates the label if it is missing, and returns its id.
+
+    Gitea allows duplicate names. If two writers each made one, both use the older.
+    """
     path = f"{repo_path}/labels"
     if not (known := label_ids(await counted_pages(rest, path), label)):
         await rest.send("POST", path, {"name": label, "color": LABEL_COLOUR})
@@ -190,5 +202,6 @@ async def made_label(rest: Rest, repo_path: str, label: str) -> int:
 
 
 def label_ids(labels: list[Json] | None, name: str) -> list[int]:
+    """The ids of the labels with this name, in any letter case."""
     with understood():
         return [label["id"] for label in labels or () if same(label["name"], name)]

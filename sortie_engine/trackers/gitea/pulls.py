@@ -1,4 +1,4 @@
-"""Gitea's pull requests."""
+"""The client for Gitea's pull requests."""
 
 import asyncio
 from dataclasses import replace
@@ -17,14 +17,14 @@ from sortie_engine.trackers.gitea.client import (
     changes_in,
     connect,
     counted_pages,
+    ensure_label,
     install_hook,
     label_ids,
-    made_label,
     site_of,
 )
 from sortie_engine.trackers.rest import Answered, Rest, understood, unless_absent
 
-_EVENTS = ("pull_request", "push", "status")  # The first takes in reviews, comments and labels.
+_EVENTS = ("pull_request", "push", "status")  # The first includes reviews, comments and labels.
 _MERGE_CHECK_TAKES = 5 * SECOND
 # Actions reports a job that was cancelled as a failure. The words depend on its version.
 _CANCELLED = "Has been cancelled", "Canceled after "
@@ -32,7 +32,7 @@ _CANCELLED = "Has been cancelled", "Canceled after "
 
 class GiteaPulls(ForgePulls):
     page_parameter, page_size = "limit", 50
-    lasting_refusal = "merge style|User not allowed"
+    permanent_merge_refusal = "merge style|User not allowed"
 
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context, site_of(context.config.tracker.endpoint))
@@ -47,14 +47,18 @@ class GiteaPulls(ForgePulls):
     async def open_pulls(self, repo: str, branch: str) -> list[Json]:
         return await self.pages(repo, "/pulls", {"state": "open"})
 
-    def opening(self, proposal: Proposal) -> Json:
+    def title_fields(self, proposal: Proposal) -> Json:
         return {"title": f"WIP: {proposal.title}" if proposal.is_draft else proposal.title}
 
     async def label_reference(self, repo: str, label: str) -> str | int:
-        return await made_label(self._rest, self.path(repo), label)
+        return await ensure_label(self._rest, self.path(repo), label)
 
     async def mergeability(self, repo: str, data: Json) -> Mergeability:
-        """`mergeable` is false for a conflict, for a draft, and while Gitea is still looking."""
+        """Whether the pull request can be merged.
+
+        `mergeable` is false for a conflict, for a draft, and while Gitea is still checking. So it
+        is believed only once the same head and base have been seen for a few seconds.
+        """
         if data["draft"]:
             return "blocked"
         if data["merge_base"] == data["base"]["sha"]:
@@ -114,8 +118,10 @@ class GiteaPulls(ForgePulls):
                 f"/pulls/{number}/reviews/{r['id']}/comments" for r in listed if r["comments_count"]
             )
             lists = await asyncio.gather(*(self.get(repo, path) for path in paths))
-            on_lines = [comment for comments in lists for comment in _unresolved(comments)]
-            return reviews.standing(repo, _in_githubs_words(listed), on_lines, conversation)
+            line_comments = [comment for comments in lists for comment in _unresolved(comments)]
+            return reviews.current_reviews(
+                repo, _in_githubs_words(listed), line_comments, conversation
+            )
 
     async def conversation(self, repo: str, number: int) -> list[Json]:
         return await self._rest.pages(f"{self.path(repo)}/issues/{number}/comments")
@@ -133,7 +139,7 @@ class GiteaPulls(ForgePulls):
         for label_id in label_ids(await self.get(repo, f"/issues/{number}/labels"), label):
             await self.send(repo, "DELETE", f"/issues/{number}/labels/{label_id}")
 
-    async def ask_to_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None:
+    async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None:
         body = {"Do": strategy, "head_commit_id": sha}
         await self.send(repo, "POST", f"/pulls/{number}/merge", body)
 
@@ -149,19 +155,27 @@ class GiteaPulls(ForgePulls):
         await self._rest.close()
 
 
-def _unresolved(comments: list[Json]) -> list[reviews.OnLines]:
-    """Of one review. A reply joins its thread's review, but is not itself marked as resolved."""
+def _unresolved(comments: list[Json]) -> list[reviews.LineComment]:
+    """The comments of one review whose threads are not resolved.
+
+    A reply joins its thread's review but is not itself marked as resolved, so threads are matched
+    by file and line.
+    """
     placed = [(data, data["position"] or data["original_position"]) for data in comments]
     resolved = {(data["path"], line) for data, line in placed if data["resolver"]}
     return [
-        reviews.OnLines(data, line, line)
+        reviews.LineComment(data, line, line)
         for data, line in placed
         if (data["path"], line) not in resolved
     ]
 
 
 def _in_githubs_words(listed: list[Json]) -> list[Json]:
-    """A new verdict marks the reviewer's earlier ones dismissed, so only the last one's counts."""
+    """Translates the reviews' states into GitHub's.
+
+    Gitea marks a reviewer's earlier verdicts as dismissed when a new one comes, so that flag means
+    a real dismissal only on the last.
+    """
     words = {"REQUEST_CHANGES": "CHANGES_REQUESTED"}
     renamed: list[Json] = [
         review | {"state": words.get(review["state"], review["state"])} for review in listed

@@ -1,4 +1,4 @@
-"""GitHub, and GitHub Enterprise Server."""
+"""The GitHub tracker kind, also for Enterprise Server: its settings checks and webhooks."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""The way in to GitHub, with a token or as an App."""
+"""The connection to GitHub that the issue and pull request clients share."""
 
 from typing import Any
 
@@ -29,7 +29,10 @@ def site_of(endpoint: str) -> str:
 
 
 class Api:
-    """For one repository, since an App has another installation for each owner."""
+    """GitHub's REST and GraphQL APIs, logged in with a token or as an App.
+
+    Each instance serves one repository, since an App has a separate installation for each owner.
+    """
 
     def __init__(self, context: TrackerContext, repo: str) -> None:
         def headers() -> dict[str, str]:
@@ -65,6 +68,7 @@ class Api:
             raise TrackerError("api_error", f"GraphQL answered: {errors[0]['message'][:300]}")
 
     async def install_hook(self, url: str, secret: str, events: tuple[str, ...]) -> str:
+        """Creates or updates the webhook, keeping the events that it already has."""
         path = f"/repos/{self._repo}/hooks"
         with understood():
             hooks = await self.rest.pages(path)

@@ -1,4 +1,4 @@
-"""Logs in as a GitHub App: its key signs a JWT, which buys an installation's tokens."""
+"""Logs in as a GitHub App: its key signs a JWT, which is exchanged for installation tokens."""
 
 import asyncio
 import re
@@ -16,6 +16,8 @@ _BACKDATED_S, _VALID_S = 60, 300
 
 
 class App:
+    """The App's login for one repository. It renews its token halfway through the token's life."""
+
     def __init__(
         self, context: TrackerContext, repo: str, endpoint: str, headers: dict[str, str]
     ) -> None:
@@ -38,7 +40,7 @@ class App:
             self._renew_at = 0
 
     async def git_token(self) -> str:
-        """A new one, that can push to this repository and do nothing else."""
+        """A new token that can push to this repository and do nothing else."""
         installation = await self.installation()
         with understood():  # Without `workflows`, a push that changes one is refused.
             held = installation["permissions"].get("workflows")
@@ -48,14 +50,14 @@ class App:
         return (await self._new_token(installation, only | {"permissions": permissions}))[0]
 
     async def _new_token(self, installation: Json, limits: Json) -> tuple[str, Millis]:
-        with self._explained(), understood():
+        with self._explaining_failures(), understood():
             path = f"/app/installations/{installation['id']}/access_tokens"
             made = await self._rest.send("POST", path, limits, "app")
             return made["token"], parse_time(made["expires_at"])
 
     async def installation(self) -> Any:
-        """Looked up each time, since installing the App again changes its id."""
-        with self._explained():
+        """The App's installation on the repository. Not cached: reinstalling changes its id."""
+        with self._explaining_failures():
             try:
                 return await self._rest.get(f"/repos/{self._repo}/installation", bucket="app")
             except Answered as fault:  # `Rest` cannot follow a rename: a JWT reads no repository.
@@ -68,7 +70,7 @@ class App:
         await self._rest.close()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except TrackerError as fault:

@@ -1,4 +1,4 @@
-"""GitHub's REST API."""
+"""The client for GitHub's issues."""
 
 import asyncio
 from dataclasses import replace
@@ -54,7 +54,7 @@ class GitHub(ForgeTracker):
         )
 
     async def in_filter(self, issue: Issue) -> bool:
-        # Search cannot ask for one issue, but hardly two share their second of creation.
+        # Search cannot select an issue by number, so narrow it to the second of its creation.
         repository = "/".join(issue.url.split("/")[-4:-2])  # Search knows no former name.
         scope = f"repo:{repository} is:issue created:{issue.created_at}"
         params = query.search_parameters(scope, self.settings.query_filter)
@@ -77,13 +77,13 @@ class GitHub(ForgeTracker):
         return in_order(changes_in(events, self.settings.project) + edited)
 
     async def _edits(self, issue: Issue, are_wanted: bool) -> list[Change]:
-        """Only GraphQL says when a description was edited, and by whom."""
+        """The edits of the description. Only GraphQL says when they were made, and by whom."""
         if not are_wanted:
             return []
         if not (answer := await self._api.graphql(_EDITS, int(issue.id))):
             return [latest_possible_edit(issue)]
         with understood():
-            # Not just the last, or a member's touch would vouch for an outsider's edit before it.
+            # Report every edit, or a member's later edit would hide an outsider's earlier one.
             last = answer["issue"]
             earlier = (last["userContentEdits"] or {}).get("nodes") or []  # Newest first.
             edits = (_edit(data) for data in (*reversed(earlier), last) if data["editedAt"])
@@ -126,6 +126,7 @@ def _edit(data: Json) -> Change:
 
 
 def changes_in(events: list[Json], repo: str) -> list[Change]:
+    """Picks the label changes, reopenings and title edits out of an issue's events."""
     with understood():
         return [
             Change(

@@ -1,4 +1,4 @@
-"""GitHub's pull requests."""
+"""The client for GitHub's pull requests."""
 
 import asyncio
 from urllib.parse import quote
@@ -46,12 +46,12 @@ _THREADS = """query($owner: String!, $name: String!, $number: Int!, $after: Stri
   } }
 }"""
 _THREADS_QUIET_AFTER = 15 * MINUTE
-_REMEMBERED_MAX = 1000
+_RESOLVED_CACHE_MAX = 1000
 
 
 class GitHubPulls(ForgePulls):
     page_parameter, page_size = "per_page", 100
-    lasting_refusal = "are not allowed|merge queue"
+    permanent_merge_refusal = "are not allowed|merge queue"
 
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context, site_of(context.config.tracker.endpoint))
@@ -75,7 +75,7 @@ class GitHubPulls(ForgePulls):
         params = {"state": "open", "head": f"{repo.partition('/')[0]}:{branch}"}
         return await self.pages(repo, "/pulls", params)
 
-    def opening(self, proposal: Proposal) -> Json:
+    def title_fields(self, proposal: Proposal) -> Json:
         return {"title": proposal.title, "draft": proposal.is_draft}
 
     async def mergeability(self, repo: str, data: Json) -> Mergeability:
@@ -114,25 +114,31 @@ class GitHubPulls(ForgePulls):
             self.conversation(repo, number),
         )
         with understood():
-            # One that is outdated has lost its line. One on a whole file never had any.
+            # An outdated comment has no line any more. A comment on a whole file never had one.
             current = [c for c in comments if c.get("line") or c.get("subject_type") == "file"]
             resolved = await self._resolved_threads(repo, number, current) if current else set()
             roots = {c["id"] for c in comments if c["node_id"] in resolved}
-            on_lines = [
-                reviews.OnLines(c, c.get("start_line") or c.get("line") or 0, c.get("line") or 0)
+            line_comments = [
+                reviews.LineComment(
+                    c, c.get("start_line") or c.get("line") or 0, c.get("line") or 0
+                )
                 for c in current
                 if (c.get("in_reply_to_id") or c["id"]) not in roots
             ]
-            return reviews.standing(repo, listed, on_lines, conversation)
+            return reviews.current_reviews(repo, listed, line_comments, conversation)
 
     async def _resolved_threads(self, repo: str, number: int, comments: list[Json]) -> set[str]:
-        """Their first comments. Only GraphQL tells, and it has no free conditional request."""
+        """The node ids of the first comments of resolved threads.
+
+        Only GraphQL tells, and it has no free conditional requests, so the answer is cached once
+        the comments have been quiet for a while.
+        """
         times = [comment["updated_at"] for comment in comments]
         is_quiet = self.context.clock() > max(map(parse_time, times)) + _THREADS_QUIET_AFTER
         if (key := digest(repo, number, times)) in self._resolved and is_quiet:
             return self._resolved[key]
         found = await self._ask_for_resolved(repo, number)
-        if len(self._resolved) >= _REMEMBERED_MAX:
+        if len(self._resolved) >= _RESOLVED_CACHE_MAX:
             self._resolved.clear()
         self._resolved[key] = found
         return found
@@ -158,7 +164,7 @@ class GitHubPulls(ForgePulls):
         with unless_absent():
             await self.send(repo, "DELETE", f"/issues/{number}/labels/{quote(label, safe='')}")
 
-    async def ask_to_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None:
+    async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None:
         body = {"sha": sha, "merge_method": strategy}
         await self.send(repo, "PUT", f"/pulls/{number}/merge", body)
 
@@ -184,6 +190,9 @@ def _run_check(run: Json) -> Check:
 
 
 def _was_replaced(run: Json, runs: list[Json]) -> bool:
-    """Only a cancelled one: two workflows may well have jobs of one name."""
+    """Whether the run was cancelled and a later one has its name.
+
+    Other runs are never dropped, because two Actions workflows may have jobs of the same name.
+    """
     later = (other for other in runs if other["name"] == run["name"] and other["id"] > run["id"])
     return run["conclusion"] == "cancelled" and any(later)

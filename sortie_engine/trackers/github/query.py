@@ -11,9 +11,9 @@ from sortie_engine.trackers.forge import payloads
 _VALUE = r'"[^"]*"|[^\s",()]+'
 _TERM = re.compile(rf"(-?)(\w+):((?:{_VALUE})(?:,(?:{_VALUE}))*)")
 _NESTING = re.compile(r"[()]|(?<!\S)(OR(?!\S)|NOT\s+-?\w+:)")
-_SINGLE = ("author", "milestone", "type")  # An issue has one of each at most.
+_SINGLE_VALUED = ("author", "milestone", "type")  # An issue has one of each at most.
 _ALWAYS = (("type", "issue"), ("is", "issue"), ("is", "open"), ("state", "open"))
-_FACTS = ("label", "assignee", *_SINGLE)
+_LOCAL_FIELDS = ("label", "assignee", *_SINGLE_VALUED)
 
 
 class _Term(NamedTuple):
@@ -24,14 +24,14 @@ class _Term(NamedTuple):
 
 @lru_cache(maxsize=16)
 def _split(query: str) -> tuple[list[_Term], str]:
-    """The terms that the issue itself answers, and what is left for a search."""
+    """Splits a query into the terms that can be evaluated here, and the rest for a search."""
     if _is_nested(query):
-        return [], query  # Then not even a qualifier that fails settles it.
+        return [], query  # With OR or NOT, no single qualifier decides the result.
     words = [word for word in re.findall(r'(?:"[^"]*"|[^\s"])+', query) if word != "AND"]
     terms = {word: term for word in words if (term := _term(word))}
     asked = [t.name for t in terms.values() if not t.is_negated and not _is_always_true(t)]
     # Whether `author:a author:b` means either or both depends on the version of GitHub.
-    repeated = {name for name in _SINGLE if asked.count(name) > 1}
+    repeated = {name for name in _SINGLE_VALUED if asked.count(name) > 1}
     terms = {word: term for word, term in terms.items() if term.name not in repeated}
     return list(terms.values()), " ".join(word for word in words if word not in terms)
 
@@ -50,8 +50,8 @@ def _term(word: str) -> _Term | None:
         name, values = "has", (name,)
     term = _Term(bool(found[1]), name, values)
     if name in ("no", "has"):
-        return term if len(values) == 1 and values[0].lower() in _FACTS else None
-    is_plain = name in _FACTS and not any(value.startswith("@") for value in values)
+        return term if len(values) == 1 and values[0].lower() in _LOCAL_FIELDS else None
+    is_plain = name in _LOCAL_FIELDS and not any(value.startswith("@") for value in values)
     return term if is_plain or _is_always_true(term) else None
 
 
@@ -60,7 +60,7 @@ def _is_always_true(term: _Term) -> bool:
 
 
 def matches(query: str, data: Json) -> bool | None:
-    """None if only a search can tell."""
+    """Whether the issue matches the query. None if only a search can tell."""
     terms, rest = _split(query)
     facts = {
         "label": payloads.labels(data),
@@ -69,19 +69,22 @@ def matches(query: str, data: Json) -> bool | None:
         "milestone": (data["milestone"]["title"],) if data.get("milestone") else (),
         "type": (data["type"]["name"],) if data.get("type") else (),
     }
-    if any(_holds(term, facts) == term.is_negated for term in terms):
+    if any(_term_matches(term, facts) == term.is_negated for term in terms):
         return False
     return None if rest else True
 
 
-def _holds(term: _Term, facts: dict[str, tuple[str, ...]]) -> bool:
+def _term_matches(term: _Term, facts: dict[str, tuple[str, ...]]) -> bool:
     if term.name in ("no", "has"):
         return bool(facts[term.values[0].lower()]) == (term.name == "has")
     return _is_always_true(term) or any(among(value, facts[term.name]) for value in term.values)
 
 
 def search_parameters(scope: str, query: str) -> dict[str, str]:
-    """Leaves out what `matches` has judged, since the index may not have that yet."""
+    """The search for the part of the query that `matches` cannot evaluate.
+
+    The other terms are left out, since the index may not have caught up with them yet.
+    """
     rest = _split(query)[1]
     if _is_nested(rest):
         return {"q": f"{scope} ({rest})", "advanced_search": "true", "per_page": "100"}

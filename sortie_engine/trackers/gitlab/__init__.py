@@ -1,4 +1,4 @@
-"""GitLab, hosted or self-managed."""
+"""The GitLab tracker kind, hosted or self-managed: its settings checks and webhooks."""
 
 import time
 from collections.abc import Iterator, Mapping

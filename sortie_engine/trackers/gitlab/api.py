@@ -30,6 +30,8 @@ def connect(context: TrackerContext) -> Rest:
 
 
 class Api:
+    """Makes requests whose paths are relative to one project."""
+
     def __init__(self, rest: Rest, project: str) -> None:
         self.rest, self._project = rest, project
         self._path = f"/projects/{quote(project, safe='')}"
@@ -48,7 +50,10 @@ class Api:
         return await self.rest.tail(self._path + path)
 
     async def member(self, login: str) -> Json | None:
-        """`members/all` includes those of the groups above. Its query matches loosely."""
+        """The active member with this login, including those inherited from parent groups.
+
+        GitLab's query matches loosely, so the exact name is picked out here.
+        """
         members = await self.pages("/members/all", {"query": login})
         with understood():
             found = (
@@ -64,17 +69,21 @@ class Api:
         return "write" if level >= DEVELOPER else "triage" if level >= PLANNER else "none"
 
     async def labels(self, containing: str = "") -> tuple[str, ...]:
-        """The project's and its groups'."""
+        """The names of the project's labels and of its groups' labels."""
         found = await self.pages("/labels", {"search": containing} if containing else None)
         with understood():
             return tuple(label["name"] for label in found)
 
     async def spellings(self, label: str) -> list[str]:
-        """GitLab tells labels apart by case, and makes a new one for each new spelling."""
+        """The existing spellings of a label, the exact one first; or the label itself if it is new.
+
+        GitLab tells labels apart by case, and would make a new one for each new spelling.
+        """
         found = [name for name in await self.labels(label) if same(name, label)]
         return sorted(found, key=lambda name: name != label) or [label]
 
     async def install_hook(self, url: str, secret: str, events: tuple[str, ...]) -> str:
+        """Creates or updates the webhook. A secret that starts with whsec_ signs deliveries."""
         with understood():
             old = next((hook for hook in await self.pages("/hooks") if hook["url"] == url), None)
         is_signing = bool(standard_key(secret))

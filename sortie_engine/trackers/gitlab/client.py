@@ -1,4 +1,4 @@
-"""GitLab's issues."""
+"""The client for GitLab's issues."""
 
 import asyncio
 from contextlib import suppress
@@ -37,7 +37,7 @@ _OLDEST_FIRST = {"order_by": "created_at", "sort": "asc"}
 class GitLab(Tracker):
     def __init__(self, context: TrackerContext) -> None:
         self._context, self._api = context, Api(connect(context), context.config.tracker.project)
-        self._may_have_blockers = True  # Until an issue shows that the tier has none.
+        self._may_have_blockers = True  # False once an issue shows that this is the free tier.
 
     @property
     def _settings(self) -> TrackerSettings:
@@ -96,7 +96,7 @@ class GitLab(Tracker):
 
     async def in_filter(self, issue: Issue) -> bool:
         wanted = query.parameters(self._settings.query_filter)
-        wanted.pop("iids", None)  # Judged on the issue already.
+        wanted.pop("iids", None)  # `query.matches` has evaluated this one already.
         return bool(await self._listed({**wanted, "iids[]": issue.id}))
 
     async def blockers(self, issue: Issue) -> tuple[Link, ...]:
@@ -131,15 +131,16 @@ class GitLab(Tracker):
     async def move(self, issue: Issue, state: str) -> None:
         target = states.target_label(issue, state, self._settings)
         closes = among(target, self._settings.terminal_states)
-        # Even if a lagging read shows it, or the issue could be left without a state.
+        # Add it even if the issue seems to have it: a stale read could leave it without a state.
         change = {"add_labels": (await self._api.spellings(target))[0]}
-        # Even a scoped one, which only the paid tiers remove by themselves.
+        # Remove scoped labels too, since only the paid tiers do that by themselves.
         if others := states.other_states(issue, target, self._settings):
             change["remove_labels"] = ",".join(others)
         if closes and not issue.is_closed:
             change["state_event"] = "close"
         await self._update(issue.id, change)
-        if issue.is_closed and not closes:  # Apart, so that the history shows it after the label.
+        if issue.is_closed and not closes:
+            # A request of its own, so that the history shows the reopening after the label.
             await self._update(issue.id, {"state_event": "reopen"})
 
     async def set_label(self, issue_id: str, label: str, present: bool) -> None:

@@ -19,11 +19,12 @@ _EDIT = re.compile(r"(<\w+>)*(changed (the description|title)|marked the (checkl
 
 
 def without_quick_actions(text: str) -> str:
-    """GitLab carries out a line such as `/close` with the token's rights."""
+    """Disarms lines such as `/close`, which GitLab would carry out with the token's rights."""
     return _QUICK_ACTION.sub("\\1\u200b", text.replace("\r", ""))
 
 
 def note(text: str, marker: str) -> Json:
+    """The request body for a comment, which GitLab calls a note."""
     return {"body": marked(without_quick_actions(text), marker)}
 
 
@@ -58,6 +59,7 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
 
 
 def link(data: Json, blocked: Issue, tracker: TrackerSettings) -> Link:
+    """Reads an issue that blocks another. One in another project gets its full reference."""
     name, is_closed = str(data["iid"]), data["state"] == "closed"
     if data["web_url"].rpartition("/-/")[0] != blocked.url.rpartition("/-/")[0]:
         name = data["references"]["full"]
@@ -65,6 +67,7 @@ def link(data: Json, blocked: Issue, tracker: TrackerSettings) -> Link:
 
 
 def is_public_comment(note: Json) -> bool:
+    """Whether a note is a person's comment that every reader of the issue can see."""
     return not any(note.get(flag) for flag in ("system", "internal", "confidential"))
 
 
@@ -74,7 +77,10 @@ def comment(note: Json) -> Comment:
 
 
 def changes(label_events: list[Json], state_events: list[Json], notes: list[Json]) -> list[Change]:
-    """Oldest first. Of one swap of labels, the addition comes before the removal."""
+    """Merges GitLab's three kinds of event into one history, oldest first.
+
+    When labels are swapped in one step, the addition comes before the removal.
+    """
     found = [
         Change(
             f"label-{event['id']}",
@@ -100,7 +106,7 @@ def changes(label_events: list[Json], state_events: list[Json], notes: list[Json
 
 
 def _project(payload: Json, configured: str) -> str:
-    """In the form in which the workflow names its own."""
+    """The delivery's project: by number if the workflow names its own so, otherwise by path."""
     match payload:
         case {"project": {"id": int(number)}} if configured.isdecimal():
             return str(number)
@@ -110,6 +116,7 @@ def _project(payload: Json, configured: str) -> str:
 
 
 def delivery(headers: Mapping[str, str], payload: Json, tracker: TrackerSettings) -> Delivery:
+    """Reads a webhook delivery leniently: whatever is missing or malformed is left out."""
     event = str(payload.get("object_kind") or headers.get("x-gitlab-event", ""))
     match payload:
         case {"object_attributes": {"action": str(action)}}:
@@ -139,11 +146,11 @@ def _issue_ids(payload: Json) -> tuple[str, ...]:
 
 
 def _author(payload: Json, tracker: TrackerSettings) -> Actor | None:
-    """Of the comment, or of the issue if it looks ready."""
+    """The author of the comment, or of the issue if it has an active state's label."""
     match payload:
         case {"object_kind": "note", "user": {"username": str()} as user}:
             return actor(user)
-        # The payload names the author by id alone, so this works when the author did the deed.
+        # The payload names the author by id alone, so this works only for the author's own change.
         case {
             "user": {"username": str(), "id": by} as user,
             "object_attributes": {"author_id": author_id},

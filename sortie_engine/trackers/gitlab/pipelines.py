@@ -13,9 +13,12 @@ _MERGE_REQUEST_REFS = "refs/merge-requests/"
 
 
 async def checks(api: Api, sha: str) -> tuple[Check, ...]:
+    """The commit's jobs as checks, including those of merged results and merge train pipelines."""
     with understood():
         commit, jobs, merged = await asyncio.gather(
-            api.get(f"/repository/commits/{sha}"), _jobs(api, sha), _merged_results(api, sha)
+            api.get(f"/repository/commits/{sha}"),
+            _jobs(api, sha),
+            _merged_result_pipelines(api, sha),
         )
         if not merged:
             return tuple(_checks(jobs, commit.get("last_pipeline")))
@@ -27,6 +30,7 @@ async def checks(api: Api, sha: str) -> tuple[Check, ...]:
 
 
 async def log(api: Api, check: Check) -> str:
+    """The end of a job's log, or the description of an external status."""
     sha, _, job_id = check.id.partition("/")
     if not job_id:
         return ""
@@ -38,15 +42,15 @@ async def log(api: Api, check: Check) -> str:
 
 
 async def _jobs(api: Api, sha: str) -> list[Json]:
-    """The latest of each name on each ref."""
+    """The commit's latest job of each name on each ref."""
     statuses = await api.pages(f"/repository/commits/{sha}/statuses")
     return list(
         {(s["ref"], s["name"]): s for s in sorted(statuses, key=lambda s: s["id"])}.values()
     )
 
 
-async def _merged_results(api: Api, sha: str) -> list[Json]:
-    """Merged results and merge train pipelines run on a commit that GitLab makes for them."""
+async def _merged_result_pipelines(api: Api, sha: str) -> list[Json]:
+    """The pipelines that test this commit on a temporary merge commit that GitLab makes."""
     found = []
     for listed in await api.pages(f"/repository/commits/{sha}/merge_requests"):
         if listed["state"] != "opened" or listed["sha"] != sha:
@@ -54,13 +58,16 @@ async def _merged_results(api: Api, sha: str) -> list[Json]:
         path = f"/merge_requests/{listed['iid']}"
         pipeline = (await api.get(path)).get("head_pipeline")
         is_merged = pipeline and pipeline["sha"] != sha and _is_for_a_merge_request(pipeline)
-        if is_merged and await _tests(api, path, pipeline, sha):
+        if is_merged and await _covers_commit(api, path, pipeline, sha):
             found.append(pipeline)
     return found
 
 
-async def _tests(api: Api, merge_request_path: str, pipeline: Json, sha: str) -> bool:
-    """After a push, `head_pipeline` is that of the former head until a new one is made."""
+async def _covers_commit(api: Api, merge_request_path: str, pipeline: Json, sha: str) -> bool:
+    """Whether the pipeline tests this commit.
+
+    After a push, `head_pipeline` is still that of the former head until a new one is made.
+    """
     if pipeline["ref"].endswith("/merge"):
         return sha in (await api.get(f"/repository/commits/{pipeline['sha']}"))["parent_ids"]
     if not pipeline["ref"].endswith("/train"):

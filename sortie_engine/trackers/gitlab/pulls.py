@@ -1,4 +1,4 @@
-"""GitLab's merge requests."""
+"""The client for GitLab's merge requests."""
 
 import asyncio
 from urllib.parse import quote
@@ -11,13 +11,13 @@ from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import repositories
 from sortie_engine.trackers.forge.client import project_hidden
 from sortie_engine.trackers.forge.payloads import unmarked
-from sortie_engine.trackers.forge.pulls import Mergeability, Strategy, tolerated
+from sortie_engine.trackers.forge.pulls import Mergeability, Strategy, logging_refusal
 from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of
 from sortie_engine.trackers.rest import Answered, understood, unless_absent
 
 _EVENTS = ("merge_requests", "note", "pipeline", "push")
-_UNSETTLED = ("checking", "unchecked", "preparing", "approvals_syncing")
+_STILL_CHECKING = ("checking", "unchecked", "preparing", "approvals_syncing")
 _MERGE_DECLINED = (405, 406, 409, 422)
 
 
@@ -54,7 +54,10 @@ class GitLabPulls(Forge):
             title = f"Draft: {proposal.title}" if proposal.is_draft else proposal.title
             fields = {"target_branch": proposal.base, "title": title, **branch, **text}
             labels = [(await api.spellings(label))[0] for label in proposal.labels]
-            more = {"labels": ",".join(labels), "reviewer_ids": await _ids(api, proposal.reviewers)}
+            more = {
+                "labels": ",".join(labels),
+                "reviewer_ids": await _reviewer_ids(api, proposal.reviewers),
+            }
             return _pull(repo, await api.send("POST", "/merge_requests", fields | more))
 
     async def pull(self, repo: str, number: int) -> Pull | None:
@@ -80,7 +83,7 @@ class GitLabPulls(Forge):
             api.pages(f"{path}/versions"),
         )
         with understood():
-            return reviews.standing(*answers)
+            return reviews.current_reviews(*answers)
 
     async def labelings(self, repo: str, number: int) -> list[Change]:
         events = await self._api(repo).pages(f"/merge_requests/{number}/resource_label_events")
@@ -105,7 +108,7 @@ class GitLabPulls(Forge):
     async def merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> str | None:
         api = self._api(repo)
         with understood():
-            if obstacle := _obstacle(await api.get(""), strategy):
+            if obstacle := _merge_obstacle(await api.get(""), strategy):
                 raise TrackerError("payload_error", f"{repo} {obstacle}")
         try:
             body = {"sha": sha, "squash": strategy == "squash"}
@@ -127,17 +130,18 @@ class GitLabPulls(Forge):
         await self._rest.close()
 
 
-async def _ids(api: Api, logins: tuple[str, ...]) -> list[int]:
+async def _reviewer_ids(api: Api, logins: tuple[str, ...]) -> list[int]:
     ids = []
     for login in logins:
-        with tolerated("reviewer", login):
+        with logging_refusal("reviewer", login):
             if not (member := await api.member(login)):
                 raise TrackerError("payload_error", "no member of the project has that name.")
             ids.append(member["id"])
     return ids
 
 
-def _obstacle(project: Json, strategy: Strategy) -> str:
+def _merge_obstacle(project: Json, strategy: Strategy) -> str:
+    """Why the project's settings rule out merging with this strategy. Empty if they do not."""
     # GitLab would merge past the train, and restart the pipelines of everyone on it.
     if project.get("merge_trains_enabled") and project.get("merge_pipelines_enabled"):
         return "uses merge trains, which Sortie does not join. Remove reactions.auto_merge."
@@ -170,9 +174,9 @@ def _pull(repo: str, data: Json) -> Pull:
 
 
 def _mergeability(data: Json) -> Mergeability:
-    """The status names one obstacle only, so another can hide a conflict."""
+    """Whether it can be merged. The status names one obstacle only, and may hide a conflict."""
     status = data["detailed_merge_status"]
-    if data["state"] != "opened" or status in _UNSETTLED:
+    if data["state"] != "opened" or status in _STILL_CHECKING:
         return "unknown"
     if data["has_conflicts"] or status == "conflict":
         return "dirty"

@@ -1,4 +1,4 @@
-"""Checks `query_filter`, and judges its common keys on an issue itself."""
+"""Validates `query_filter`, and evaluates its common keys on an issue without a request."""
 
 from collections.abc import Iterator
 from urllib.parse import parse_qs
@@ -19,11 +19,12 @@ _KEYS = (
 
 
 def parameters(query: str) -> dict[str, list[str]]:
+    """Parses the filter, which is written as a URL's query string."""
     return parse_qs(query.strip().removeprefix("?"), keep_blank_values=True)
 
 
 def faults(query: str) -> Iterator[str]:
-    """GitLab ignores what it does not know, so a slip would match every issue."""
+    """What is wrong with the filter. GitLab ignores unknown keys, so a typo would match all."""
     given = parameters(query)
     for key, values in given.items():
         if (name := key.removesuffix("[]")) not in _KEYS:
@@ -35,15 +36,15 @@ def faults(query: str) -> Iterator[str]:
 
 
 def matches(query: str, data: Json) -> bool | None:
-    """None if GitLab must be asked."""
+    """Whether the issue matches the filter. None if GitLab must be asked."""
     answers = [
-        _holds(key.removesuffix("[]"), ",".join(values), data)
+        _key_matches(key.removesuffix("[]"), ",".join(values), data)
         for key, values in parameters(query).items()
     ]
     return False if False in answers else None if None in answers else True
 
 
-def _holds(key: str, value: str, data: Json) -> bool | None:
+def _key_matches(key: str, value: str, data: Json) -> bool | None:
     names = {name.strip() for name in value.split(",")}
     if any(name.lower() in ("none", "any") or name.endswith("*") for name in names):
         return None

@@ -1,4 +1,4 @@
-"""Makes reviews of what GitLab has instead: approvals, reviewers' states and discussions."""
+"""Builds reviews from what GitLab has instead: approvals, reviewers' states and discussions."""
 
 from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
 from sortie_engine.core.times import parse_time
@@ -9,24 +9,25 @@ from sortie_engine.trackers.gitlab import payloads
 _APPROVED, _REQUESTED = "approved this merge request", "requested changes"
 
 
-def standing(
+def current_reviews(
     approvals: Json, reviewers: list[Json], discussions: list[Json], versions: list[Json]
 ) -> Reviews:
+    """Each reviewer's latest verdict, and the open comments that are not Sortie's own."""
     notes = [note for discussion in discussions for note in discussion["notes"]]
     pushes = sorted((parse_time(v["created_at"]), v["head_commit_sha"]) for v in versions)
 
-    last_done = {  # When each person last did each deed.
-        (deed, note["author"]["username"]): parse_time(note["created_at"])
+    last_done = {  # When each person last approved, and last requested changes.
+        (action, note["author"]["username"]): parse_time(note["created_at"])
         for note in sorted(notes, key=lambda note: note["created_at"])
-        for deed in (_APPROVED, _REQUESTED)
-        if note["system"] and note["body"].startswith(deed)
+        for action in (_APPROVED, _REQUESTED)
+        if note["system"] and note["body"].startswith(action)
     }
 
-    def verdict(user: Json, deed: str) -> Verdict:
-        """GitLab does not say which commit was seen, so it is the one pushed last before."""
-        done_at = last_done.get((deed, user["username"]), 0)
+    def verdict(user: Json, action: str) -> Verdict:
+        """GitLab does not say which commit was reviewed, so assume the last one pushed."""
+        done_at = last_done.get((action, user["username"]), 0)
         seen = (sha for at, sha in reversed(pushes) if at <= done_at)
-        return Verdict(payloads.actor(user), deed == _APPROVED, next(seen, ""))
+        return Verdict(payloads.actor(user), action == _APPROVED, next(seen, ""))
 
     given = [
         *(verdict(entry["user"], _APPROVED) for entry in approvals["approved_by"]),
@@ -43,11 +44,13 @@ def standing(
         by, at = payloads.actor(note["author"]), parse_time(note["created_at"])
         is_request = by.login in verdicts and not verdicts[by.login].approves
         is_request = is_request and at > last_done.get((_APPROVED, by.login), 0)
-        remarks.append(Remark(str(note["id"]), by, text, at, is_request, *_place(position)))
+        remarks.append(
+            Remark(str(note["id"]), by, text, at, is_request, *_file_and_lines(position))
+        )
     return Reviews(tuple(verdicts.values()), tuple(sorted(remarks, key=lambda remark: remark.at)))
 
 
-def _place(position: Json) -> tuple[str, int, int]:
+def _file_and_lines(position: Json) -> tuple[str, int, int]:
     def line(point: Json) -> int:
         return point.get("new_line") or point.get("old_line") or 0
 

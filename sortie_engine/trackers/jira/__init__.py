@@ -1,4 +1,4 @@
-"""Jira Cloud and Jira Data Center."""
+"""The Jira tracker kind, for Cloud and Data Center: its settings checks and webhooks."""
 
 from collections.abc import Iterator, Mapping
 

@@ -19,13 +19,14 @@ _FENCE_LIKE = re.compile(r"^([ \t]*)(?=```|~~~)", re.MULTILINE)
 
 
 def markdown(body: Any) -> str:
-    """A plain string passes through."""
+    """Converts an ADF document to Markdown. A plain string passes through."""
     if isinstance(body, dict):
         return _blocks(body, 0)
     return body if isinstance(body, str) else ""
 
 
 def fenced(code: str, language: str = "") -> str:
+    """A Markdown code block, with a fence longer than any run of backticks inside it."""
     fence = "`" * max(3, _longest_ticks(code) + 1)
     language = language if re.fullmatch(r"[\w+#.-]+", language) else ""
     return f"{fence}{language}\n{code}\n{fence}"
@@ -42,7 +43,7 @@ def quoted(text: str) -> str:
 
 
 def without_fences(prose: str) -> str:
-    """A line that looked like a fence would turn the next code block inside out."""
+    """Escapes lines that look like a code fence, which would invert the next code block."""
     return _FENCE_LIKE.sub(r"\1\\", prose)
 
 
@@ -56,7 +57,7 @@ def _objects(node: Json, key: str = "content") -> list[Json]:
 
 
 def _attribute(node: Json, *names: str) -> str:
-    """The first of these that it has."""
+    """The value of the first of these attributes that the node has."""
     attrs = node.get("attrs")
     values = (attrs.get(name) for name in names) if isinstance(attrs, dict) else ()
     return next((str(value) for value in values if value not in (None, "")), "")

@@ -1,4 +1,4 @@
-"""Markdown as Atlassian Document Format. The result never mentions anyone."""
+"""Converts Markdown to Atlassian Document Format (ADF). The result never mentions anyone."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ _MARKS = {"strong_open": "strong", "em_open": "em", "s_open": "strike"}
 
 
 def document(markdown: str) -> Json:
+    """The ADF document for the Markdown. Text that is nested too deeply becomes a code block."""
     tokens = _PARSER.parse(markdown)
     if any(token.level >= _PARSER.options["maxNesting"] - 1 for token in tokens):
         return {"version": 1, **_node("doc", [_code(markdown)])}  # The parser gave up in there.

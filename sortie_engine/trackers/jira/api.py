@@ -1,4 +1,4 @@
-"""Jira's REST API, which treats a dead token as an anonymous visitor."""
+"""The connection to Jira's REST API."""
 
 from base64 import b64encode
 
@@ -7,12 +7,14 @@ import httpx
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.trackers.rest import Rest
 
-_DEAD_TOKEN = "Jira does not accept the token, which may have expired. Renew tracker.api_key."
+_EXPIRED_TOKEN = "Jira does not accept the token, which may have expired. Renew tracker.api_key."
 _LOCKED = "Jira has locked the account behind a CAPTCHA. Log in to it once with a browser."
 _SCOPES = "read:jira-work, write:jira-work and read:jira-user"
 
 
 class Api(Rest):
+    """Detects a refused login, which Jira may otherwise serve as an anonymous visit."""
+
     def __init__(self, context: TrackerContext) -> None:
         tracker = context.config.tracker
 
@@ -30,8 +32,8 @@ class Api(Rest):
             raise TrackerError("auth_error", _LOCKED)
         if response.status_code == httpx.codes.UNAUTHORIZED:
             if "scope does not match" not in response.text:
-                raise TrackerError("auth_error", _DEAD_TOKEN)
+                raise TrackerError("auth_error", _EXPIRED_TOKEN)
             text = f"the token's scopes do not allow {request.method} {request.url.path}."
             raise TrackerError("auth_error", f"{text} Runs need {_SCOPES}.")
         if "AUTHENTICATED_FAILED" in reason:
-            raise TrackerError("auth_error", _DEAD_TOKEN)
+            raise TrackerError("auth_error", _EXPIRED_TOKEN)

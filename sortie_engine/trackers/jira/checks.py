@@ -15,9 +15,9 @@ _QUOTED = re.compile(r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'""")
 
 def check(config: Config) -> Iterator[Diagnostic]:
     tracker = config.tracker
-    yield from _address(tracker)
-    yield from _login(tracker)
-    yield from _filter(tracker.query_filter)
+    yield from _check_endpoint(tracker)
+    yield from _check_login(tracker)
+    yield from _check_filter(tracker.query_filter)
     if not re.fullmatch(r"[A-Za-z]\w*", tracker.project, re.ASCII):
         name = "tracker.project.format" if tracker.project else "tracker.project"
         text = "tracker.project must be the project's key, such as SHOP in SHOP-12."
@@ -28,7 +28,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
             yield error("tracker.label", text, "tracker", "kind")
 
 
-def _address(tracker: TrackerSettings) -> Iterator[Diagnostic]:
+def _check_endpoint(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     if not is_endpoint(tracker.endpoint) or "/rest/api" in tracker.endpoint:
         text = "tracker.endpoint must be the site's root, such as https://acme.atlassian.net."
         yield error("tracker.endpoint", text, "tracker", "endpoint")
@@ -41,7 +41,7 @@ def _address(tracker: TrackerSettings) -> Iterator[Diagnostic]:
         yield bad_value('this is Jira Cloud. Write api_version: "3".', "tracker", "api_version")
 
 
-def _login(tracker: TrackerSettings) -> Iterator[Diagnostic]:
+def _check_login(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     user, colon, token = tracker.api_key.strip().partition(":")
     needs_user = tracker.api_version == "3" and GATEWAY_PATH not in tracker.endpoint
     if not user and not colon:
@@ -52,8 +52,8 @@ def _login(tracker: TrackerSettings) -> Iterator[Diagnostic]:
         yield error("tracker.api_key.format", text, "tracker", "api_key")
 
 
-def _filter(jql: str) -> Iterator[Diagnostic]:
-    """It is joined to other conditions inside parentheses, which it must not break out of."""
+def _check_filter(jql: str) -> Iterator[Diagnostic]:
+    """The JQL is joined to other conditions inside parentheses, and must not break out of them."""
     bare, depth = _QUOTED.sub("", jql), 0
     for bracket in re.findall(r"[()]", bare):
         if (depth := depth + (1 if bracket == "(" else -1)) < 0:

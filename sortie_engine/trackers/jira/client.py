@@ -1,4 +1,4 @@
-"""The requests that Jira Cloud and Data Center answer alike."""
+"""The client for Jira's issues. `editions` has what differs between Cloud and Data Center."""
 
 import json
 import re
@@ -26,6 +26,8 @@ _PERMISSIONS = ("EDIT_ISSUES", "TRANSITION_ISSUES", "ADD_COMMENTS", "EDIT_OWN_CO
 
 
 class Jira(Tracker):
+    """The requests that Jira Cloud and Data Center answer alike."""
+
     user_parameter: str
     hooks_path: str
 
@@ -48,7 +50,10 @@ class Jira(Tracker):
 
     @abstractmethod
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
-        """`fresh_id` names an issue whose latest changes should count, indexed or not."""
+        """Finds the issues that match the JQL.
+
+        `fresh_id` names an issue whose latest changes should count, even if not yet indexed.
+        """
 
     @abstractmethod
     async def changelog(self, issue_id: str) -> list[Json]: ...
@@ -60,10 +65,11 @@ class Jira(Tracker):
     def to_markdown(self, body: Any) -> str: ...
 
     @abstractmethod
-    def hook_options(self, secret: str) -> Json: ...
+    def hook_options(self, secret: str) -> Json:
+        """The fields of a webhook that differ between the editions."""
 
     async def pages(self, path: str, key: str, params: Params) -> list[Json]:
-        """Jira may send fewer than were asked for, so only the total marks the end."""
+        """Every item of a list. Jira may send short pages, so only the total marks the end."""
         items: list[Json] = []
         for _ in range(PAGES_MAX):
             window = {"startAt": len(items), "maxResults": PAGE_SIZE}
@@ -85,11 +91,14 @@ class Jira(Tracker):
         raise TrackerError("auth_error", f"{text} Check tracker.project and tracker.endpoint.")
 
     async def _confirm_login(self) -> None:
-        """A proxy may drop the header that tells of a dead token. This request needs a live one."""
+        """Raises TrackerError if the token is no longer accepted.
+
+        A proxy may drop the header that reports a failed login, but this request fails without one.
+        """
         await self.api.get("/myself")
 
     async def _statuses(self) -> dict[str, str]:
-        """Names by id."""
+        """The names of the project's statuses, by id."""
         issue_types = await self._project("/statuses")
         with understood():
             return {s["id"]: s["name"] for kind in issue_types for s in kind["statuses"]}
@@ -107,9 +116,10 @@ class Jira(Tracker):
         except TrackerError as fault:
             if fault.kind != "not_found":
                 raise
+            # A token that has lost its access gets 404 too. In that case, one of these raises.
             await self._confirm_login()
             await self._project()
-            return None  # Only now: a token that has lost its access gets 404 too.
+            return None
         with understood():
             home = data["fields"]["project"]
             # A project whose key was changed still answers to the old one.
@@ -150,7 +160,10 @@ class Jira(Tracker):
             return in_order(change for entry in entries for change in payloads.changes(entry))
 
     async def access(self, actor: Actor) -> Access:
-        """On a service desk any account may be a customer's, but only staff can be assigned."""
+        """Every account counts as a member, except on a service desk.
+
+        There an account may be a customer's, so only those who can be assigned issues count.
+        """
         with understood():
             if self._is_service_desk is None:
                 self._is_service_desk = (await self._project())["projectTypeKey"] == "service_desk"
@@ -169,6 +182,7 @@ class Jira(Tracker):
             return [payloads.comment(c, self.to_markdown) for c in items if not c.get("visibility")]
 
     def _comment_body(self, text: str, marker: str) -> Json:
+        """The request body for a comment, with the text cut until it fits Jira's limit."""
         kept, notice = text[:_COMMENT_MAX_CHARS], "…\n\n(Cut to fit Jira's limit.)"
         while True:
             body = self.from_markdown(text if kept == text else kept + notice)
@@ -195,7 +209,7 @@ class Jira(Tracker):
         with understood():
             targets = {transition["to"]["name"] for transition in offered["transitions"]}
             fitting = [t for t in offered["transitions"] if same(t["to"]["name"], state)]
-            chosen = min(fitting, key=_demanded_fields)["id"] if fitting else None
+            chosen = min(fitting, key=_required_field_count)["id"] if fitting else None
         if not targets:
             await self._confirm_login()
             text = f'the account may not move {issue.identifier} out of "{issue.state}".'
@@ -263,10 +277,11 @@ class Jira(Tracker):
 
 
 def _java_length(text: str) -> int:
+    """The length as Jira counts it, in UTF-16 units."""
     return len(text.encode("utf-16-le")) // 2
 
 
-def _demanded_fields(transition: Json) -> int:
-    """Sortie fills in no field of a transition's screen."""
+def _required_field_count(transition: Json) -> int:
+    """How many fields the transition's screen requires. Sortie cannot fill any in."""
     fields = transition.get("fields", {}).values()
     return sum(field["required"] and not field.get("hasDefaultValue") for field in fields)

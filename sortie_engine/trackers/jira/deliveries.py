@@ -16,6 +16,7 @@ EVENTS = (
 
 
 def read(delivery_id: str, payload: Json, tracker: TrackerSettings) -> Delivery:
+    """Reads a webhook delivery leniently: whatever is missing or malformed is left out."""
     event = payload.get("webhookEvent")
     return Delivery(
         delivery_id,
@@ -39,7 +40,7 @@ def _issue_ids(payload: Json) -> list[object]:
 
 
 def _project(payload: Json, tracker: TrackerSettings) -> str:
-    """An issue that has just left our project still concerns us."""
+    """The key of the delivery's project. For an issue that has just left ours, it is ours."""
     keys = []
     match payload:
         case {"issue": {"key": str(key)}}:

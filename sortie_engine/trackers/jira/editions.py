@@ -10,6 +10,8 @@ from sortie_engine.trackers.rest import PAGES_MAX, too_long, understood
 
 
 class Cloud(Jira):
+    """Jira Cloud: API version 3, with rich text in Atlassian Document Format."""
+
     user_parameter, hooks_path = "accountId", "/rest/webhooks/1.0/webhook"
 
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
@@ -45,6 +47,8 @@ class Cloud(Jira):
 
 
 class DataCenter(Jira):
+    """Jira Data Center: API version 2, with rich text in wiki markup."""
+
     user_parameter, hooks_path = "username", "/rest/jira-webhook/1.0/webhooks"
 
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:

@@ -19,7 +19,7 @@ _MARKER_PROPERTY = "sortie.marker"
 
 
 def actor(user: Json | None) -> Actor:
-    """Cloud knows people by account id, Data Center by name."""
+    """Reads an account. Cloud identifies people by account id, and Data Center by name."""
     if not user or not (login := user.get("accountId") or user.get("name")):
         return Actor("anonymous", access="none")
     kind = user.get("accountType")
@@ -66,6 +66,7 @@ def _link(data: Json, tracker: TrackerSettings) -> Link:
 
 
 def comment_properties(marker: str) -> list[Json]:
+    """The hidden properties of Sortie's comments: the marker, and "internal" for service desks."""
     return [
         {"key": _MARKER_PROPERTY, "value": {"marker": marker}},
         {"key": "sd.public.comment", "value": {"internal": True}},  # Or customers are mailed it.
@@ -81,6 +82,7 @@ def comment(data: Json, markdown: Callable[[Any], str]) -> Comment:
 
 
 def changes(entry: Json) -> Iterator[Change]:
+    """The changes of status, text and labels in one entry of an issue's changelog."""
     by, at = actor(entry["author"]) if entry.get("author") else None, parse_time(entry["created"])
     for index, item in enumerate(entry["items"]):
         name = f"{entry['id']}-{index}"

@@ -23,6 +23,7 @@ _SIGNS = {"code": ("{{", "}}"), "strong": ("*", "*"), "em": ("_", "_"), "strike"
 
 
 def markdown(markup: str) -> str:
+    """Converts wiki markup to Markdown."""
     return _blocks(markup.replace("\r\n", "\n").replace("\r", "\n"), is_quoted=False)
 
 
@@ -65,7 +66,7 @@ def _span(found: re.Match[str]) -> str:
 
 
 def from_adf(document: Json) -> str:
-    """Takes what `adf_writer` makes."""
+    """Converts a document from `adf_writer` to wiki markup. It handles no other ADF."""
     return "\n\n".join(_block(node, "") for node in document["content"])
 
 

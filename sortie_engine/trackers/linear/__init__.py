@@ -1,4 +1,4 @@
-"""Linear."""
+"""The Linear tracker kind: its settings checks and webhooks."""
 
 import re
 import time
@@ -52,9 +52,10 @@ class LinearKind(TrackerKind):
             yield error("tracker.query_filter", text, *at)
 
     def identity(self, config: Config) -> Identity:
-        """The token selects the workspace, but need not count: issue ids are UUIDs.
+        """The endpoint and the team's key.
 
-        So teams with one key in two workspaces never have an issue in common.
+        The token selects the workspace, but need not count. Issue ids are UUIDs, so teams with one
+        key in two workspaces never have an issue in common.
         """
         from sortie_engine.trackers.linear.api import PUBLIC_ENDPOINT
 

@@ -1,4 +1,4 @@
-"""Linear's GraphQL API, whose errors come in the body, under 200 or 400 alike."""
+"""The connection to Linear's GraphQL API."""
 
 import httpx
 
@@ -14,6 +14,8 @@ _REFUSED = ("invalid input", "user error", "graphql error", "usage limit exceede
 
 
 class Api(Rest):
+    """Runs queries and mutations, and finds errors in the body, where Linear puts them."""
+
     def __init__(self, context: TrackerContext) -> None:
         def headers() -> dict[str, str]:
             return {"Authorization": context.config.tracker.api_key.strip()}
@@ -27,7 +29,7 @@ class Api(Rest):
             return dict(answer["data"])
 
     async def nodes(self, text: str, **variables: object) -> list[Json]:
-        """Every node of the one connection that the query selects. It takes `$after`."""
+        """Every node of the one connection that the query selects. It must take `$after`."""
         items, after = list[Json](), None
         for _ in range(PAGES_MAX):
             page = await self.query(text, **variables, after=after)
@@ -41,7 +43,10 @@ class Api(Rest):
         raise too_long("the list")
 
     async def mutate(self, name: str, values: Json, target: str = "", get: str = "") -> str:
-        """`target` is the id of what is updated. Returns the id of the answer's field `get`."""
+        """Runs a mutation. `target` is the id of what it updates, if anything.
+
+        Returns the id of the answer's field that `get` names.
+        """
         declared, passed = ("$id: String!, ", "id: $id, ") if target else ("", "")
         text = (
             f"mutation({declared}$input: {name[0].upper()}{name[1:]}Input!)"
@@ -60,20 +65,27 @@ class Api(Rest):
             if not (errors := response.json().get("errors")):
                 return
             message, details = errors[0]["message"], errors[0].get("extensions") or {}
-            kind, said = details.get("type"), details.get("userPresentableMessage") or message
+            kind, explanation = (
+                details.get("type"),
+                details.get("userPresentableMessage") or message,
+            )
         if details.get("code") == "RATELIMITED" or kind == "ratelimited":
-            raise limited(await self._throttle.block("core", _reset(response, self._clock())))
+            raise limited(
+                await self._throttle.block("core", _rate_limit_end(response, self._clock()))
+            )
         if kind in ("authentication error", "forbidden", "feature not accessible"):
             advice = "Check tracker.api_key: runs need its Read and Write permissions for the team."
-            raise TrackerError("auth_error", f"Linear says: {said} {advice}")
+            raise TrackerError("auth_error", f"Linear says: {explanation} {advice}")
         if message.lower().startswith("entity not found"):
-            raise TrackerError("not_found", said)
+            raise TrackerError("not_found", explanation)
         is_refused = kind in _REFUSED or response.status_code == httpx.codes.BAD_REQUEST
-        raise TrackerError("payload_error" if is_refused else "api_error", f"Linear says: {said}")
+        raise TrackerError(
+            "payload_error" if is_refused else "api_error", f"Linear says: {explanation}"
+        )
 
 
-def _reset(response: httpx.Response, now: Millis) -> Millis:
-    """https://linear.app/developers/rate-limiting. Resets are in milliseconds."""
+def _rate_limit_end(response: httpx.Response, now: Millis) -> Millis:
+    """When the limit ends, in milliseconds: https://linear.app/developers/rate-limiting."""
     if (wait_s := response.headers.get("retry-after", "")).isdecimal():
         return now + max(int(wait_s), 1) * SECOND
     for budget in _BUDGETS:

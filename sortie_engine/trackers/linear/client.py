@@ -1,4 +1,4 @@
-"""One team's issues in Linear."""
+"""The client for one team's issues in Linear."""
 
 import re
 from dataclasses import replace
@@ -45,7 +45,7 @@ class Linear(Tracker):
         return {"team": {"key": {"eqIgnoreCase": self._settings.project}}}
 
     async def _team(self) -> tuple[str, dict[str, str]]:
-        """Its id, and the names of its states by theirs."""
+        """The team's id, and the names of its states by their ids."""
         data = await self._api.query(_TEAM, key=self._settings.project)
         with understood():
             for team in data["teams"]["nodes"]:
@@ -75,8 +75,9 @@ class Linear(Tracker):
         except TrackerError as fault:
             if fault.kind != "not_found":
                 raise
+        # A team that is hidden, or has a new key, looks the same. In that case, this raises.
         await self._team()
-        return None  # Only now: it looks the same once the team is hidden, or has another key.
+        return None
 
     async def _listed(self, *conditions: Json, archived: bool) -> list[Issue]:
         wanted = {"and": [self._in_team, *filter(None, conditions)]}
@@ -143,8 +144,8 @@ class Linear(Tracker):
             label_id = await self._label_id(label) or await self._new_label(label)
             await self._api.mutate("issueUpdate", {"addedLabelIds": [label_id]}, issue_id)
             return
-        worn = await self._list_of(issue_id, "labels", "id name")
-        if ids := [own["id"] for own in worn if same(own["name"], label)]:
+        current = await self._list_of(issue_id, "labels", "id name")
+        if ids := [own["id"] for own in current if same(own["name"], label)]:
             await self._api.mutate("issueUpdate", {"removedLabelIds": ids}, issue_id)
 
     async def _label_id(self, label: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads Linear's answers and deliveries. Each selection stands above the code that reads it."""
+"""Reads Linear's answers and deliveries. Each GraphQL selection is above the code that reads it."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -20,12 +20,12 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def issue_filter(tracker: TrackerSettings) -> Json:
-    """Raises ValueError."""
+    """Parses `query_filter`, which is an IssueFilter in JSON. Raises ValueError."""
     return signatures.json_object(tracker.query_filter.strip().encode() or b"{}")
 
 
 def _actor(user: Json | None, external: Json | None = None, bot: Json | None = None) -> Actor:
-    """People who write through Slack, mail or a synced tracker are external."""
+    """Reads an author. People who write through Slack, mail or a synced tracker are external."""
     if external:
         return Actor(external["id"], access="none")
     if user:
@@ -86,7 +86,10 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
 
 
 def marked(text: str, marker: str) -> str:
-    """Linear keeps a comment as a document of its own, with no place for hidden text."""
+    """Appends the marker as visible code, since Linear's comments cannot hold hidden text.
+
+    Links to profiles are broken up, so that they do not become mentions.
+    """
     return _PROFILE.sub("\\1\u200b", text) + f"\n\n`sortie:{marker}`"
 
 
@@ -105,8 +108,11 @@ HISTORY = """id createdAt updatedAt actor { id app } botActor { id type } toStat
 
 
 def changes(entry: Json) -> Iterator[Change]:
-    """An entry groups nearby changes. Edits get its latest time and the rest its earliest, so
-    that no gesture seems to cover an edit that came after it."""
+    """The changes in one entry of an issue's history.
+
+    An entry groups changes made close together. Edits get its latest time and the rest its
+    earliest, so that an approval never seems to cover an edit that came after it.
+    """
     by = _actor(None if entry["botActor"] else entry["actor"], bot=entry["botActor"])
     if entry["toTitle"] or entry["updatedDescription"]:
         for editor in dict.fromkeys([by, *map(_actor, entry["descriptionUpdatedBy"] or ())]):
@@ -124,7 +130,10 @@ def changes(entry: Json) -> Iterator[Change]:
 
 
 def delivery(delivery_id: str, payload: Json) -> Delivery:
-    """It names no author: Linear's answers say what each may do, so none is looked up."""
+    """Reads a webhook delivery leniently.
+
+    It names no author, because Linear's answers already say what each account may do.
+    """
     kind, action, data = payload.get("type"), payload.get("action"), payload.get("data")
     data = data if isinstance(data, dict) else {}
     about, team = data if kind == "Issue" else data.get("issue"), ""
