@@ -10,6 +10,8 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
+    """One error or warning. `check` is its stable code, and `at` the key that it is about."""
+
     severity: Literal["error", "warning"]
     check: str
     text: str
@@ -35,10 +37,12 @@ def warning(check: str, text: str, *at: str | int) -> Diagnostic:
 
 
 def bad_value(text: str, *at: str | int) -> Diagnostic:
+    """An error about one setting, whose code is made from the setting's path."""
     return error(f"config.{dotted(at)}", text, *at)
 
 
 def dotted(path: KeyPath) -> str:
+    """A key's path as people write it, such as `dispatch.rules[0].name`."""
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
 
 
@@ -49,6 +53,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def one_of(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message: the closest choice, or else all of them."""
     names = sorted(choices)
     return did_you_mean(word, names) or f" Use one of: {', '.join(names)}."
 

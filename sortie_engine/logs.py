@@ -15,11 +15,15 @@ _logger = logging.getLogger("sortie")
 
 
 def log(level: str, message: str, /, **details: Any) -> None:
-    """WARN means that Sortie copes; ERROR means that a person must act."""
+    """Writes a record with the details as its fields.
+
+    Use "warn" where Sortie copes by itself, and "error" where a person must act.
+    """
     _logger.log(_LEVELS[level], message, extra={"details": details})
 
 
 def log_crash(message: str, /, **details: Any) -> None:
+    """Writes an error with the traceback of the exception that is being handled."""
     _logger.exception(message, extra={"details": details})
 
 
@@ -51,6 +55,7 @@ def _quoted(value: Any) -> str:
 
 
 def configure(level: str, as_json: bool, mask: Callable[[str], str]) -> None:
+    """Sends all logging to stderr. `mask` removes secrets from each text field."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(as_json, mask))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

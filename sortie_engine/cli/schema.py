@@ -1,4 +1,4 @@
-"""`sortie schema`"""
+"""`sortie schema`: prints the settings' JSON Schema, or the reference page made from it."""
 
 import json
 

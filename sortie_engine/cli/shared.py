@@ -21,7 +21,7 @@ env_file_option = click.option("--env-file", type=FILE, help="A file of SORTIE_*
 
 
 def web_address(text: str) -> str:
-    """The type of a `--url`."""
+    """Validates the value of a `--url` option, as its click type."""
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("Give a whole address, such as https://sortie.example.com.")
@@ -31,12 +31,13 @@ def web_address(text: str) -> str:
 def source(
     path: Path, env_file: Path | None, flags: Mapping[tuple[str, ...], Any] | None = None
 ) -> Source:
+    """What to load a workflow from: the file, this process's environment and the given flags."""
     given = {key: value for key, value in (flags or {}).items() if value is not None}
     return Source(path.absolute(), dict(os.environ), env_file and env_file.absolute(), given)
 
 
 def require(loaded: Loaded) -> Workflow:
-    """The workflow; or says what is wrong with it, and exits."""
+    """Returns the workflow. If it has errors, prints its diagnostics and exits."""
     if loaded.workflow is None:
         for diagnostic in loaded.diagnostics:
             click.echo(diagnostic, err=True)
@@ -45,4 +46,5 @@ def require(loaded: Loaded) -> Workflow:
 
 
 def load_workflow(path: Path, env_file: Path | None) -> Workflow:
+    """Loads a workflow for a command, and exits if it has errors."""
     return require(load(source(path, env_file)))

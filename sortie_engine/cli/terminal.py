@@ -11,13 +11,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def clean(text: object) -> str:
-    """Text from a ticket or an agent must not be able to drive the terminal."""
+    """Removes control characters, so that a ticket or an agent cannot drive the terminal."""
     return _CONTROL.sub("", str(text))
 
 
 def say(
     text: object = "", colour: str | None = None, *, indent: int = 0, bold: bool = False
 ) -> None:
+    """Prints text safely, with each line indented and coloured."""
     for line in clean(text).split("\n"):
         click.secho(" " * indent + line, fg=colour, bold=bold or None)
 
@@ -28,12 +29,13 @@ def heading(text: str, colour: str | None = None) -> None:
 
 
 def tick(passed: bool, text: str) -> None:
+    """Prints a line of a checklist, marked "ok" or "FAIL"."""
     mark = click.style("ok  ", fg="green") if passed else click.style("FAIL", fg="red")
     click.echo(f"  {mark}  {clean(text)}")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """On a terminal, the last column takes the room that is left."""
+    """Prints rows under a header. On a terminal, the last column takes the room that is left."""
     lines = [[" ".join(clean(cell).split()) for cell in row] for row in (header, *rows)]
     if not sys.stdout.isatty():
         click.echo("\n".join("\t".join(line) for line in lines))
@@ -49,4 +51,5 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def dollars(amount: float | None) -> str:
+    """Formats an amount of money, with a dash for one that is not known."""
     return "-" if amount is None else f"${amount:,.2f}"

@@ -1,4 +1,4 @@
-"""`sortie validate`"""
+"""`sortie validate`: checks a workflow without any request. It should start quickly."""
 
 import json
 from pathlib import Path

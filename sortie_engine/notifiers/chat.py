@@ -1,4 +1,4 @@
-"""Slack, Discord and Telegram."""
+"""The notifiers for chat services: Slack, Discord and Telegram."""
 
 import html
 from typing import Annotated
@@ -18,7 +18,7 @@ def _text(message: Notify) -> str:
     return f"{head}\n{message.body}\n\n{message.agent_text}".rstrip()
 
 
-def _cut(text: str, utf16_max: int) -> str:
+def _truncated(text: str, utf16_max: int) -> str:
     units = text.encode("utf-16-le")
     if len(units) <= 2 * utf16_max:
         return text
@@ -26,22 +26,26 @@ def _cut(text: str, utf16_max: int) -> str:
 
 
 class Slack(Section):
+    """Posts to a Slack channel through an incoming webhook."""
+
     webhook_url: Url
     """The address of an incoming webhook."""
 
     async def send(self, message: Notify) -> None:
         # Escaped, "<!channel>" and "<url|words>" are plain text.
-        text = html.escape(_cut(_text(message), _SLACK_MAX_CHARS), quote=False)
+        text = html.escape(_truncated(_text(message), _SLACK_MAX_CHARS), quote=False)
         await post_json(self.webhook_url, {"text": text})
 
 
 class Discord(Section):
+    """Posts to a Discord channel through a webhook, with mentions turned off."""
+
     webhook_url: Url
     """The address of an incoming webhook."""
 
     async def send(self, message: Notify) -> None:
         text = _text(message).replace("](", "]\u200b(")  # Or "[words](url)" would hide its address.
-        body = {"content": _cut(text, _DISCORD_MAX_CHARS), "allowed_mentions": {"parse": []}}
+        body = {"content": _truncated(text, _DISCORD_MAX_CHARS), "allowed_mentions": {"parse": []}}
         # The address that Discord hands out means API version 6, whose waits are in milliseconds.
         url = self.webhook_url.replace("/api/webhooks/", "/api/v10/webhooks/")
         # Without `wait`, a message that was not saved is answered like one that was.
@@ -49,6 +53,8 @@ class Discord(Section):
 
 
 class Telegram(Section):
+    """Sends plain text to a Telegram chat as a bot."""
+
     bot_token: Annotated[Text, Field(repr=False)]
     """The bot's token."""
     chat_id: Name
@@ -58,5 +64,5 @@ class Telegram(Section):
 
     async def send(self, message: Notify) -> None:
         url = f"{self.endpoint.rstrip('/')}/bot{self.bot_token.strip()}/sendMessage"
-        text = _cut(_text(message), _TELEGRAM_MAX_CHARS)
+        text = _truncated(_text(message), _TELEGRAM_MAX_CHARS)
         await post_json(url, {"chat_id": self.chat_id, "text": text})

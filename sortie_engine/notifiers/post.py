@@ -1,4 +1,4 @@
-"""Posts JSON to an address that may itself be the credential."""
+"""The HTTP request that all notifiers make. Errors never show its URL, which may be a secret."""
 
 import re
 from typing import Annotated, Any
@@ -21,6 +21,7 @@ Url = Annotated[str, AfterValidator(_url), Field(repr=False)]
 
 
 async def post_json(url: str, body: Any) -> None:
+    """Posts the body. Raises SendError, which says whether and when to try again."""
     import httpx  # Not at the top: `sortie validate` loads the notifiers, and should be quick.
 
     from sortie_engine import http
@@ -35,10 +36,10 @@ async def post_json(url: str, body: Any) -> None:
         raise SendError(
             f"the destination answered {status}.",
             is_refusal=status < 500 and status not in (408, 429),
-            retry_in_ms=_wait(wait) if status == 429 else 0,
+            retry_in_ms=_retry_after(wait) if status == 429 else 0,
         )
 
 
-def _wait(seconds: str) -> Millis:
+def _retry_after(seconds: str) -> Millis:
     is_number = re.fullmatch(r"[0-9]+(\.[0-9]+)?", seconds)
     return int(min(float(seconds) * SECOND, _WAIT_MAX)) if is_number else 0

@@ -9,6 +9,8 @@ from sortie_engine.workflow.settings.fields import Section
 
 
 class Webhook(Section):
+    """Posts each notification to a URL as a JSON object."""
+
     url: Url
     """Where to post. A login in it is sent as Basic authentication."""
 

@@ -1,1 +1,1 @@
-"""The backends of the store port."""
+"""The implementations of the store port: SQLite, DynamoDB, and memory for dry runs."""

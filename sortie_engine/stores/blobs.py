@@ -1,4 +1,4 @@
-"""Bytes by name, for what is too large for a table. Every call blocks, and raises StoreError."""
+"""Storage for values that are too large for a table's row: a local folder or an S3 bucket."""
 
 import secrets
 from pathlib import Path
@@ -7,20 +7,24 @@ from typing import Any, Literal, Protocol
 from sortie_engine import aws
 from sortie_engine.control.ports.store import StoreError
 
-_TRANSFER_S = 20
-_LINK_LASTS_S = 300
+_TRANSFER_TIMEOUT_S = 20
+_LINK_LIFETIME_S = 300
 
 
 class Blobs(Protocol):
+    """Stores bytes by name. Every call blocks, and raises StoreError."""
+
     def read(self, name: str) -> bytes: ...
 
     def write(self, name: str, data: bytes) -> None: ...
 
     def delete(self, name: str) -> None:
-        """A missing one is no fault."""
+        """Deletes the blob. It is no error if there is none."""
 
 
 class Folder:
+    """Blobs as files on this machine. Each write is atomic."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -48,12 +52,16 @@ class Folder:
 
 
 class Bucket:
+    """Blobs as objects in an S3 bucket."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
     def _call(self, operation: str, **request: Any) -> Any:
         try:
-            answer = getattr(aws.client("s3", _TRANSFER_S), operation)(Bucket=self._name, **request)
+            answer = getattr(aws.client("s3", _TRANSFER_TIMEOUT_S), operation)(
+                Bucket=self._name, **request
+            )
             return answer["Body"].read() if "Body" in answer else answer
         except aws.FAULTS as fault:
             raise StoreError(f"bucket {self._name}: {fault}") from None
@@ -73,7 +81,7 @@ class Bucket:
         return any(entry["Key"] == name for entry in first)
 
     def link(self, verb: Literal["get", "put"], name: str, size: int | None = None) -> str:
-        """A URL that allows this one request for a few minutes. No call is made."""
+        """A presigned URL that allows this one request for a few minutes. Makes no request."""
         request = {"Bucket": self._name, "Key": name} | ({"ContentLength": size} if size else {})
-        s3 = aws.client("s3", _TRANSFER_S)
-        return str(s3.generate_presigned_url(f"{verb}_object", request, _LINK_LASTS_S))
+        s3 = aws.client("s3", _TRANSFER_TIMEOUT_S)
+        return str(s3.generate_presigned_url(f"{verb}_object", request, _LINK_LIFETIME_S))

@@ -1,8 +1,9 @@
 """The store as one DynamoDB table. Every read is consistent and names its partition.
 
-A body that is too large for a row is spilled to a blob. A transaction does not say what it
-replaced, so each blob has a reminder, on which `tidy` looks whether its row still names it.
-A blob goes only when two looks, weeks apart, have found it unused.
+A body that is too large for a row is spilled to a blob. A transaction does not report what it
+overwrote, so unused blobs are garbage-collected: each blob has a reminder row, and when that is
+due, `tidy` checks whether the blob's own row still refers to it. A blob is deleted only after two
+checks, weeks apart, have found it unused, so that a restored table is complete.
 """
 
 import asyncio
@@ -35,11 +36,11 @@ Row = dict[str, Any]
 
 _PLAIN_MAX_BYTES = 700  # Writes are billed by the kilobyte, so anything longer is compressed.
 _ITEM_MAX_BYTES, _TRANSACTION_MAX_BYTES = 380_000, 3_500_000  # DynamoDB allows 400 KB and 4 MB.
-_REMINDERS = "/spilled"  # Named by when to look, and the blob.
-_LOOK_AFTER_S = 86_400
+_REMINDERS = "/spilled"  # Each row is named by the time of its check, then the blob.
+_CHECK_INTERVAL_S = 86_400
 _UNUSED_KEPT_S = 35 * 86_400  # As far back as DynamoDB can restore a table.
-_LOOKS_MAX = 100  # In one tidying.
-_PAUSES_S = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_CHECKS_MAX = 100  # In one call of `tidy`.
+_RETRY_DELAYS_S = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _FAILED_CONDITION = {"ConditionalCheckFailed", "ConditionalCheckFailedException"}
 # The SDK retries none of these. Two transactions that add to one row conflict, for example.
 _BUSY = {
@@ -49,11 +50,13 @@ _BUSY = {
 
 
 class DynamoStore:
+    """The store port on DynamoDB, which any number of machines may share."""
+
     def __init__(self, table: str, blobs: Blobs) -> None:
         self._table, self._blobs = table, blobs
 
     def create_if_missing(self) -> None:
-        """Blocks until the table can be used. Raises StoreError."""
+        """Creates the table if needed, and blocks until it can be used. Raises StoreError."""
         try:
             dynamodb = aws.client("dynamodb")
             try:
@@ -136,17 +139,17 @@ class DynamoStore:
         if not changes:
             return
         version = {"S": secrets.token_hex(12)}
-        room = min(_ITEM_MAX_BYTES, _TRANSACTION_MAX_BYTES // len(changes))
-        actions = [await self._action(change, version, room) for change in changes]
-        for pause in _PAUSES_S:
+        max_bytes = min(_ITEM_MAX_BYTES, _TRANSACTION_MAX_BYTES // len(changes))
+        actions = [await self._action(change, version, max_bytes) for change in changes]
+        for pause in _RETRY_DELAYS_S:
             try:
                 await aws.in_thread(self._send, actions)
                 return
             except aws.FAULTS as fault:
-                said, error = aws.answer(fault), self._error(fault)
-                causes = {r.get("Code") for r in said.get("CancellationReasons", ())}
+                response, error = aws.answer(fault), self._error(fault)
+                causes = {r.get("Code") for r in response.get("CancellationReasons", ())}
                 causes.add(aws.code(fault))
-            if said.get("Item", {}).get("revision") == version:
+            if response.get("Item", {}).get("revision") == version:
                 return  # The SDK repeated a write whose answer was lost.
             if causes & _FAILED_CONDITION:
                 raise Conflict
@@ -165,11 +168,11 @@ class DynamoStore:
             case _:
                 dynamodb.transact_write_items(TransactItems=actions)
 
-    async def _action(self, change: Mutation, version: Row, room: int) -> Row:
+    async def _action(self, change: Mutation, version: Row, max_bytes: int) -> Row:
         table, key = {"TableName": self._table}, _key(change.key)
         match change:
             case Put():
-                row = key | {"revision": version} | await self._body(change, room)
+                row = key | {"revision": version} | await self._body(change, max_bytes)
                 if change.expires_at is not None:
                     row["expires"] = {"N": str(change.expires_at // 1000 + 1)}
                 return {"Put": {**table, "Item": row, **_condition(change.if_version)}}
@@ -182,18 +185,20 @@ class DynamoStore:
                 }
                 return {"Update": {**table, "Key": key, **update}}
 
-    async def _body(self, put: Put, room: int) -> Row:
+    async def _body(self, put: Put, max_bytes: int) -> Row:
         if len(data := put.body.encode()) <= _PLAIN_MAX_BYTES:
             return {"plain": {"S": put.body}}
-        if len(packed := zlib.compress(data)) <= room:
+        if len(packed := zlib.compress(data)) <= max_bytes:
             return {"packed": {"B": packed}}
         name = f"bodies/{secrets.token_hex(16)}"  # New, so a write that fails spoils nothing.
-        await self.write([_reminder(name, put.key, time.time())])  # First, so none is forgotten.
+        # The reminder comes first, so that a crash cannot leave a blob that is never collected.
+        await self.write([_reminder(name, put.key, time.time())])
         await aws.in_thread(self._blobs.write, name, packed)
         return {"spilled": {"S": name}}
 
     async def tidy(self, now: Millis) -> None:
-        for reminder in await self.scan(_REMINDERS, limit=_LOOKS_MAX):
+        """Checks the blobs whose reminders are due, and deletes those that stayed unused."""
+        for reminder in await self.scan(_REMINDERS, limit=_CHECKS_MAX):
             due_s, name = reminder.name.split()
             if int(due_s) > now / 1000:
                 return
@@ -209,11 +214,11 @@ class DynamoStore:
                     await self.write([done, _reminder(name, key, now / 1000, is_unused)])
 
     async def close(self) -> None:
-        """The client belongs to the process."""
+        """There is nothing to close: the whole process shares one SDK client."""
 
 
 def _reminder(blob: str, key: Key, now_s: float, is_unused: bool = False) -> Put:
-    due_s = int(now_s) + (_UNUSED_KEPT_S if is_unused else _LOOK_AFTER_S)
+    due_s = int(now_s) + (_UNUSED_KEPT_S if is_unused else _CHECK_INTERVAL_S)
     return Put(Key(_REMINDERS, f"{due_s:012d} {blob}"), json.dumps([*key, is_unused]))
 
 

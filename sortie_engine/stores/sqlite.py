@@ -72,7 +72,7 @@ def is_foreign(path: Path) -> bool:
 
 
 class SqliteStore:
-    """Writes that arrive together share one commit, and so one wait for the disk."""
+    """The store port on SQLite. Concurrent writes share one commit, and so one disk sync."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -192,7 +192,7 @@ class SqliteStore:
             self._writer.execute(_PRUNE, (int(self._pruned_at * 1000),))
 
     async def tidy(self, now: Millis) -> None:
-        """Writes prune what has expired as they go."""
+        """There is nothing to do: expired rows are deleted as part of ordinary writes."""
 
     async def close(self) -> None:
         if self._flusher:

@@ -1,1 +1,1 @@
-"""WORKFLOW.md in; an immutable Workflow, or diagnostics, out."""
+"""Loads WORKFLOW.md into an immutable Workflow, or into diagnostics. Start at `load.py`."""

@@ -16,6 +16,8 @@ REDACTED = "[redacted]"
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
+    """A workflow's secrets: which values to mask in output, and which variables to withhold."""
+
     environ: Mapping[str, str]
     withheld: frozenset[str]
     secrets: tuple[str, ...]  # Longest first, so that one inside another is masked whole.
@@ -24,6 +26,7 @@ class Credentials:
     def find(
         cls, settings: Any, sources: Mapping[KeyPath, list[str]], environ: Mapping[str, str]
     ) -> Self:
+        """Collects the secrets in the settings and the environment, judging by their names."""
         configured = {path: text for path, text in _leaves(settings, ()) if _is_secret(path)}
         own = {text for text in configured.values() if len(text) >= _MASKED_MIN_CHARS}
         withheld = {name for path in configured for name in sources.get(path, ())}
@@ -40,7 +43,7 @@ class Credentials:
         return cls(environ, frozenset(withheld), tuple(sorted(maskable, key=len, reverse=True)))
 
     def joined(self, others: Iterable["Credentials"]) -> Self:
-        """What one workflow keeps secret, no other in the same service gives away."""
+        """Adds other workflows' secrets, so that no workflow in a service reveals another's."""
         every: list[Credentials] = [self, *others]
         secrets = sorted({s for one in every for s in one.secrets}, key=len, reverse=True)
         withheld = frozenset(name for one in every for name in one.withheld)
@@ -52,12 +55,16 @@ class Credentials:
         return text
 
     def granted(self, names: Iterable[str]) -> dict[str, str]:
-        """Harmless `SORTIE_*` values and the named ones. A pattern grants no withheld variable."""
+        """The variables for a child process: harmless `SORTIE_*` ones, and those named.
+
+        A withheld variable is granted only by its exact name, never by a pattern.
+        """
         names = list(names)
         chosen = select(self.environ, ["SORTIE_*", *names])
         return {k: v for k, v in chosen.items() if k in names or k not in self.withheld}
 
     def for_script(self, script: str, pass_env: Iterable[str]) -> dict[str, str]:
+        """The variables for a hook: as `granted`, plus those that its script refers to."""
         named = re.findall(r"\$\{?([A-Za-z_]\w*)", script)
         return self.granted([*named, *pass_env])
 

@@ -21,6 +21,10 @@ _IMPLICIT_COMMENTS = {"budget.held", "issue.parked", "auto_merge.merged"}
 
 
 def destinations(config: Config, faults: list[Diagnostic]) -> tuple[Destination, ...]:
+    """The workflow's destinations, with duplicates merged. Appends any problems to `faults`.
+
+    There is always one for comments on the issue, since some events are posted by default.
+    """
     found: dict[str, Destination] = {}
     for index, entry in enumerate(config.notifications):
         at = "notifications", index
@@ -30,9 +34,11 @@ def destinations(config: Config, faults: list[Diagnostic]) -> tuple[Destination,
             faults += _tracker_entry_faults(entry, entry.kind in found, at)
             found[entry.kind] = Destination(entry.kind, entry.kind, frozenset(entry.events or ()))
         elif destination := _notifier(entry, at, faults):
-            twin = found.get(destination.id, destination)
-            events = destination.events | twin.events
-            found[destination.id] = Destination(twin.id, twin.kind, events, twin.notifier)
+            duplicate = found.get(destination.id, destination)
+            events = destination.events | duplicate.events
+            found[destination.id] = Destination(
+                duplicate.id, duplicate.kind, events, duplicate.notifier
+            )
     commented = set(found[COMMENT].events if COMMENT in found else _IMPLICIT_COMMENTS)
     commented.update(
         event for flag, on in config.tracker.comments if on for event in _LEGACY_EVENTS[flag]

@@ -52,6 +52,8 @@ class _Loader(yaml.SafeLoader):
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """A parsed workflow file: its raw settings, its prompt, and the lines that they are on."""
+
     settings: Any
     lines: dict[KeyPath, int]
     prompt: str
@@ -65,7 +67,7 @@ class Document:
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
-    """Raises SourceError."""
+    """Reads a file of limited size. Raises SourceError."""
     try:
         with path.open("rb") as file:
             content = file.read(max_bytes + 1)
@@ -77,7 +79,7 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """With "\\n" for every kind of line end. Raises SourceError."""
+    """Reads a UTF-8 file of limited size, normalising its line ends. Raises SourceError."""
     content = io.BytesIO(read_bytes(path, limits.FILE_MAX_BYTES))
     try:
         return io.TextIOWrapper(content, encoding="utf-8-sig").read()
@@ -86,7 +88,7 @@ def read_text(path: Path) -> str:
 
 
 def parse(text: str, file: str) -> Document:
-    """Raises SourceError."""
+    """Splits a workflow's text into YAML settings and a prompt. Raises SourceError."""
     front = _FRONT_MATTER.match(text)
     if not front and _FRONT_MATTER.match(text.lstrip()):
         raise SourceError(
@@ -102,6 +104,8 @@ def parse(text: str, file: str) -> Document:
 
 
 class _Reader:
+    """Turns YAML nodes into plain values, recording each key's line and enforcing the limits."""
+
     def __init__(self, file: str) -> None:
         self.file, self.values, self.characters = file, 0, 0
         self.lines: dict[KeyPath, int] = {}

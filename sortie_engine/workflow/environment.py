@@ -49,7 +49,7 @@ def references(text: str) -> list[str]:
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """The file's `SORTIE_*` values. Raises SourceError."""
+    """Reads the `SORTIE_*` values of a `.env` file. Raises SourceError."""
     values = {}
     for entry in parse_stream(io.StringIO(read_text(path))):
         if entry.error or (entry.key and entry.value is None):
@@ -70,6 +70,7 @@ class Resolver:
         self.warnings: list[Diagnostic] = []
 
     def resolve(self, written: dict[str, Any]) -> dict[str, Any]:
+        """The settings with `$VAR` expanded, and then the `SORTIE_*` overrides applied."""
         match written:
             case {"worker": {"ssh_hosts": [_, *_]}}:  # Then `~` in the root is each host's.
                 self._local_paths = _PATHS - {("workspace", "root")}
@@ -109,6 +110,7 @@ class Resolver:
 
 
 def _expands(path: KeyPath, value: str) -> bool:
+    """Whether `$VAR` is expanded in the setting at this path."""
     match path:
         case (*_, "script"):  # Like a hook, it is the shell's to expand.
             return False
@@ -130,6 +132,10 @@ def _expands(path: KeyPath, value: str) -> bool:
 
 
 def override(settings: dict[str, Any], path: tuple[str, ...], value: Any) -> Iterator[Diagnostic]:
+    """Sets one value in place, and warns if that replaces something that was not a map.
+
+    It is a generator, so nothing changes until its result is consumed.
+    """
     for key in path[:-1]:
         if not isinstance(settings.get(key), dict):
             if settings.get(key) is not None:

@@ -22,11 +22,16 @@ _WITHOUT_RETRIES = {
 
 
 def repo_settings(config: Config) -> set[str | bool]:
+    """Every `repo` value in the workflow: a URL, or True for the forge's own project."""
     return set(filter(None, (config.workspace.repo, *(r.repo for r in config.dispatch.rules))))
 
 
 def forge_config(config: Config) -> Config | None:
-    """The workflow as the forge's adapter sees it: with the forge's settings as its tracker."""
+    """The settings as the forge's adapter sees them, with the forge in the place of the tracker.
+
+    The forge is the one that a reaction names. Otherwise, if there is a repository, it is the
+    tracker itself or the first forge that has a block. None if there is no forge.
+    """
     named = [settings.provider for _, settings in config.reactions.enabled()]
     implied = [config.tracker.kind, *(config.model_extra or ())] if repo_settings(config) else []
     kind = next(filter(is_forge, (*named, *implied)), None)
@@ -48,6 +53,7 @@ def forge_config(config: Config) -> Config | None:
 
 
 def check(config: Config, forge: Config | None, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
+    """Checks the settings for repositories, pull requests and reactions."""
     repos = repo_settings(config)
     if any(_WITH_LOGIN.match(str(repo)) for repo in repos):
         text = (
@@ -64,11 +70,14 @@ def check(config: Config, forge: Config | None, environ: Mapping[str, str]) -> I
         text = f"this needs a forge. Add a block with its api_key, named one of: {choices}."
         yield bad_value(text, "pull_request" if config.pull_request else "workspace")
     if forge and forge.tracker != config.tracker:
-        yield from _own_login(config, forge, environ)
-    yield from _reactions(config)
+        yield from _check_forge_block(config, forge, environ)
+    yield from _check_reactions(config)
 
 
-def _own_login(config: Config, forge: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
+def _check_forge_block(
+    config: Config, forge: Config, environ: Mapping[str, str]
+) -> Iterator[Diagnostic]:
+    """Runs the forge kind's own checks, and points their faults at the forge's block."""
     kind, repos = forge.tracker.kind, repo_settings(config)
     needs_project = True in repos or not repos
     for fault in for_its_kind(forge, environ):
@@ -79,7 +88,7 @@ def _own_login(config: Config, forge: Config, environ: Mapping[str, str]) -> Ite
             yield replace(fault, check=f"config.{kind}.{key}", text=text, at=(kind, key))
 
 
-def _reactions(config: Config) -> Iterator[Diagnostic]:
+def _check_reactions(config: Config) -> Iterator[Diagnostic]:
     reactions, tracker = config.reactions, config.tracker
     enabled = dict(reactions.enabled())
     for name, settings in enabled.items():

@@ -19,6 +19,8 @@ _POWER_MAX_BITS = 100_000
 
 
 class _Generator(CodeGenerator):
+    """Checks the size of each `~` concatenation, which the sandbox cannot intercept."""
+
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:  # noqa: N802
         self.write("environment.bounded(")
         super().visit_Concat(node, frame)
@@ -48,6 +50,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 class JinjaTemplate:
+    """A template in Jinja's syntax. Rendering is limited in steps, time and size."""
+
     def __init__(self, source: str, file: str, line: int, partials: Mapping[str, str]) -> None:
         self.source, self._file, self._offset = source, file, line - 1
         self._environment = _Sandbox(

@@ -25,8 +25,11 @@ def _docstrings(model: type) -> Iterator[tuple[str, str]]:
                 yield key, inspect.cleandoc(text)
 
 
-class _Described(GenerateJsonSchema):
-    """Pydantic can read the keys' docstrings too, but would do so at every start of Sortie."""
+class _SchemaWithDocstrings(GenerateJsonSchema):
+    """Adds each field's docstring as its description.
+
+    Pydantic can do that too, but would read the source files at every start of Sortie.
+    """
 
     def model_schema(self, schema: ModelSchema) -> dict[str, Any]:
         described, lineage = super().model_schema(schema), schema["cls"].__mro__
@@ -37,17 +40,20 @@ class _Described(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
-    schema = Config.model_json_schema(schema_generator=_Described)
+    """The schema of all settings, including those of the installed agents and notifiers."""
+    schema = Config.model_json_schema(schema_generator=_SchemaWithDocstrings)
     models = schema["$defs"]
     for name in sorted(kinds.names("agents")):
-        block = kinds.find("agents", name).settings.model_json_schema(schema_generator=_Described)
+        block = kinds.find("agents", name).settings.model_json_schema(
+            schema_generator=_SchemaWithDocstrings
+        )
         models |= block.pop("$defs", {})
         schema["properties"][name] = {"anyOf": [block, {"type": "null"}]}
         models["Rule"]["properties"][name] = {"type": "object"}  # Its keys may be null.
     for name in sorted(kinds.names("notifiers")):
-        fields = kinds.find("notifiers", name).model_json_schema(schema_generator=_Described)[
-            "properties"
-        ]
+        fields = kinds.find("notifiers", name).model_json_schema(
+            schema_generator=_SchemaWithDocstrings
+        )["properties"]
         models["Notification"]["properties"] |= fields
     for model, names in {
         "TrackerSettings": kinds.names("trackers"),

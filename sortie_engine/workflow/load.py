@@ -31,15 +31,18 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
+    """The outcome of loading a workflow."""
+
     workflow: Workflow | None  # None if any diagnostic is an error.
     diagnostics: list[Diagnostic]
     files: list[Path]  # A change to any of them calls for a reload.
 
 
 def load(source: Source) -> Loaded:
+    """Reads, resolves and checks a workflow. It reports every fault, not only the first."""
     path = source.path.absolute()
     files, faults, environ = [path], list[Diagnostic](), dict(source.environ)
-    if advice := _not_a_file(path):
+    if advice := _why_unreadable(path):
         return Loaded(None, [SourceError(advice, str(path)).diagnostic("workflow_load")], files)
     try:
         written = document.parse(document.read_text(path), str(path))
@@ -67,9 +70,9 @@ def load(source: Source) -> Loaded:
     config, refused = validate(Config, settings)
     assert config is not None  # Every key has a default.
     prompts = PromptFiles(path, config, written)
-    code_host = forge.forge_config(config)
+    forge_settings = forge.forge_config(config)
     later = [
-        *forge.check(config, code_host, environ),
+        *forge.check(config, forge_settings, environ),
         *tracker.check(config, environ),
         *dispatch.check(config),
         *agents.check(config),
@@ -83,7 +86,7 @@ def load(source: Source) -> Loaded:
     faults += [fault for fault in later if not _follows_from(fault, refused)]
 
     explained = (_with_origin(fault, resolver, environ, env_file) for fault in faults)
-    located = (_located(fault, source, written, credentials) for fault in explained)
+    located = (_with_location(fault, source, written, credentials) for fault in explained)
     diagnostics = sorted(dict.fromkeys(located), key=lambda fault: (fault.file, fault.line))
     workflow = Workflow(
         _name(config),
@@ -92,14 +95,14 @@ def load(source: Source) -> Loaded:
         prompts.templates,
         targets,
         credentials,
-        code_host,
+        forge_settings,
         prompts.pull_templates,
     )
     is_valid = all(fault.severity == "warning" for fault in diagnostics)
     return Loaded(workflow if is_valid else None, diagnostics, files + prompts.watched)
 
 
-def _not_a_file(path: Path) -> str:
+def _why_unreadable(path: Path) -> str:
     if not os.access(path, os.F_OK):
         return "cannot read the file: it is not there. Check the path, or run `sortie init`."
     if path.is_dir():
@@ -115,6 +118,7 @@ def _env_file(source: Source, written: document.Document) -> Path | None:
 
 
 def _name(config: Config) -> str:
+    """The workflow's `name`, or one made from its tracker's kind and project."""
     derived = f"{config.tracker.kind}-{config.tracker.project}".lower()
     return config.name or re.sub(r"[^a-z0-9._-]+", "-", derived).strip("-")
 
@@ -141,7 +145,7 @@ def _follows_from(fault: Diagnostic, refused: list[Diagnostic]) -> bool:
 def _with_origin(
     fault: Diagnostic, resolver: Resolver, environ: Mapping[str, str], env_file: Path | None
 ) -> Diagnostic:
-    """Names the variable behind a refused value. If that is unset, it is the whole fault."""
+    """Adds to an error the variable that its value came from, or says that it is unset."""
     if fault.severity != "error" or not (names := resolver.sources.get(fault.at)):
         return fault
     if unset := next((name for name in names if not environ.get(name)), None):
@@ -153,9 +157,10 @@ def _with_origin(
     return replace(fault, text=f"{fault.text} Its value comes from ${names[0]}.")
 
 
-def _located(
+def _with_location(
     fault: Diagnostic, source: Source, written: document.Document, credentials: Credentials
 ) -> Diagnostic:
+    """Adds the file and line to a diagnostic, and masks any secret in its text."""
     fault = replace(fault, text=credentials.mask(fault.text))
     if fault.at in source.flags:
         return replace(fault, file="the command line")

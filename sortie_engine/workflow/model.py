@@ -1,4 +1,4 @@
-"""A loaded workflow."""
+"""A workflow that has been loaded and checked, as the rest of Sortie sees it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ COMMENT, STATUS = "tracker_comment", "tracker_status"
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """A place that notifications go to, and the events that it subscribes to."""
+
     id: str  # Stays the same across reloads while the entry's own settings do.
     kind: str
     events: frozenset[str]
@@ -23,6 +25,8 @@ class Destination:
 
 @dataclass(frozen=True, slots=True)
 class Workflow:
+    """One version of a workflow file, with its settings resolved and its templates compiled."""
+
     name: str
     path: Path
     config: Config
@@ -39,6 +43,7 @@ class Workflow:
         return self.path.parent / (self.config.db_path or ".sortie.db")
 
     def subscribers(self, event: str) -> list[Destination]:
+        """The destinations that are to be notified of the event."""
         return [destination for destination in self.destinations if event in destination.events]
 
     @property
@@ -52,10 +57,12 @@ class Workflow:
 
     @property
     def shows_status(self) -> bool:
+        """Whether Sortie keeps a status comment on each issue."""
         return any(destination.kind == STATUS for destination in self.destinations)
 
     @property
     def takes_webhooks(self) -> bool:
+        """Whether the tracker or the forge has a webhook secret, without which none is accepted."""
         return any(
             config.tracker.webhook_secret for config in filter(None, (self.config, self.forge))
         )

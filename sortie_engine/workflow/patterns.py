@@ -22,7 +22,10 @@ _UNSPACED_SCRIPTS = (
 
 @lru_cache(maxsize=1024)
 def glob(pattern: str) -> re.Pattern[str]:
-    """Go's `path.Match`: `*` and `?` stop at a slash. Raises ValueError if malformed."""
+    """Compiles a glob as Go's `path.Match` reads it, where `*` and `?` stop at a slash.
+
+    Raises ValueError if it is malformed.
+    """
     if len(pattern) > limits.GLOB_MAX_CHARS:
         raise ValueError(f"has a glob of over {limits.GLOB_MAX_CHARS:,} characters")
     parts = [match[0] for match in _GLOB_PART.finditer(pattern)]
@@ -41,6 +44,7 @@ def glob(pattern: str) -> re.Pattern[str]:
 
 
 def matches_glob(text: str, pattern: str) -> bool:
+    """Whether the whole text matches, in any letter case and however accents are encoded."""
     return bool(glob(_composed(pattern)).fullmatch(_composed(text)))
 
 

@@ -13,7 +13,7 @@ _COLUMNS = {
 
 
 def parse_price_list(data: bytes) -> dict[str, Rates]:
-    """Raises ValueError."""
+    """The rates of each model that has both an input and an output price. Raises ValueError."""
     try:
         entries, prices = json.loads(data, parse_int=float), {}
     except RecursionError:

@@ -11,6 +11,8 @@ from sortie_engine.workflow.variables import PULL_VARIABLES, VARIABLES
 
 
 class PromptFiles:
+    """A workflow's compiled templates, with their `faults` and the files to watch for changes."""
+
     def __init__(self, workflow_path: Path, config: Config, document: Document) -> None:
         self.templates: dict[str, Template] = {}
         self.faults: list[Diagnostic] = []

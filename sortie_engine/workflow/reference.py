@@ -15,6 +15,7 @@ _TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false
 
 
 def markdown(schema: Node) -> str:
+    """Renders the schema as docs/reference.md, with a table for each block."""
     return "\n".join([_HEAD, *_sections("", schema, schema["$defs"], {})]).rstrip() + "\n"
 
 
@@ -27,7 +28,7 @@ def _choices(node: Node, models: Node) -> list[Node]:
 
 
 def _block(node: Node, models: Node) -> tuple[str, Node] | None:
-    """The keys inside a value, and what leads to them."""
+    """The block of keys nested in a value, and the suffix for its path, such as `[]` for a list."""
     for choice in _choices(node, models):
         if "properties" in choice:
             return "", choice

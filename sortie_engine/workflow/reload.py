@@ -6,10 +6,12 @@ from pathlib import Path
 from sortie_engine.workflow.load import Loaded, Source, load
 from sortie_engine.workflow.model import Workflow
 
-_TRACKER_IDENTITY = {"kind", "endpoint", "project"}
+_TRACKER_KEYS_NEEDING_RESTART = {"kind", "endpoint", "project"}
 
 
 class Reloader:
+    """Polls one workflow's files. A faulty edit is noted on the last good version as `fault`."""
+
     def __init__(self, source: Source, loaded: Loaded) -> None:
         self._source, self._files = source, loaded.files
         self._seen = self._changing = self._stamps()
@@ -21,7 +23,7 @@ class Reloader:
     def poll(self) -> Workflow | None:
         """The workflow now in force, if its files have changed since the last call."""
         stamps = self._stamps()
-        # An editor may be halfway through saving, so wait until two looks agree.
+        # An editor may be halfway through saving, so wait until two polls agree.
         settled, self._changing = stamps == self._changing, stamps
         if stamps == self._seen or not settled:
             return None
@@ -35,7 +37,7 @@ class Reloader:
         elif loaded.workflow is None:
             fault = next(f for f in loaded.diagnostics if f.severity == "error").message
             self.workflow = replace(self.workflow, fault=fault)
-        elif _identity(loaded.workflow) != _identity(self.workflow):
+        elif _settings_needing_restart(loaded.workflow) != _settings_needing_restart(self.workflow):
             fault = "name, db_path or the tracker's kind, endpoint or project changed. Restart."
             self.workflow = replace(self.workflow, fault=fault)
         else:
@@ -43,8 +45,8 @@ class Reloader:
         return self.workflow
 
 
-def _identity(workflow: Workflow) -> object:
-    tracker = workflow.config.tracker.model_dump(include=_TRACKER_IDENTITY)
+def _settings_needing_restart(workflow: Workflow) -> object:
+    tracker = workflow.config.tracker.model_dump(include=_TRACKER_KEYS_NEEDING_RESTART)
     return workflow.name, workflow.db_path, tracker
 
 

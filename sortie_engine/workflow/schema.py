@@ -34,7 +34,7 @@ Tracker = TrackerSettings  # Its name in the first release, which tracker plug-i
 
 
 class Config(Section):
-    """Any other key is a block of settings, named after a tracker or agent kind."""
+    """All settings of a workflow. Any other key is a block named after a tracker or agent kind."""
 
     model_config = ConfigDict(extra="allow", title="Sortie workflow")
 
@@ -77,7 +77,7 @@ class Config(Section):
 
     @property
     def routes(self) -> list[tuple[str, Rule | None]]:
-        """The default agent, then each rule with its agent."""
+        """Each rule with its agent kind, after the default agent, which has no rule."""
         named = [(rule.agent or self.default_agent, rule) for rule in self.dispatch.rules]
         return [(self.default_agent, None), *named]
 
@@ -87,6 +87,7 @@ class Config(Section):
 
     @property
     def parking_label(self) -> str:
+        """The label that marks an issue as waiting for a person."""
         return self.reactions.review_comments.escalation_label
 
     def block(self, kind: str) -> dict[str, Any]:
@@ -99,14 +100,19 @@ class Config(Section):
 
     @property
     def hop_limit(self) -> int:
+        """How many automatic moves from stage to stage may happen in a row."""
         return self.dispatch.max_consecutive_hops or max(10, self.dispatch.longest_chain - 1)
 
     @property
     def unattended_limit(self) -> int:
+        """How many runs may happen without any action by a person before the issue is parked."""
         return self.agent.max_unattended_runs or max(10, 2 * self.dispatch.longest_chain)
 
     def agent_settings(self, kind: str, rule: Rule | None) -> dict[str, Any]:
-        """The rule's block laid over the top-level one. A null removes a key."""
+        """An agent's settings: the rule's block laid over the top-level one.
+
+        A null in the rule's block removes the key.
+        """
         overlay = (rule.model_extra or {}).get(kind) if rule else None
         merged = self.block(kind) | (overlay if isinstance(overlay, dict) else {})
         return {key: value for key, value in merged.items() if value is not None}

@@ -14,16 +14,21 @@ _UNDEFINED_SHOWN = 20  # Each is compared with the name of every block.
 
 
 class Template(Protocol):
+    """A compiled template, in Go's syntax or Jinja's."""
+
     source: str
     called: set[str]  # The blocks or partial files that it uses.
 
     def render(self, data: Mapping[str, Any]) -> str:
-        """Raises SourceError."""
+        """Fills the template in. Raises SourceError."""
 
-    def lint(self, variables: Mapping[str, Shape]) -> Iterable[Diagnostic]: ...
+    def lint(self, variables: Mapping[str, Shape]) -> Iterable[Diagnostic]:
+        """Finds, without rendering, the names that are not among the variables."""
 
 
 class GoTemplate:
+    """A template in the syntax of Go's text/template, which can call the partials' blocks."""
+
     def __init__(self, source: str, file: str, line: int, partials: Mapping[str, Block]) -> None:
         self.source = source
         self._main, own = parse(source, file, line)
@@ -67,6 +72,7 @@ class Compiler:
         return GoTemplate(source, file, line, self._blocks)
 
     def unused(self, templates: Iterable[Template]) -> Iterator[Diagnostic]:
+        """A warning for each block of a partial that none of the templates calls."""
         called = {name for template in templates for name in template.called}
         for name, block in self._blocks.items():
             if name not in called:

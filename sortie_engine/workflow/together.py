@@ -6,7 +6,10 @@ from sortie_engine.workflow.model import Workflow
 
 
 def clash(workflow: Workflow, earlier: Sequence[Workflow]) -> str:
-    """Why it cannot join them, if so. The first one's store and server serve all."""
+    """Why the workflow cannot be served with the earlier ones. Empty if it can.
+
+    Names must differ, and all must use the store of the first.
+    """
     for other in earlier:
         if other.name == workflow.name:
             return (

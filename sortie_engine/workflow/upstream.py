@@ -1,4 +1,4 @@
-"""The differences from upstream Sortie that touch a given workflow."""
+"""How Sortie differs from upstream, the Go program whose workflow files it accepts."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from sortie_engine.workflow.model import Workflow
 
 
 def differences(workflow: Workflow) -> Iterator[Diagnostic]:
+    """A warning for each difference that affects this workflow, for `validate --upstream`."""
     config, on_file = workflow.config, workflow.config.tracker.kind == "file"
     agent, hooks = config.agent, config.hooks
     has_hooks = hooks.after_create or hooks.before_run or hooks.after_run or hooks.before_remove

@@ -1,4 +1,4 @@
-"""Validates settings against a model, and words every fault in one pass."""
+"""Validates settings against a model, and reports all their faults at once in plain words."""
 
 import copy
 import json
@@ -39,7 +39,11 @@ _PATTERNS = {
 
 
 def validate(model: type[M], data: Any, at: KeyPath = ()) -> tuple[M | None, list[Diagnostic]]:
-    """Faulty values are left out of the result, so that later checks can run on the rest."""
+    """Parses the data into the model, and returns it with the faults that were found.
+
+    Faulty values are left out of the result, so that later checks can run on the rest. The result
+    is None if the model cannot do without them.
+    """
     data = copy.deepcopy(data)
     faults = list(_unknown_keys(model, data, at))
     reported: set[KeyPath] = set()  # With the blocks around them.
@@ -60,7 +64,7 @@ def validate(model: type[M], data: Any, at: KeyPath = ()) -> tuple[M | None, lis
 
 
 def _drop(data: Any, path: KeyPath) -> bool:
-    """Removes the nearest key above a fault. List items stay, so that positions keep."""
+    """Removes the nearest key above a fault. List items stay, so that their indexes still hold."""
     holder: tuple[dict[Any, Any], str | int] | None = None
     for key in path:
         if isinstance(data, dict) and key in data:

@@ -50,6 +50,7 @@ PULL_VARIABLES = _fields("link summary checks cost", issue=VARIABLES["issue"])
 
 
 def unknown_name(name: str, shape: Shape, file: str, line: int) -> Diagnostic:
+    """The warning for a variable or field that a template names but will not be given."""
     known = list(shape) if isinstance(shape, dict) else []
     check, noun = ("unknown_var", "variable") if "issue" in known else ("unknown_field", "field")
     advice = did_you_mean(name, known) or (f" There are: {', '.join(known)}." if known else "")

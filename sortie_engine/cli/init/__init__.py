@@ -1,4 +1,4 @@
-"""`sortie init`"""
+"""`sortie init`: asks a few questions, and writes a working workflow. `plan` makes its files."""
 
 import secrets
 import subprocess
@@ -37,14 +37,16 @@ def command(folder: Path, yes: bool, **given: str | None) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         answers = _answers(
-            given, given["repo"] or _origin(folder), asks=sys.stdin.isatty() and not yes
+            given, given["repo"] or _git_origin(folder), asks=sys.stdin.isatty() and not yes
         )
         files = plan.files(answers, secrets.token_hex(24))
         if taken := [name for name in files if (folder / name).exists()]:
             raise click.ClickException(f"{folder / taken[0]} is there already. Move it away first.")
-        if faults := _faults(files):
+        if faults := _faults_in_answers(files):
             raise click.ClickException(" ".join([*faults, "Nothing was written."]))
-        _ignore(folder / ".gitignore")  # First, so that the secret is never there to be committed.
+        _add_to_gitignore(
+            folder / ".gitignore"
+        )  # First, so that the secret is never there to be committed.
         _write(folder, files)
     except OSError as fault:
         raise click.ClickException(f"Cannot write {fault.filename}: {fault.strerror}.") from None
@@ -60,15 +62,18 @@ def _write(folder: Path, files: dict[str, str]) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def _faults(files: dict[str, str]) -> list[str]:
-    """With the answers. The token, which is still to come, is not among them."""
+def _faults_in_answers(files: dict[str, str]) -> list[str]:
+    """Loads the files in a temporary folder, to find a bad project or endpoint.
+
+    Other errors are left out, since the user has yet to fill the token in.
+    """
     with TemporaryDirectory() as trial:
         _write(Path(trial), files)
         found = load(Source(Path(trial, "WORKFLOW.md"), {})).diagnostics
     return [d.text for d in found if d.severity == "error" and {"project", "endpoint"} & set(d.at)]
 
 
-def _origin(folder: Path) -> str:
+def _git_origin(folder: Path) -> str:
     with suppress(OSError):
         argv = ("git", "remote", "get-url", "origin")
         return subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout.strip()
@@ -76,6 +81,8 @@ def _origin(folder: Path) -> str:
 
 
 def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answers:
+    """Takes each answer from its flag, else from a prompt, else from the default."""
+
     def answer(name: str, question: str, default: str, choices: tuple[str, ...] = ()) -> str:
         kind = click.Choice(choices) if choices else None
         value = given[name] or (
@@ -107,7 +114,7 @@ def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answer
     return Answers(tracker, project, endpoint, preset, agent, None if is_forge else remote)
 
 
-def _ignore(path: Path) -> None:
+def _add_to_gitignore(path: Path) -> None:
     known = path.read_bytes() if path.exists() else b""
     missing = [name for name in _IGNORED if name.encode() not in known.splitlines()]
     with path.open("a", encoding="utf-8") as file:

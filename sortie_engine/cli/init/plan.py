@@ -1,4 +1,4 @@
-"""From the answers to the files that `sortie init` writes."""
+"""Turns the answers to `sortie init` into the files to write and the steps to print."""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +25,9 @@ def defaults_of(kind: str) -> InitDefaults:
 
 
 class Remote(NamedTuple):
-    url: str  # Without any password that the user's own has.
+    """A git remote, taken apart."""
+
+    url: str  # With any HTTP login removed, since it is written into the workflow.
     host: str
     site: str
     project: str
@@ -47,6 +49,8 @@ class Remote(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Answers:
+    """What the user chose, by flag, at a prompt or by default."""
+
     tracker: str
     project: str
     endpoint: str
@@ -56,6 +60,7 @@ class Answers:
 
 
 def parse_remote(url: str) -> Remote | None:
+    """Reads an HTTP(S) or SSH clone URL. None if the text is neither."""
     if not (found := _REMOTE.fullmatch(url)):
         return None
     if (found["scheme"] or "").startswith("http"):
@@ -116,6 +121,8 @@ def _settings(answers: Answers) -> dict[str, Any]:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes lists of strings on one line, as people do."""
+
     def represent_list(self, data: Any) -> yaml.SequenceNode:
         is_flat = all(isinstance(item, str) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_flat)
@@ -125,6 +132,7 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 
 
 def files(answers: Answers, webhook_secret: str) -> dict[str, str]:
+    """The text of each file to write, by its path relative to the workflow's folder."""
     prompts = package_files(__package__) / "files/prompts"
     blocks = [
         yaml.dump({k: v}, Dumper=_Dumper, sort_keys=False) for k, v in _settings(answers).items()

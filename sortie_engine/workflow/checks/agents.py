@@ -37,8 +37,8 @@ def check(config: Config) -> Iterator[Diagnostic]:
     ]
     for (name, rule), at in zip(config.routes, places, strict=True):
         if name in known:
-            yield from _launchable(config, name, rule, at)
-            yield from _settings(config, name, rule, at)
+            yield from _check_launchable(config, name, rule, at)
+            yield from _check_settings(config, name, rule, at)
         elif rule is None or rule.agent:
             advice = _REMOVED_KINDS.get(name) or one_of(name, known)
             yield error("agent_adapter", f'there is no agent "{name}".{advice}', *at)
@@ -52,7 +52,9 @@ def check(config: Config) -> Iterator[Diagnostic]:
         yield bad_value(text, "self_review", "verification_commands")
 
 
-def _launchable(config: Config, name: str, rule: Rule | None, at: KeyPath) -> Iterator[Diagnostic]:
+def _check_launchable(
+    config: Config, name: str, rule: Rule | None, at: KeyPath
+) -> Iterator[Diagnostic]:
     blocks = {*(config.model_extra or ()), *((rule and rule.model_extra) or ())}
     if name != config.agent.kind and name not in blocks:
         text = f'"{name}" is not agent.kind, so it needs its own block. Add "{name}: {{}}".'
@@ -62,7 +64,9 @@ def _launchable(config: Config, name: str, rule: Rule | None, at: KeyPath) -> It
         yield error("agent.command", f'"{name}" has no program of its own. Set agent.command.', *at)
 
 
-def _settings(config: Config, name: str, rule: Rule | None, at: KeyPath) -> Iterator[Diagnostic]:
+def _check_settings(
+    config: Config, name: str, rule: Rule | None, at: KeyPath
+) -> Iterator[Diagnostic]:
     kind, written = kinds.find("agents", name), config.agent_settings(name, rule)
     overlay = ((rule and rule.model_extra) or {}).get(name) or {}
     settings, faults = validate(kind.settings, written, (name,))
@@ -76,7 +80,7 @@ def _settings(config: Config, name: str, rule: Rule | None, at: KeyPath) -> Iter
     if not kind.has_tools:
         text = f'"{name}" cannot call Sortie\'s tools.'
         yield warning("agent.kind.no_tool_channel", text, *at)
-    yield from _limits(config, name, written.get("model", ""), kind.metering(settings))
+    yield from _check_limits(config, name, written.get("model", ""), kind.metering(settings))
 
 
 def _reworded(fault: Diagnostic, name: str) -> Diagnostic:
@@ -98,7 +102,8 @@ def _if_removed(unknown: Diagnostic) -> Diagnostic:
     return bad_value(f"{dotted(unknown.at)} was removed. {advice}", *unknown.at)
 
 
-def _limits(config: Config, name: str, model: str, metering: str) -> Iterator[Diagnostic]:
+def _check_limits(config: Config, name: str, model: str, metering: str) -> Iterator[Diagnostic]:
+    """Warns of budgets that cannot be enforced, because nothing measures or prices the usage."""
     table = config.price_table
     has_table = table.embedded or table.fetch or table.replace_file or table.replace_url
     has_rates = has_table or name in config.token_rates or str(model) in config.token_rates
@@ -115,7 +120,10 @@ def _limits(config: Config, name: str, model: str, metering: str) -> Iterator[Di
 def check_prompts(
     config: Config, templates: Mapping[str, Template], credentials: Credentials
 ) -> Iterator[Diagnostic]:
-    """A prompt that tells the agent to use a secret would fail only once it runs."""
+    """Finds prompts that name a secret variable which the agent is not given.
+
+    Without this check, the mistake would show only in a run.
+    """
     for name in sorted(
         credentials.withheld - {*config.agent.pass_env, *config.worker.ssh_pass_env}
     ):

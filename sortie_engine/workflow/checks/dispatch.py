@@ -18,10 +18,10 @@ def check(config: Config) -> Iterator[Diagnostic]:
     rules, catch_all = config.dispatch.rules, False
     for index, rule in enumerate(rules):
         at = "dispatch", "rules", index
-        yield from _shape(rule, rules[:index], at)
-        yield from _stage(config, rule, rules[:index], at)
-        yield from _next(config, rule, at)
-        yield from _blocks(config, rule, at)
+        yield from _check_rule_keys(rule, rules[:index], at)
+        yield from _check_stage(config, rule, rules[:index], at)
+        yield from _check_next(config, rule, at)
+        yield from _check_agent_blocks(config, rule, at)
         if catch_all and not rule.stage:
             text = "unreachable_rules: an earlier rule takes every issue. Move that one last."
             yield bad_value(text, *at)
@@ -35,7 +35,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
         yield warning("dispatch.next.max_sessions", text, "agent", "max_sessions")
 
 
-def _shape(rule: Rule, earlier: tuple[Rule, ...], at: KeyPath) -> Iterator[Diagnostic]:
+def _check_rule_keys(rule: Rule, earlier: tuple[Rule, ...], at: KeyPath) -> Iterator[Diagnostic]:
     has_block = bool(kinds.names("agents").intersection(rule.model_extra or ()))
     if not (
         rule.match or rule.stage or rule.agent or rule.template or rule.repo or rule.model_extra
@@ -49,7 +49,7 @@ def _shape(rule: Rule, earlier: tuple[Rule, ...], at: KeyPath) -> Iterator[Diagn
         yield bad_value('a rule with a settings block cannot be named "default".', *at, "name")
 
 
-def _stage(
+def _check_stage(
     config: Config, rule: Rule, earlier: tuple[Rule, ...], at: KeyPath
 ) -> Iterator[Diagnostic]:
     if not rule.stage:
@@ -64,7 +64,7 @@ def _stage(
         yield error("dispatch.stage.collision", text, *at, "stage")
 
 
-def _next(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:
+def _check_next(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:
     if not rule.next:
         return
     target, chain = config.rule(rule.next), config.dispatch.chain(rule)
@@ -79,7 +79,7 @@ def _next(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:
         yield bad_value("a chain ends in tracker.handoff_state. Set it.", *at, "next")
 
 
-def _blocks(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:
+def _check_agent_blocks(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:
     kind = rule.agent or config.default_agent
     for key, block in (rule.model_extra or {}).items():
         if key != kind and key in kinds.names("agents"):

@@ -10,6 +10,7 @@ from sortie_engine.workflow.schema import Config
 
 
 def check(settings: dict[str, Any]) -> Iterator[Diagnostic]:
+    """Finds unknown keys, and mistakes that parsing the settings would hide."""
     blocks = kinds.names("trackers") | kinds.names("agents")
     for key, value in settings.items():
         if key == "ci_feedback":
@@ -38,7 +39,7 @@ def check(settings: dict[str, Any]) -> Iterator[Diagnostic]:
 
 
 def softened(fault: Diagnostic) -> Diagnostic:
-    """A few faulty values only warn, and their default applies."""
+    """Turns an error into a warning for the few settings whose default applies instead."""
     match fault.at:
         case ("token_rates", *_):
             return warning("token_rates", fault.text, *fault.at)

@@ -21,14 +21,15 @@ def check(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield error("tracker_adapter", text, "tracker", "kind")
     else:
         yield from for_its_kind(config, environ)
-    yield from _states(tracker)
-    yield from _priority_labels(tracker)
+    yield from _check_states(tracker)
+    yield from _check_priority_labels(tracker)
     for flag in (flag for flag, on in tracker.comments if on):
         text = f"tracker.comments.{flag} is deprecated. Use a tracker_comment notification."
         yield warning(f"tracker.comments.{flag}.deprecated", text, "tracker", "comments", flag)
 
 
 def for_its_kind(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
+    """The checks that depend on the tracker's kind. They also apply to a forge's settings."""
     tracker = config.tracker
     if (tracker.app_id or tracker.private_key) and not capabilities.takes_app_login(tracker.kind):
         key = "app_id" if tracker.app_id else "private_key"
@@ -38,11 +39,12 @@ def for_its_kind(config: Config, environ: Mapping[str, str]) -> Iterator[Diagnos
 
 
 def state_names(tracker: TrackerSettings) -> set[str]:
+    """Every state that the workflow names, folded for comparison."""
     states = (*tracker.active_states, *tracker.terminal_states, tracker.handoff_state or "")
     return {folded(state) for state in states if state}
 
 
-def _states(tracker: TrackerSettings) -> Iterator[Diagnostic]:
+def _check_states(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     active = {folded(state) for state in tracker.active_states}
     terminal = {folded(state) for state in tracker.terminal_states}
     handoff = folded(tracker.handoff_state or "")
@@ -67,7 +69,7 @@ def _states(tracker: TrackerSettings) -> Iterator[Diagnostic]:
         yield bad_value(text, "tracker", "no_change_state")
 
 
-def _priority_labels(tracker: TrackerSettings) -> Iterator[Diagnostic]:
+def _check_priority_labels(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     taken = state_names(tracker)
     for label in tracker.priority_labels:
         if folded(label) in taken:

@@ -29,7 +29,7 @@ _CHARS_PER_STEP = 200  # So that a loop over long strings runs out of steps too.
 
 
 def render(main: Block, blocks: Mapping[str, Block], data: Any) -> str:
-    """Raises SourceError."""
+    """Renders the main block, with `blocks` for it to call. Raises SourceError."""
     evaluator = _Evaluator(blocks)
     try:
         evaluator.block(main, data)

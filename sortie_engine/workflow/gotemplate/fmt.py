@@ -20,6 +20,8 @@ _SCALAR_TYPES = {bool: "bool", int: "int", float: "float64", complex: "complex12
 
 @dataclass(frozen=True, slots=True)
 class Spec:
+    """One directive of `printf`, such as `%-5.2f`, taken apart."""
+
     verb: str = "v"
     flags: str = ""
     width: int = 0
@@ -42,6 +44,7 @@ class Spec:
 
 
 def type_name(value: Any) -> str:
+    """The name of the Go type that the value would have, as `%T` prints it."""
     if isinstance(value, dict):
         return "map[string]interface {}"
     if isinstance(value, list):
@@ -51,11 +54,12 @@ def type_name(value: Any) -> str:
 
 
 def plain(value: Any) -> str:
+    """The value as `%v` prints it."""
     return value if isinstance(value, str) else formatted(value, Spec())
 
 
 def sprint(*values: Any) -> str:
-    """Operands are separated by a blank only where neither is a string."""
+    """Go's `fmt.Sprint`: operands are separated by a blank only where neither is a string."""
     parts: list[str] = []
     for index, value in enumerate(values):
         if index and not isinstance(value, str) and not isinstance(values[index - 1], str):
@@ -65,6 +69,7 @@ def sprint(*values: Any) -> str:
 
 
 def sprintf(layout: str, *values: Any) -> str:
+    """Go's `fmt.Sprintf`."""
     printer = _Printer(values)
     text = _DIRECTIVE.sub(printer.directive, layout)
     if printer.reordered or printer.position >= len(values):
@@ -122,6 +127,7 @@ def _typed(value: Any, spec: Spec | None = None) -> str:
 
 
 def formatted(value: Any, spec: Spec) -> str:
+    """One value, printed by one directive."""
     if spec.verb == "T":
         return spec.pad(type_name(value)[: None if value is None else spec.precision])
     match value:

@@ -34,6 +34,7 @@ class Token(NamedTuple):
 
 
 def tokens(source: str, file: str, line: int) -> Iterator[Token]:
+    """The tokens of a template whose text starts at `line` of `file`. Raises SourceError."""
     position = 0
     while opening := _OPEN.search(source, position):
         text = source[position : opening.start()]

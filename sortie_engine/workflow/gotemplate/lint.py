@@ -19,6 +19,7 @@ from sortie_engine.workflow.variables import VARIABLES, Shape, unknown_name
 
 
 def includes(body: Body) -> Iterator[Include]:
+    """Every `template` call in the body, however deeply nested."""
     for node in body:
         if isinstance(node, Include):
             yield node
@@ -27,6 +28,7 @@ def includes(body: Body) -> Iterator[Include]:
 
 
 def undefined_blocks(main: Block, blocks: Mapping[str, Block]) -> Iterator[Diagnostic]:
+    """An error for each call of a block that does not exist."""
     for block in (main, *blocks.values()):
         for call in includes(block.body):
             if call.name not in blocks:

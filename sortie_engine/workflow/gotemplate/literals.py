@@ -8,15 +8,17 @@ NAMED_ESCAPES = dict(zip("abfnrtv\\", "\a\b\f\n\r\t\v\\", strict=True))
 
 
 def to_bytes(text: str) -> bytes:
-    """Go's strings are bytes. A part of a character travels in a str as a lone surrogate."""
+    """The text as Go's string of bytes. In a str, a partial character is a lone surrogate."""
     return text.encode(errors="surrogateescape")
 
 
 def from_bytes(data: bytes) -> str:
+    """The inverse of `to_bytes`."""
     return data.decode(errors="surrogateescape")
 
 
 def string(literal: str) -> str:
+    """The value of a quoted or raw string literal."""
     quote, inside = literal[0], literal[1:-1]
     if quote == "`":
         return inside.replace("\r", "")
@@ -37,11 +39,13 @@ def string(literal: str) -> str:
 
 
 def character(literal: str) -> int:
+    """The code point of a character literal, such as 'a'."""
     (only,) = list(string(literal))
     return ord(only) - 0xDC00 if "\udc80" <= only <= "\udcff" else ord(only)
 
 
 def number(literal: str) -> int | float | complex:
+    """The value of a number literal, in any of Go's notations."""
     digits = literal.lstrip("+-").lower()
     if not digits.isascii() or not re.match(r"\.?\d", digits):
         raise ValueError(literal)

@@ -32,7 +32,7 @@ _LITERALS: dict[str, Callable[[str], str | int | float | complex]] = {
 
 
 def parse(source: str, file: str, first_line: int = 1) -> tuple[Block, dict[str, Block]]:
-    """The main text and the blocks that it defines. Raises SourceError."""
+    """Parses a template into its main text and the blocks that it defines. Raises SourceError."""
     parser = _Parser(list(tokens(source, file, first_line)), file)
     try:
         return Block(parser.top_level(), file, first_line), parser.blocks

@@ -13,7 +13,7 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Dot:
-    pass
+    """`.`, the current value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +28,16 @@ class Function:
 
 @dataclass(frozen=True, slots=True)
 class Fields:
+    """A chain of field accesses, such as `.issue.title`."""
+
     base: Operand
     names: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Pipeline:
+    """Commands joined by `|`, and the variables that receive the result."""
+
     commands: tuple[tuple[Operand, ...], ...]
     variables: tuple[str, ...]
     assigns: bool  # `=` rather than `:=`
@@ -45,6 +49,8 @@ Operand = Constant | Dot | Variable | Function | Fields | Pipeline
 
 @dataclass(frozen=True, slots=True)
 class Branch:
+    """An `if`, `with` or `range` action, with its `else` part."""
+
     keyword: str  # if, with or range
     pipeline: Pipeline
     body: Body
@@ -53,6 +59,8 @@ class Branch:
 
 @dataclass(frozen=True, slots=True)
 class Include:
+    """A call of a block: `{{ template "name" . }}`."""
+
     name: str
     pipeline: Pipeline | None
     line: int

@@ -22,6 +22,8 @@ def _argv(command: Any) -> Any:
 
 
 class AgentSettings(Section):
+    """The agent program, and the limits on its runs and their cost."""
+
     kind: Text = "claude-code"
     """Which agent program does the work."""
     command: Annotated[
@@ -72,6 +74,8 @@ class AgentSettings(Section):
 
 
 class SelfReview(Section):
+    """Has the agent check and review its own change before the handoff."""
+
     enabled: Flag = False
     """After its last turn, the agent reviews its own change."""
     verification_commands: tuple[Text, ...] = ()
@@ -87,6 +91,8 @@ class SelfReview(Section):
 
 
 class ToolsSettings(Section):
+    """What the agent may do with the tools that Sortie gives it."""
+
     model_config = ConfigDict(extra="forbid")
 
     write_scope: Literal["issue", "project"] = "issue"

@@ -22,6 +22,8 @@ _FARGATE_MEMORY = {
 
 
 class StoreSettings(Section):
+    """Where Sortie keeps its own state."""
+
     model_config = ConfigDict(extra="forbid")
 
     kind: Literal["sqlite", "dynamodb"] = "sqlite"

@@ -20,6 +20,8 @@ from sortie_engine.workflow.settings.fields import (
 
 
 class PriorityMatch(Section):
+    """A comparison with the issue's priority. It takes exactly one of these keys."""
+
     model_config = ConfigDict(extra="forbid")
 
     eq: Integer | None = None
@@ -43,6 +45,8 @@ def _globs(patterns: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Match(Section):
+    """The conditions under which a rule takes an issue."""
+
     model_config = ConfigDict(extra="forbid")
 
     labels: Annotated[OneOrMore, AfterValidator(_globs)] = ()
@@ -85,6 +89,8 @@ class Rule(Section):
 
 
 class DefaultRule(Section):
+    """What applies when no rule matches, or when the rule leaves a key out."""
+
     model_config = ConfigDict(extra="forbid")
 
     agent: str = ""
@@ -94,6 +100,8 @@ class DefaultRule(Section):
 
 
 class Dispatch(Section):
+    """Chooses the agent and the prompt for each issue, and chains stages."""
+
     rules: Annotated[tuple[Rule, ...], Field(max_length=limits.RULES_MAX)] = ()
     """Choose the agent and prompt. A stage label wins; otherwise the first match does."""
     default: DefaultRule = Field(default_factory=DefaultRule)

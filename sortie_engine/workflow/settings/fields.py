@@ -9,7 +9,7 @@ from sortie_engine.workflow.limits import SCRIPT_MAX_BYTES
 
 
 class Section(BaseModel):
-    """A block of settings. A key that is null counts as absent."""
+    """The base of every block of settings. A key that is null counts as absent."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -22,7 +22,7 @@ class Section(BaseModel):
 
 
 def folded(name: str) -> str:
-    """How states and labels compare: in any letter case, however their accents are encoded."""
+    """The form in which states and labels are compared: lowercase, with accents normalised."""
     return unicodedata.normalize("NFC", name.lower())
 
 
@@ -53,6 +53,7 @@ def _listed(value: Any) -> Any:
 
 
 def zero_means(default: int) -> AfterValidator:
+    """A validator that replaces 0 with the default."""
     return AfterValidator(lambda value: value or default)
 
 

@@ -33,7 +33,7 @@ EVENTS: tuple[str, ...] = get_args(EventName)
 
 
 class Notification(Section):
-    """Any other key belongs to the kind, such as `webhook_url`."""
+    """One destination for events. Any other key belongs to the kind, such as `webhook_url`."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -19,7 +19,7 @@ FORGES = ("github", "gitlab", "gitea")
 FeedbackKind = Literal[
     "ci_failure", "review_comments", "bot_review", "merge_conflicts", "label_review", "label_fix"
 ]
-# What upstream's API and triage scripts call the reactions.
+# The names of the reactions in the API and for triage scripts, which follow upstream Sortie.
 UPSTREAM_KINDS = {
     "ci_failure": "ci",
     "review_comments": "review",
@@ -33,6 +33,8 @@ UPSTREAM_KINDS = {
 
 
 class PullRequestSettings(Section):
+    """The pull request that Sortie opens at the handoff."""
+
     model_config = ConfigDict(extra="forbid")
 
     draft: Flag = False
@@ -50,6 +52,8 @@ class PullRequestSettings(Section):
 
 
 class Triage(Section):
+    """A script that runs before the agent, and may make its run unnecessary."""
+
     script: RequiredScript
     """Shell script that decides, before an agent is started, whether one is needed."""
     timeout_ms: Annotated[Positive, Field(le=600_000)] = 60_000
@@ -57,6 +61,8 @@ class Triage(Section):
 
 
 class Watcher(Section):
+    """The keys that every block under `reactions` has."""
+
     provider: str = ""
     """The forge: github, gitlab or gitea. Naming it turns the reaction on."""
     poll_interval_ms: Count = 0
@@ -64,6 +70,8 @@ class Watcher(Section):
 
 
 class Reaction(Watcher):
+    """A reaction that calls a person when it cannot succeed by itself."""
+
     max_retries: Count = 2
     """Tries before a person is called."""
     escalation: Literal["label", "none", "comment"] = "label"
@@ -75,19 +83,26 @@ class Reaction(Watcher):
 
 
 class Fix(Reaction):
+    """A reaction that runs the agent to fix the pull request."""
+
     triage: Triage | None = None
 
     @property
     def runs_max(self) -> int:
+        """How many runs the reaction may start before a person is called."""
         return self.max_retries
 
 
 class CiFailure(Fix):
+    """Runs the agent when a check fails on the pull request."""
+
     max_log_lines: Count = 50
     """How much of the failing check's log the agent is shown."""
 
 
 class ReviewSettings(Fix):
+    """The keys shared by the reactions to people's reviews and to bots' reviews."""
+
     max_retries: Count = 2
     """Has no effect here."""
     max_continuation_turns: Count = 3
@@ -99,11 +114,15 @@ class ReviewSettings(Fix):
 
 
 class ReviewComments(ReviewSettings):
+    """Runs the agent when a reviewer requests changes."""
+
     debounce_ms: Count = 60_000
     """How long a review must have been quiet before it starts a run."""
 
 
 class BotReview(ReviewSettings):
+    """Runs the agent on the comments of the listed review bots."""
+
     max_continuation_turns: Count = 5
     """Runs before a person is called."""
     bot_usernames: tuple[Name, ...] = ()
@@ -111,11 +130,15 @@ class BotReview(ReviewSettings):
 
 
 class MergeConflicts(Fix):
+    """Runs the agent when the pull request conflicts with its base branch."""
+
     max_retries: Count = 1
     """Runs before a person is called."""
 
 
 class AutoMerge(Reaction):
+    """Merges the pull request once it meets the conditions below."""
+
     max_retries: Count = 2
     """Declined merges of one commit before a person is called. 0 is no limit."""
     strategy: Literal["squash", "merge", "rebase"] = "squash"
@@ -129,6 +152,8 @@ class AutoMerge(Reaction):
 
 
 class MergeCompletion(Reaction):
+    """Moves the issue to a terminal state once its pull request is merged."""
+
     max_retries: Count = 2
     """Has no effect here."""
     target_state: str = ""
@@ -136,6 +161,8 @@ class MergeCompletion(Reaction):
 
 
 class LabelCommands(Watcher):
+    """Labels that a person puts on the pull request to start a run."""
+
     review_label: str = "sortie:review"
     """On the pull request, has the agent review it. Empty turns that off."""
     fix_label: str = "sortie:fix"
@@ -143,6 +170,8 @@ class LabelCommands(Watcher):
 
 
 class Reactions(Section):
+    """What Sortie does about events on a pull request after the handoff."""
+
     model_config = ConfigDict(extra="forbid")
 
     ci_failure: CiFailure = Field(default_factory=CiFailure)
@@ -154,10 +183,14 @@ class Reactions(Section):
     label_commands: LabelCommands = Field(default_factory=LabelCommands)
 
     def enabled(self) -> Iterator[tuple[str, Watcher]]:
+        """The key and settings of each block that names a provider, which turns it on."""
         return ((name, settings) for name, settings in self if settings.provider)
 
     def watching(self) -> Iterator[tuple[str, str, Watcher]]:
-        """Each kind that is on, with the key and the settings of its block."""
+        """Each kind of reaction that is on, with the key and the settings of its block.
+
+        The block `label_commands` holds two kinds, `label_review` and `label_fix`.
+        """
         labels = {
             "label_review": self.label_commands.review_label,
             "label_fix": self.label_commands.fix_label,
@@ -167,5 +200,6 @@ class Reactions(Section):
             yield from ((kind, key, settings) for kind in kinds)
 
     def fix(self, kind: FeedbackKind) -> Fix | None:
+        """The settings for this kind of feedback. None for the two label commands."""
         settings: Fix | None = getattr(self, kind, None)
         return settings

@@ -34,6 +34,8 @@ def _ip_address(host: str) -> str:
 
 
 class Server(Section):
+    """The HTTP server for webhooks, the dashboard and the API."""
+
     host: Annotated[str, AfterValidator(_ip_address)] = "127.0.0.1"
     """The address to listen on."""
     port: Annotated[Count, Field(le=65535)] = 7678
@@ -56,6 +58,8 @@ class Retention(Section):
 
 
 class Logging(Section):
+    """The log that Sortie writes to stderr."""
+
     level: Annotated[Literal["debug", "info", "warn", "error"], AnyCase] = "info"
     """The least severe records to write."""
     format: Annotated[Literal["text", "json"], AnyCase] = "text"
@@ -72,6 +76,8 @@ class Rates(Section):
 
 
 class PriceTable(Section):
+    """Where prices come from, for agents that report tokens but no cost."""
+
     embedded: Flag = True
     """Uses the prices of the genai-prices package."""
     fetch: Flag = False

@@ -17,6 +17,8 @@ from sortie_engine.workflow.settings.fields import (
 
 
 class LegacyComments(Section):
+    """Older switches for comments on the issue. Use `notifications` instead."""
+
     on_dispatch: Flag = False
     """Deprecated: list `session.started` in a `tracker_comment` notification."""
     on_completion: Flag = False
@@ -32,6 +34,8 @@ def _secrets(listed: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class TrackerSettings(Section):
+    """The tracker that holds the issues, and what its states mean to Sortie."""
+
     kind: str = ""
     """Which tracker holds the tickets."""
     endpoint: str = ""
@@ -68,11 +72,15 @@ class TrackerSettings(Section):
 
 
 class Polling(Section):
+    """The sweep: a periodic listing of issues that finds what webhooks missed."""
+
     interval_ms: Integer = 0
     """Time between sweeps. Default: 5 minutes while webhooks work, otherwise 30 seconds."""
 
 
 class CommentFeed(Section):
+    """Which comments on the issue reach the agent."""
+
     enabled: Flag = True
     """Before each turn, gives the agent the comments that it has not seen."""
     authors: Literal["members", "all"] = "members"
@@ -84,6 +92,8 @@ class CommentFeed(Section):
 
 
 class Trust(Section):
+    """Whose issues may start a run."""
+
     model_config = ConfigDict(extra="forbid")
 
     triggers: Literal["members", "anyone"] = "members"

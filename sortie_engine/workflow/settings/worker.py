@@ -14,6 +14,8 @@ from sortie_engine.workflow.settings.fields import (
 
 
 class Worker(Section):
+    """Where agents run: on this machine, on SSH hosts, or on ECS."""
+
     model_config = ConfigDict(extra="forbid")
 
     lease_ms: Annotated[Positive, Field(ge=1000)] = 120_000

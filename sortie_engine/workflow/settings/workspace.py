@@ -21,6 +21,8 @@ def _retention(days: int) -> int:
 
 
 class WorkspaceSettings(Section):
+    """The folder in which the agent works on an issue."""
+
     root: str = ""
     """The folder that holds one workspace for each issue. Default: under the temp folder."""
     repo: Flag | str = False
@@ -30,6 +32,8 @@ class WorkspaceSettings(Section):
 
 
 class HooksSettings(Section):
+    """Shell scripts that run at fixed points in the life of a workspace."""
+
     after_create: Script = ""
     """Shell script run once in a new, empty workspace. A failure fails the run."""
     before_run: Script = ""
