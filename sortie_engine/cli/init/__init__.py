@@ -1,4 +1,4 @@
-"""`sortie init`"""
+"""`sortie init`: asks a few questions, and writes a working workflow. `plan` makes its files."""
 
 import secrets
 import subprocess
@@ -12,11 +12,11 @@ import click
 from sortie_engine import kinds
 from sortie_engine.cli.init import plan
 from sortie_engine.cli.init.plan import ENV_FILE, PRESETS, Answers
+from sortie_engine.workflow import capabilities
 from sortie_engine.workflow.load import Source, load
-from sortie_engine.workflow.settings.pulls import FORGES
 
 _IGNORED = (ENV_FILE, ".sortie.db*")
-_TRACKERS = (*FORGES, "jira", "linear", "file")
+_TRACKERS = tuple(capabilities.tracker_names())
 
 
 @click.command("init")
@@ -37,14 +37,16 @@ def command(folder: Path, yes: bool, **given: str | None) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         answers = _answers(
-            given, given["repo"] or _origin(folder), asks=sys.stdin.isatty() and not yes
+            given, given["repo"] or _git_origin(folder), asks=sys.stdin.isatty() and not yes
         )
         files = plan.files(answers, secrets.token_hex(24))
         if taken := [name for name in files if (folder / name).exists()]:
             raise click.ClickException(f"{folder / taken[0]} is there already. Move it away first.")
-        if faults := _faults(files):
+        if faults := _faults_in_answers(files):
             raise click.ClickException(" ".join([*faults, "Nothing was written."]))
-        _ignore(folder / ".gitignore")  # First, so that the secret is never there to be committed.
+        _add_to_gitignore(
+            folder / ".gitignore"
+        )  # First, so that the secret is never there to be committed.
         _write(folder, files)
     except OSError as fault:
         raise click.ClickException(f"Cannot write {fault.filename}: {fault.strerror}.") from None
@@ -60,15 +62,18 @@ def _write(folder: Path, files: dict[str, str]) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def _faults(files: dict[str, str]) -> list[str]:
-    """With the answers. The token, which is still to come, is not among them."""
+def _faults_in_answers(files: dict[str, str]) -> list[str]:
+    """Loads the files in a temporary folder, to find a bad project or endpoint.
+
+    Other errors are left out, since the user has yet to fill the token in.
+    """
     with TemporaryDirectory() as trial:
         _write(Path(trial), files)
         found = load(Source(Path(trial, "WORKFLOW.md"), {})).diagnostics
     return [d.text for d in found if d.severity == "error" and {"project", "endpoint"} & set(d.at)]
 
 
-def _origin(folder: Path) -> str:
+def _git_origin(folder: Path) -> str:
     with suppress(OSError):
         argv = ("git", "remote", "get-url", "origin")
         return subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout.strip()
@@ -76,6 +81,8 @@ def _origin(folder: Path) -> str:
 
 
 def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answers:
+    """Takes each answer from its flag, else from a prompt, else from the default."""
+
     def answer(name: str, question: str, default: str, choices: tuple[str, ...] = ()) -> str:
         kind = click.Choice(choices) if choices else None
         value = given[name] or (
@@ -90,23 +97,24 @@ def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answer
     if given["repo"] and not remote:
         raise click.UsageError("Give --repo as a URL such as https://github.com/acme/shop.git.")
     tracker = answer("tracker", "Tracker", remote.forge if remote else "", _TRACKERS)
-    own = remote if remote and tracker in FORGES else None
+    defaults, is_forge = plan.defaults_of(tracker), capabilities.is_forge(tracker)
+    own = remote if is_forge else None
     project = endpoint = ""
-    if tracker != "file":
+    if defaults.needs_account:
         project = answer("project", "Project", own.project if own else "")
         endpoint = given["endpoint"] or (own.endpoint(tracker) if own else "")
-    if tracker in ("gitea", "jira"):
+    if defaults.needs_endpoint:
         endpoint = answer("endpoint", "Its address", endpoint)
-    presets = PRESETS if tracker in FORGES or remote else PRESETS[:-1]
+    presets = PRESETS if is_forge or remote else PRESETS[:-1]
     preset = answer("preset", "Preset", presets[-1] if presets == PRESETS else presets[0], presets)
     agents = tuple(
         sorted(k for k in kinds.names("agents") if kinds.find("agents", k).command is not None)
     )
     agent = answer("agent", "Agent", "claude-code", agents)
-    return Answers(tracker, project, endpoint, preset, agent, None if tracker in FORGES else remote)
+    return Answers(tracker, project, endpoint, preset, agent, None if is_forge else remote)
 
 
-def _ignore(path: Path) -> None:
+def _add_to_gitignore(path: Path) -> None:
     known = path.read_bytes() if path.exists() else b""
     missing = [name for name in _IGNORED if name.encode() not in known.splitlines()]
     with path.open("a", encoding="utf-8") as file:

@@ -1,18 +1,32 @@
-"""GitHub, and GitHub Enterprise Server."""
+"""The GitHub tracker kind, also for Enterprise Server: its settings checks and webhooks."""
 
 from collections.abc import Iterator, Mapping
 
 from sortie_engine.control.ports.forge import Forge
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    InitDefaults,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.diagnostics import Diagnostic, error, warning
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge import checks, payloads
-from sortie_engine.workflow import schema
 from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 class GitHubKind(TrackerKind):
     states_are_labels = True
+    is_forge = True
+    takes_app_login = True
+    init_defaults = InitDefaults(
+        host_keyword="github", public_host="github.com", api_path="/api/v3"
+    )
+    menu_order = 10
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config)
@@ -24,6 +38,12 @@ class GitHubKind(TrackerKind):
         elif not config.tracker.api_key.strip():
             text = "make a token that can read and write the repository's issues."
             yield warning("tracker.api_key.github_token_missing", text, "tracker", "api_key")
+
+    def identity(self, config: Config) -> Identity:
+        from sortie_engine.trackers.github.api import site_of
+
+        site = site_of(canonical_url(config.tracker.endpoint))
+        return Identity({"site": site, "project": config.tracker.project.lower()})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.github.client import GitHub
@@ -54,7 +74,7 @@ class GitHubKind(TrackerKind):
         ]
 
 
-def _check_app(tracker: schema.TrackerSettings) -> Iterator[Diagnostic]:
+def _check_app(tracker: TrackerSettings) -> Iterator[Diagnostic]:
     if tracker.api_key.strip():
         text = "use either api_key, or app_id and private_key. Remove one."
         yield error("tracker.app_id", text, "tracker", "app_id")

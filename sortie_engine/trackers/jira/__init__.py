@@ -1,8 +1,17 @@
-"""Jira Cloud and Jira Data Center."""
+"""The Jira tracker kind, for Cloud and Data Center: its settings checks and webhooks."""
 
 from collections.abc import Iterator, Mapping
 
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    InitDefaults,
+    InitStates,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.diagnostics import Diagnostic
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.jira import checks, deliveries
@@ -10,8 +19,22 @@ from sortie_engine.workflow.schema import Config
 
 
 class JiraKind(TrackerKind):
+    init_defaults = InitDefaults(
+        states=InitStates("To Do", "In Progress", "In Review", "Done"),
+        agent_label_filter="labels = agent",
+        needs_endpoint=True,
+        token_description="your email:token",
+    )
+    menu_order = 40
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         return checks.check(config)
+
+    def identity(self, config: Config) -> Identity:
+        endpoint, project = canonical_url(config.tracker.endpoint), config.tracker.project.lower()
+        if checks.GATEWAY_PATH in endpoint:  # Only a request could tell which site is behind it.
+            return Identity({"gateway": endpoint.lower(), "project": project})
+        return Identity({"site": endpoint, "project": project})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.jira.editions import Cloud, DataCenter

@@ -1,4 +1,4 @@
-"""One team's issues in Linear."""
+"""The client for one team's issues in Linear."""
 
 import re
 from dataclasses import replace
@@ -6,13 +6,13 @@ from dataclasses import replace
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same
 from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.client import in_order
-from sortie_engine.trackers.forge.payloads import Json
 from sortie_engine.trackers.linear import payloads
 from sortie_engine.trackers.linear.api import Api
 from sortie_engine.trackers.named_states import missing_states, no_such_state
 from sortie_engine.trackers.rest import understood
-from sortie_engine.workflow import schema
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _ID_OR_KEY = re.compile(r"[0-9a-f-]{36}|[A-Za-z0-9]+-[0-9]+")
 _UNRECORDED = 3 * MINUTE  # Linear counts changes this early as part of the issue's creation.
@@ -37,7 +37,7 @@ class Linear(Tracker):
         self._context, self._api = context, Api(context)
 
     @property
-    def _settings(self) -> schema.TrackerSettings:
+    def _settings(self) -> TrackerSettings:
         return self._context.config.tracker
 
     @property
@@ -45,7 +45,7 @@ class Linear(Tracker):
         return {"team": {"key": {"eqIgnoreCase": self._settings.project}}}
 
     async def _team(self) -> tuple[str, dict[str, str]]:
-        """Its id, and the names of its states by theirs."""
+        """The team's id, and the names of its states by their ids."""
         data = await self._api.query(_TEAM, key=self._settings.project)
         with understood():
             for team in data["teams"]["nodes"]:
@@ -75,8 +75,9 @@ class Linear(Tracker):
         except TrackerError as fault:
             if fault.kind != "not_found":
                 raise
+        # A team that is hidden, or has a new key, looks the same. In that case, this raises.
         await self._team()
-        return None  # Only now: it looks the same once the team is hidden, or has another key.
+        return None
 
     async def _listed(self, *conditions: Json, archived: bool) -> list[Issue]:
         wanted = {"and": [self._in_team, *filter(None, conditions)]}
@@ -143,8 +144,8 @@ class Linear(Tracker):
             label_id = await self._label_id(label) or await self._new_label(label)
             await self._api.mutate("issueUpdate", {"addedLabelIds": [label_id]}, issue_id)
             return
-        worn = await self._list_of(issue_id, "labels", "id name")
-        if ids := [own["id"] for own in worn if same(own["name"], label)]:
+        current = await self._list_of(issue_id, "labels", "id name")
+        if ids := [own["id"] for own in current if same(own["name"], label)]:
             await self._api.mutate("issueUpdate", {"removedLabelIds": ids}, issue_id)
 
     async def _label_id(self, label: str) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sortie_engine import kinds
-from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, error, one_of, warning
-from sortie_engine.workflow.checks import removed
+from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, dotted, error, one_of, warning
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.dispatch import Rule
@@ -18,6 +17,16 @@ _LIMITS = (
     *("max_tokens", "max_cost_usd"),
     *("max_daily_cost_usd", "max_weekly_cost_usd", "max_monthly_cost_usd"),
 )
+# What upstream Sortie once accepted, and what to write in its place.
+_REMOVED_KINDS = {
+    "kiro": ' It was replaced by "kind: agent-client-protocol" with "command: kiro-cli acp -a".',
+}
+_REMOVED_KEYS: dict[KeyPath, str] = {
+    ("opencode", "pure"): 'Write "command: opencode --pure" under "agent:" instead.',
+}
+_HARMLESS_KEYS: dict[KeyPath, str] = {
+    ("codex", "skip_git_repo_check"): "Delete it: `codex app-server` needs no Git repository.",
+}
 
 
 def check(config: Config) -> Iterator[Diagnostic]:
@@ -28,10 +37,10 @@ def check(config: Config) -> Iterator[Diagnostic]:
     ]
     for (name, rule), at in zip(config.routes, places, strict=True):
         if name in known:
-            yield from _launchable(config, name, rule, at)
-            yield from _settings(config, name, rule, at)
+            yield from _check_launchable(config, name, rule, at)
+            yield from _check_settings(config, name, rule, at)
         elif rule is None or rule.agent:
-            advice = removed.AGENT_KINDS.get(name) or one_of(name, known)
+            advice = _REMOVED_KINDS.get(name) or one_of(name, known)
             yield error("agent_adapter", f'there is no agent "{name}".{advice}', *at)
     if config.default_agent in known:
         yield from kinds.find("agents", config.default_agent).check_command(config.agent.command)
@@ -43,7 +52,9 @@ def check(config: Config) -> Iterator[Diagnostic]:
         yield bad_value(text, "self_review", "verification_commands")
 
 
-def _launchable(config: Config, name: str, rule: Rule | None, at: KeyPath) -> Iterator[Diagnostic]:
+def _check_launchable(
+    config: Config, name: str, rule: Rule | None, at: KeyPath
+) -> Iterator[Diagnostic]:
     blocks = {*(config.model_extra or ()), *((rule and rule.model_extra) or ())}
     if name != config.agent.kind and name not in blocks:
         text = f'"{name}" is not agent.kind, so it needs its own block. Add "{name}: {{}}".'
@@ -53,7 +64,9 @@ def _launchable(config: Config, name: str, rule: Rule | None, at: KeyPath) -> It
         yield error("agent.command", f'"{name}" has no program of its own. Set agent.command.', *at)
 
 
-def _settings(config: Config, name: str, rule: Rule | None, at: KeyPath) -> Iterator[Diagnostic]:
+def _check_settings(
+    config: Config, name: str, rule: Rule | None, at: KeyPath
+) -> Iterator[Diagnostic]:
     kind, written = kinds.find("agents", name), config.agent_settings(name, rule)
     overlay = ((rule and rule.model_extra) or {}).get(name) or {}
     settings, faults = validate(kind.settings, written, (name,))
@@ -67,18 +80,30 @@ def _settings(config: Config, name: str, rule: Rule | None, at: KeyPath) -> Iter
     if not kind.has_tools:
         text = f'"{name}" cannot call Sortie\'s tools.'
         yield warning("agent.kind.no_tool_channel", text, *at)
-    yield from _limits(config, name, written.get("model", ""), kind.metering(settings))
+    yield from _check_limits(config, name, written.get("model", ""), kind.metering(settings))
 
 
 def _reworded(fault: Diagnostic, name: str) -> Diagnostic:
     if fault.severity == "warning":
-        return removed.agent_key(fault)
+        return _if_removed(fault)
     if "must be text" in fault.text:
         return replace(fault, check=f"{name}.{fault.at[1]}.wrong_type")
     return warning("type_mismatch", f"{fault.text} It is ignored.", *fault.at)
 
 
-def _limits(config: Config, name: str, model: str, metering: str) -> Iterator[Diagnostic]:
+def _if_removed(unknown: Diagnostic) -> Diagnostic:
+    """Rewords the warning about an unknown key that was removed: an error, if it did something."""
+    if advice := _HARMLESS_KEYS.get(unknown.at):
+        text = f"{dotted(unknown.at)} has no effect. {advice}"
+        return warning("ineffective_setting", text, *unknown.at)
+    advice = _REMOVED_KEYS.get(unknown.at)
+    if advice is None:
+        return unknown
+    return bad_value(f"{dotted(unknown.at)} was removed. {advice}", *unknown.at)
+
+
+def _check_limits(config: Config, name: str, model: str, metering: str) -> Iterator[Diagnostic]:
+    """Warns of budgets that cannot be enforced, because nothing measures or prices the usage."""
     table = config.price_table
     has_table = table.embedded or table.fetch or table.replace_file or table.replace_url
     has_rates = has_table or name in config.token_rates or str(model) in config.token_rates
@@ -95,7 +120,10 @@ def _limits(config: Config, name: str, model: str, metering: str) -> Iterator[Di
 def check_prompts(
     config: Config, templates: Mapping[str, Template], credentials: Credentials
 ) -> Iterator[Diagnostic]:
-    """A prompt that tells the agent to use a secret would fail only once it runs."""
+    """Finds prompts that name a secret variable which the agent is not given.
+
+    Without this check, the mistake would show only in a run.
+    """
     for name in sorted(
         credentials.withheld - {*config.agent.pass_env, *config.worker.ssh_pass_env}
     ):
