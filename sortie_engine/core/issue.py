@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sortie_engine.core.times import Millis, parse_time
-from sortie_engine.workflow.schema import TrackerSettings
 from sortie_engine.workflow.settings.fields import folded
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 StateCategory = Literal["active", "terminal", "inactive", "none"]
 Access = Literal["none", "triage", "write"]

@@ -11,9 +11,7 @@ from pydantic import ConfigDict, Field
 from sortie_engine.workflow.settings.agent import AgentSettings, SelfReview, ToolsSettings
 from sortie_engine.workflow.settings.aws import StoreSettings
 from sortie_engine.workflow.settings.dispatch import Dispatch, Rule
-from sortie_engine.workflow.settings.fields import (
-    Section,
-)
+from sortie_engine.workflow.settings.fields import Section
 from sortie_engine.workflow.settings.notifications import Notification
 from sortie_engine.workflow.settings.pulls import PullRequestSettings, Reactions
 from sortie_engine.workflow.settings.service import (
@@ -28,9 +26,7 @@ from sortie_engine.workflow.settings.tracker import CommentFeed, Polling, Tracke
 from sortie_engine.workflow.settings.worker import Worker
 from sortie_engine.workflow.settings.workspace import HooksSettings, WorkspaceSettings
 
-__all__ = ["AgentSettings", "CommentFeed", "Config", "Tracker", "TrackerSettings", "Worker"]
-
-Tracker = TrackerSettings  # Its name in the first release, which tracker plug-ins may import.
+__all__ = ["Config", "Worker"]
 
 
 class Config(Section):

@@ -8,7 +8,7 @@ from sortie_engine import kinds
 from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 class Outcome(NamedTuple):

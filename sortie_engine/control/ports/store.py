@@ -16,6 +16,8 @@ class Key(NamedTuple):
 
 
 class Item(NamedTuple):
+    """A stored row."""
+
     name: str
     body: str
     version: str  # Changes with every write, and never returns to an earlier value.

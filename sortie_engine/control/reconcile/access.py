@@ -5,25 +5,27 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
+from cachetools import TTLCache
+
 from sortie_engine.control.ports.tracker import Tracker, TrackerError
 from sortie_engine.core.facts import History
 from sortie_engine.core.issue import Access, Actor, Comment, Issue
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import MINUTE, Millis
 from sortie_engine.logs import log
-from sortie_engine.workflow.schema import CommentFeed
+from sortie_engine.workflow.settings.tracker import CommentFeed
 
 _CACHED_MAX = 10_000
 
 
 class AccessCache:
-    """Each method raises TrackerError."""
+    """The rights of accounts in one project or repository. Each method raises TrackerError."""
 
     def __init__(
         self, ask: Callable[[Actor], Awaitable[Access]], clock: Callable[[], Millis]
     ) -> None:
-        self._look_up, self._clock = ask, clock
-        self._known: dict[str, tuple[Access, Millis]] = {}
+        self._look_up = ask
+        self._known: TTLCache[str, Access] = TTLCache(_CACHED_MAX, MINUTE, clock)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.refusal = ""  # Set while the token may not look people up.
 
@@ -31,12 +33,8 @@ class AccessCache:
         if actor.access or actor.is_bot:
             return actor.access or "none"
         async with self._asking.setdefault(actor.login, asyncio.Lock()):
-            access, until = self._known.get(actor.login, ("none", 0))
-            if until <= self._clock():
-                access = await self._ask(actor)
-                if len(self._known) >= _CACHED_MAX:
-                    self._known.clear()
-                self._known[actor.login] = access, self._clock() + MINUTE
+            if (access := self._known.get(actor.login)) is None:
+                access = self._known[actor.login] = await self._ask(actor)
             return access
 
     async def _ask(self, actor: Actor) -> Access:
@@ -53,6 +51,7 @@ class AccessCache:
         return access
 
     async def looked_up(self, actors: Iterable[Actor]) -> dict[Actor, Actor]:
+        """Maps each actor to a copy that has its access filled in."""
         distinct = list(dict.fromkeys(actors))
         found = await asyncio.gather(*map(self.access, distinct))
         return {a: replace(a, access=access) for a, access in zip(distinct, found, strict=True)}

@@ -14,12 +14,12 @@ from sortie_engine.control.ports.tracker import (
 )
 from sortie_engine.core.issue import Issue, state_category
 
-# Worked out once, because `of` is called on every read, and because a tracker stays on the
+# Worked out once, because it is needed on every read, and because a tracker stays on the
 # project that it was opened with until the service restarts.
 _identities: WeakKeyDictionary[WorkflowContext, Identity] = WeakKeyDictionary()
 
 
-def of(context: WorkflowContext) -> list[WorkflowContext]:
+def on_same_project(context: WorkflowContext) -> list[WorkflowContext]:
     """The other workflows that are, or may be, on the same project. It makes no request."""
     kind, own = context.workflow.config.tracker.kind, _identity(context)
     return [
@@ -31,13 +31,13 @@ def of(context: WorkflowContext) -> list[WorkflowContext]:
     ]
 
 
-async def taker(context: WorkflowContext, issue_id: str) -> str:
+async def competing_workflow(context: WorkflowContext, issue_id: str) -> str:
     """The name of another workflow that is running the issue or comes first for it, if any.
 
     Raises TrackerError if that cannot be told just now.
     """
     names = list(context.runtime.contexts)
-    for other in of(context):
+    for other in on_same_project(context):
         if (await other.tables.record(issue_id)).run:
             takes_it = await _is_running_same_issue(context, other, issue_id)
         else:

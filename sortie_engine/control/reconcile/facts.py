@@ -17,7 +17,7 @@ FetchFact = Callable[[WorkflowContext, Event, Facts, Fact], Awaitable[Facts]]
 
 def known_facts(context: WorkflowContext, event: Event) -> Facts:
     """The facts that take no request to learn."""
-    has_no_competitor = isinstance(event, IssueRead) and not competitors.of(context)
+    has_no_competitor = isinstance(event, IssueRead) and not competitors.on_same_project(context)
     return Facts(competitor="" if has_no_competitor else None)
 
 
@@ -47,7 +47,9 @@ async def _fetch(context: WorkflowContext, issue: Issue, facts: Facts, fact: Fac
         case "comments":
             return replace(facts, comments=await context.readable_comments(issue.id))
         case "competitor":
-            return replace(facts, competitor=await competitors.taker(context, issue.id))
+            return replace(
+                facts, competitor=await competitors.competing_workflow(context, issue.id)
+            )
         case "capacity":
             return replace(facts, capacity=await read_capacity(context))
         case "new_comments":

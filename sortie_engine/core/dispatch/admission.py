@@ -10,7 +10,7 @@ from sortie_engine.core.holds import Hold, HoldCode, hold
 from sortie_engine.core.issue import Issue
 from sortie_engine.core.times import Millis, moment, parse_time
 from sortie_engine.workflow.model import Workflow
-from sortie_engine.workflow.schema import AgentSettings
+from sortie_engine.workflow.settings.agent import AgentSettings
 from sortie_engine.workflow.settings.fields import folded
 from sortie_engine.workflow.settings.service import Deployment
 

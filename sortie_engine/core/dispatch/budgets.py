@@ -8,7 +8,7 @@ from sortie_engine.core.decision import Decision
 from sortie_engine.core.holds import BUDGET_SETTINGS, Hold, hold
 from sortie_engine.core.record import Budget, Record, Running, Settling, Totals
 from sortie_engine.core.runs.model import Run, Spend
-from sortie_engine.workflow.schema import AgentSettings
+from sortie_engine.workflow.settings.agent import AgentSettings
 
 
 def _save(decision: Decision, budget: Budget) -> None:

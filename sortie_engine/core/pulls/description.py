@@ -9,7 +9,7 @@ from sortie_engine.core.record import Record
 from sortie_engine.core.runs.prompts import issue_fields
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.workflow.model import Workflow
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _TITLE_MAX_CHARS = 240
 _BODY_MAX_CHARS = 60_000

@@ -12,7 +12,8 @@ from sortie_engine.core.tickets import gestures
 from sortie_engine.core.tickets.markup import visible_text
 from sortie_engine.core.times import Millis
 from sortie_engine.workflow.model import Workflow
-from sortie_engine.workflow.schema import CommentFeed, Config
+from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.tracker import CommentFeed
 
 _COMMANDS_KEPT = 3
 

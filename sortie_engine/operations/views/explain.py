@@ -16,7 +16,7 @@ from sortie_engine.core.issue import Issue, state_category
 from sortie_engine.core.record import Idle, Queued, Record
 from sortie_engine.operations.views import health, history, rows, shapes
 from sortie_engine.operations.views.shapes import Json, time
-from sortie_engine.workflow.schema import TrackerSettings
+from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 async def explain(context: WorkflowContext, issue_id: str) -> Json:

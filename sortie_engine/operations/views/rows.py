@@ -14,7 +14,8 @@ from sortie_engine.core.runs.stages import led_to
 from sortie_engine.core.times import Millis
 from sortie_engine.operations.views import shapes, stages
 from sortie_engine.operations.views.shapes import Json, time
-from sortie_engine.workflow.schema import AgentSettings, Config
+from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.agent import AgentSettings
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS, AutoMerge, Fix, Reaction, Watcher
 
 _HELD_LISTS: dict[str, str] = {

@@ -15,7 +15,6 @@ from sortie_engine.workflow.settings.fields import (
     State,
 )
 
-FORGES = ("github", "gitlab", "gitea")
 FeedbackKind = Literal[
     "ci_failure", "review_comments", "bot_review", "merge_conflicts", "label_review", "label_fix"
 ]

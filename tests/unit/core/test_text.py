@@ -7,7 +7,7 @@ from sortie_engine.core.runs import prompts
 from sortie_engine.core.runs.turns import parse_status
 from sortie_engine.core.tickets.markup import inert, visible_text
 from sortie_engine.core.tickets.trust import comment_as_read_by_agents
-from sortie_engine.workflow.schema import CommentFeed
+from sortie_engine.workflow.settings.tracker import CommentFeed
 from tests.support.life import BOT, MEMBER, OUTSIDER, TRIAGER, Life
 from tests.support.workflows import workflow
 

@@ -113,7 +113,9 @@ async def taker_given(answer, is_running=False):
     """Who takes ISSUE from a workflow on a path, if an earlier one on a number reads `answer`."""
     runtime = SimpleNamespace(contexts={})
     Served(runtime, config("gitlab", "42"), answer, is_running)
-    return await competitors.taker(Served(runtime, config("gitlab", "a/b"), ISSUE), "1")
+    return await competitors.competing_workflow(
+        Served(runtime, config("gitlab", "a/b"), ISSUE), "1"
+    )
 
 
 @pytest.mark.parametrize("is_running", [False, True])
@@ -137,4 +139,7 @@ async def test_nothing_starts_while_an_unreadable_competitor_may_have_the_issue(
 async def test_a_plug_in_with_no_identity_and_no_urls_is_judged_by_content(title, expected):
     runtime, issue = SimpleNamespace(contexts={}), replace(ISSUE, url="")
     Served(runtime, config("plug-in", ""), replace(issue, title=title))
-    assert await competitors.taker(Served(runtime, config("plug-in", ""), issue), "1") == expected
+    assert (
+        await competitors.competing_workflow(Served(runtime, config("plug-in", ""), issue), "1")
+        == expected
+    )
