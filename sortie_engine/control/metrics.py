@@ -49,6 +49,7 @@ class NoMeter:
 
 
 def sample(name: str, value: float = 1, **labels: str) -> Sample:
+    """A sample whose empty labels read as upstream has them."""
     return Sample(name, value, {key: text or NO_NAME for key, text in labels.items()})
 
 

@@ -18,6 +18,8 @@ from sortie_engine.workflow.settings.service import PriceTable, Rates
 
 
 class Prices:
+    """One workflow's prices, with the price list that it last loaded."""
+
     def __init__(self) -> None:
         self._listed: dict[str, Rates] = {}
         self._table: PriceTable | None = None

@@ -42,6 +42,7 @@ _WAITS_MAX = 300  # A day alone could have been spent asleep, and so many tries 
 
 
 def on_effect_event(decision: Decision, event: EffectEvent) -> Refused | None:
+    """Only the holder of an effect's latest claim may renew it or report on it."""
     if isinstance(event, TakeEffect):
         _claim_next(decision, event.lane)
         return None

@@ -18,6 +18,8 @@ class StartRunner:
 
 @dataclass(frozen=True, slots=True)
 class ProbeRunner:
+    """Asks the launcher whether the runner is alive, after killing it if `kill` is set."""
+
     run_id: str
     kill: bool = False
     kind: Literal["probe_runner"] = "probe_runner"
@@ -91,6 +93,8 @@ class Propose:
 
 @dataclass(frozen=True, slots=True)
 class Merge:
+    """Merges the pull request, provided that its head is still `sha`."""
+
     repo: str
     number: int
     sha: str
@@ -122,6 +126,8 @@ Action = StartRunner | ProbeRunner | Move | Label | Notify | ShowStatus | React 
 
 @dataclass(frozen=True, slots=True)
 class Effect:
+    """An action in the outbox, with how far carrying it out has come."""
+
     id: str
     lane: str  # Effects of one lane happen in order. A notification's lane is its destination.
     action: Action

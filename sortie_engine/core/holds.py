@@ -97,6 +97,8 @@ PARK_REASONS: dict[ParkReason, str] = {
 
 @dataclass(frozen=True, slots=True)
 class Hold:
+    """Why an issue waits: a code for programs, and a sentence for people."""
+
     code: HoldCode
     text: str
 

@@ -33,6 +33,8 @@ class Link:
 
 @dataclass(frozen=True, slots=True)
 class Issue:
+    """A ticket, in the same shape whichever tracker it comes from."""
+
     id: str
     identifier: str
     title: str
@@ -92,6 +94,7 @@ def same(one: str, other: str | None) -> bool:
 
 
 def among(name: str, names: tuple[str, ...]) -> bool:
+    """Whether the name is the `same` as any of the others."""
     return any(same(name, other) for other in names)
 
 

@@ -21,6 +21,7 @@ def is_full(decision: Decision, lane: str) -> bool:
 
 
 def add(decision: Decision, lane: str, action: Action, due_at: Millis = 0) -> None:
+    """Adds an effect at the end of its lane. A full lane drops it, and asks for a person."""
     if is_full(decision, lane):
         if not isinstance(action, React):  # Nobody needs to hear of a missing emoji.
             decision.note(notes.MessageDropped(destination=lane))

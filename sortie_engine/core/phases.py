@@ -44,6 +44,7 @@ def _enter(decision: Decision, phase: Phase) -> None:
 
 
 def rest(decision: Decision) -> None:
+    """Makes the issue idle."""
     _enter(decision, Idle())
 
 
@@ -58,6 +59,7 @@ def hold(decision: Decision, reason: Hold) -> None:
 
 
 def queue(decision: Decision, entry: QueueEntry) -> None:
+    """Queues the issue. One that was queued already keeps the time since which it has waited."""
     phase = decision.record.phase
     _enter(decision, Queued(entry, phase.since if isinstance(phase, Queued) else decision.now))
 

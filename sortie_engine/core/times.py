@@ -10,6 +10,7 @@ DAY: Millis = 24 * HOUR
 
 
 def moment(at: Millis) -> datetime:
+    """The time as a datetime in UTC."""
     return datetime.fromtimestamp(at / SECOND, UTC)
 
 

@@ -6,13 +6,14 @@ from urllib.parse import urlsplit
 import pytest
 
 from sortie_engine import cli
+from sortie_engine.core.phases import TRANSITIONS
 from sortie_engine.operations.catalog import OPERATIONS
 from sortie_engine.workflow.json_schema import json_schema
 from sortie_engine.workflow.load import Source, load
 from sortie_engine.workflow.reference import markdown
 from tests.support.parts import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def faults(path):
@@ -43,6 +44,18 @@ def test_every_command_and_route_is_in_the_manual():
         name for name in cli.COMMANDS if not re.search(rf"`(sortie \[?)?{name}\b", commands)
     ] == []
     assert [o.path for o in OPERATIONS.values() if f"`{o.method} {o.path}`" not in routes] == []
+
+
+def test_the_diagram_has_exactly_the_phases_transitions():
+    drawn = re.findall(r"(\w+) --> (\w+):", (ROOT / "docs/architecture.md").read_text())
+    made = [(old.__name__, new.__name__) for old, news in TRANSITIONS.items() for new in news]
+    assert sorted(drawn) == sorted(made)
+
+
+def test_every_file_that_the_architecture_names_exists():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / "sortie_engine" / name).exists()] == []
 
 
 def anchors(page):

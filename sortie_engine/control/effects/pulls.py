@@ -27,6 +27,7 @@ from sortie_engine.protocol import PullRequest
 async def perform(
     context: WorkflowContext, record: Record, effect: Effect, action: PullAction
 ) -> Done:
+    """Carries the action out on the forge. Repeating it does no harm."""
     if not (forge := context.forge):
         raise TrackerError("payload_error", "the workflow no longer names a forge.")
     match action:

@@ -12,12 +12,15 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 class Outcome(NamedTuple):
+    """What became of one webhook."""
+
     place: str
     is_done: bool
     lines: list[str]  # What was done; or why not, and how to do it by hand.
 
 
 async def install(context: WorkflowContext, base_url: str) -> AsyncIterator[Outcome]:
+    """Creates or updates the tracker's webhook, and each watched repository's."""
     workflow, tracker = context.workflow, context.workflow.config.tracker
     yield await _one(context, tracker.project, tracker, context.tracker.install_webhook, base_url)
     if context.forge and workflow.forge and any(workflow.config.reactions.enabled()):

@@ -40,6 +40,7 @@ async def sweep_state(context: WorkflowContext) -> SweepState:
 
 
 def webhooks_work(context: WorkflowContext, state: SweepState, delivered_at: Millis) -> bool:
+    """Whether a delivery has arrived since the sweep last found something that none announced."""
     return bool(context.workflow.config.tracker.webhook_secret) and delivered_at > state.found_at
 
 
@@ -81,6 +82,7 @@ async def wake_everything(context: WorkflowContext) -> bool:
 
 
 async def sweep(context: WorkflowContext, task: Task) -> None:
+    """Lists what has changed, or once an hour all that is active, and plans the next sweep."""
     tables, store = context.tables, context.runtime.store
     if not (mark := await tables.marks.get(task)):
         return

@@ -85,6 +85,7 @@ def check_transaction(changes: Sequence[Mutation]) -> None:
 
 
 async def scan_all(store: Store, partition: str, after: str = "") -> list[Item]:
+    """Every item of the partition past `after`, a page at a time."""
     items: list[Item] = []
     while True:
         page = await store.scan(partition, after=after, limit=1000)

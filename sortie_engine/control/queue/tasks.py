@@ -14,6 +14,8 @@ SHARED = "shared"
 
 
 class Task(NamedTuple):
+    """One piece of work. Equal tasks are the same work, so asking twice does it once."""
+
     workflow: str
     kind: TaskKind
     issue_id: str = ""  # For "topic", the topic.

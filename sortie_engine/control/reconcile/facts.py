@@ -22,6 +22,7 @@ def known_facts(context: WorkflowContext, event: Event) -> Facts:
 
 
 def unreadable(context: WorkflowContext, fault: TrackerError) -> Unreadable:
+    """A tracker's error as `decide` takes it, without any credential."""
     return Unreadable(context.mask(str(fault)), fault.retry_at)
 
 

@@ -30,6 +30,7 @@ async def route_topic(context: WorkflowContext, task: Task) -> None:
 
 
 async def read_pull(context: WorkflowContext, task: Task) -> None:
+    """Reads the issue's pull request, if its watch has planned a read."""
     watch = (await context.tables.record(task.issue_id)).pull.watch
     if not watch or watch.read_at is None or watch.read_at > context.clock():
         return

@@ -64,6 +64,7 @@ async def claim(context: WorkflowContext, grant: Grant, call: Claim) -> Job:
 
 
 async def progress(context: WorkflowContext, grant: Grant, call: Progress) -> RunnerSignals:
+    """Takes a heartbeat, and answers with any stop or comments that await the runner."""
     spend = _spend(context, await context.tables.record(grant.issue_id), call)
     event = Progressed(grant.run_id, _masked(context, call), spend)
     return _signals((await _apply(context, grant, event)).record)
@@ -185,6 +186,7 @@ async def git_login(context: WorkflowContext, grant: Grant) -> GitLogin:
 
 
 async def finish(context: WorkflowContext, grant: Grant, call: Finish) -> None:
+    """Takes the runner's last report."""
     record = await context.tables.record(grant.issue_id)
     await _apply(context, grant, finished_event(context, record, grant.run_id, call))
 

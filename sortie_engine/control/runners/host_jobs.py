@@ -10,6 +10,7 @@ from sortie_engine.workflow.model import Workflow
 
 
 def for_host(job: Job, host: str, workflow: Workflow) -> Job:
+    """The job without the variables, paths and programs that belong to the service's machine."""
     config, worker = workflow.config, workflow.config.worker
 
     def sent(env: Mapping[str, str], listed: Iterable[str]) -> dict[str, str]:

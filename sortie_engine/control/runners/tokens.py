@@ -15,12 +15,16 @@ TOKEN_PATTERN = re.compile(r"srt_[\w-]+\.[0-9a-f]{64}")
 
 
 class Grant(NamedTuple):
+    """The run for which a token speaks."""
+
     workflow: str
     issue_id: str
     run_id: str
 
 
 class Signer:
+    """Signs with the deployment's key, which all instances on one store share."""
+
     def __init__(self, key: str) -> None:
         self._key = key.encode()
 

@@ -40,6 +40,7 @@ def _day(name: str) -> Millis:
 
 
 def bucket_ms(bucket: str) -> float:
+    """The duration that a bucket of a rollup stands for."""
     return float(_BUCKET ** int(bucket))
 
 

@@ -58,6 +58,7 @@ TEXT: Codec[str] = Codec(str, str)
 
 
 def as_json(shape: type[T]) -> Codec[T]:
+    """The codec for a dataclass."""
     return Codec(partial(decode, shape), lambda value: encode(value).decode())
 
 

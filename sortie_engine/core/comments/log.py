@@ -39,6 +39,7 @@ def take_up(decision: Decision, issue: Issue) -> None:
 
 
 def mark_read(decision: Decision, issues_fingerprint: str) -> None:
+    """Notes that the comments have been read, as they were when the issue looked like that."""
     _save(decision, replace(decision.record.comments, fingerprint=issues_fingerprint))
 
 
@@ -48,6 +49,7 @@ def mark_unread(decision: Decision) -> None:
 
 
 def is_new_command(log: CommentLog, comment: Comment) -> bool:
+    """Whether a command in this comment would be recent enough, and not yet obeyed."""
     since = log.commands_from
     is_recent = since is not None and parse_time(comment.created_at) >= since
     return is_recent and comment.id not in log.commands_done

@@ -60,6 +60,7 @@ def offer_in_prompt(decision: Decision, comments: Sequence[Comment], *, is_first
 
 
 def on_prompt_heard(decision: Decision) -> None:
+    """The agent has begun to answer its prompt, so the comments in it are delivered."""
     if offered := decision.run.inbox.offered:
         _save(decision, replace(decision.run.inbox, offered={}))
         _deliver(decision, offered)
@@ -71,6 +72,7 @@ def on_step_ended(decision: Decision) -> None:
 
 
 def on_steer_answered(decision: Decision, number: int, was_heard: bool) -> None:
+    """The runner has tried to pass comments into the turn. If it could not, they wait."""
     run, steering = decision.run, decision.run.inbox.steering
     if not steering or steering.number != number:
         return

@@ -25,6 +25,8 @@ class EarlierSession:
 
 @dataclass(frozen=True, slots=True)
 class Cause:
+    """Why a run exists, and the terms on which it runs. It is fixed when the run starts."""
+
     kind: Literal["activated", "next_stage", "pull_feedback", "pull_label"]
 
     approval: Literal["required", "given_earlier"]

@@ -38,6 +38,7 @@ def choose_rule(issue: Issue, config: Config, hop: Hop | None) -> Rule | None:
 
 
 def route(issue: Issue, config: Config, hop: Hop | None) -> Route:
+    """The rule, agent and prompt that the workflow gives the issue as it is now."""
     rule, default = choose_rule(issue, config, hop) or Rule(), config.dispatch.default
     return Route(rule.name, rule.agent or config.default_agent, rule.template or default.template)
 
@@ -65,6 +66,7 @@ def reasons(issue: Issue, config: Config, hop: Hop | None) -> list[tuple[str, st
 
 
 def matches(match: Match | None, issue: Issue) -> bool:
+    """Whether the issue meets every condition of a rule's `match`."""
     return not _misfits(match, issue)
 
 

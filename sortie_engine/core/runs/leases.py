@@ -32,6 +32,7 @@ def _renew(decision: Decision, lease: Lease) -> None:
 
 
 def on_launched(decision: Decision, claim_within: Millis) -> None:
+    """The launcher has started a runner, which has that long to claim its job."""
     if lease := decision.record.lease:
         phases.update_lease(decision, replace(lease, until=decision.now + claim_within))
 
@@ -99,6 +100,7 @@ def _note(decision: Decision, event: RunEvent) -> None:
 
 
 def on_finish(decision: Decision, event: Finished) -> None:
+    """Takes in the runner's last report, and ends its run or its maintenance task."""
     if decision.record.run:  # First, so that the spend in its last report cannot stop it.
         turns.wrap_up(decision)
     on_progress(decision, event.finish.progress, event.spend)
@@ -145,5 +147,6 @@ def on_probed(decision: Decision, result: Probed) -> None:
 
 
 def on_runner_lost(decision: Decision, cause: str) -> None:
+    """Ends the run without a report. Before a claim, the launch is to blame and not the issue."""
     failure = Failure("runner_lost" if _lease(decision).claimant else "launch_failed", cause)
     _end(decision, Finish(failure=failure))

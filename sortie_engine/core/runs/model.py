@@ -38,6 +38,8 @@ class Spend:
 
 @dataclass(frozen=True, slots=True)
 class SelfReview:
+    """How far the agent's review of its own change has come."""
+
     iteration: int = 1
     status: Literal["running", "passed", "cap_reached", "error"] = "running"
     checks_passed: bool = True
@@ -106,6 +108,8 @@ class ToolUse:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """One start of an agent on an issue."""
+
     # Fixed at its start, so that a reload of the workflow does not change a live run.
     id: str
     cause: Cause

@@ -46,6 +46,7 @@ A severity is "error", "warning" or "info"."""
 
 
 def comment_fields(comment: Comment) -> dict[str, Any]:
+    """The comment as templates and tools show it."""
     return {
         "id": comment.id,
         "author": comment.author.login,

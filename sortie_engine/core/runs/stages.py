@@ -76,6 +76,7 @@ def on_hop_made(decision: Decision, hop: Hop) -> None:
 
 
 def on_hop_not_made(decision: Decision, hop: Hop, reason: Literal["ceiling", "failed"]) -> None:
+    """Hands the issue off, since the work so far should still reach people."""
     decision.note(notes.HopNotMade(hop.source, "ceiling" if reason == "ceiling" else "add_failed"))
     notifications.stage_hop(decision, hop, refusal=reason)
     hand_off(decision, hop.outcome)

@@ -30,6 +30,7 @@ def on_tracker_write(decision: Decision, event: AgentWrites) -> Refused | None:
 
 
 def on_notification(decision: Decision, message: Notify) -> Refused | None:
+    """Sends the agent's message to the operator, unless the run has sent too many."""
     entries, used = decision.config.notifications, decision.run.tool_use
     limit = max((entry.max_per_session for entry in entries if entry.model_extra), default=0)
     if used.notifications >= limit:

@@ -61,6 +61,7 @@ def begin_epoch(decision: Decision) -> None:
 
 
 def end_rereads(decision: Decision) -> None:
+    """A read has left no doubt, so the next doubt starts again with the shortest wait."""
     if decision.record.sync.rereads:
         _save(decision, replace(decision.record.sync, rereads=0))
 

@@ -66,11 +66,13 @@ def end_approval(decision: Decision) -> None:
 
 
 def count_unattended_run(decision: Decision, started_at: Millis) -> None:
+    """Counts a run toward `agent.max_unattended_runs`, which ends loops that no person drives."""
     trust = decision.record.trust
     _save(decision, replace(trust, unattended=(*trust.unattended, started_at)))
 
 
 def refund_unattended_run(decision: Decision) -> None:
+    """Takes the latest run off that count, since the installation made it fail."""
     trust = decision.record.trust
     _save(decision, replace(trust, unattended=trust.unattended[:-1]))
 
