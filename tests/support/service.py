@@ -35,7 +35,7 @@ class Instance:
     def __init__(self, sortie, port, flags):
         self.url = f"http://127.0.0.1:{port}"
         with sortie.log_file.open("ab") as log:
-            argv = [SORTIE, "--port", str(port), "--log-format", "json", *flags]
+            argv = [sortie.program, "--port", str(port), "--log-format", "json", *flags]
             self.process = subprocess.Popen(argv, cwd=sortie.folder, env=sortie.env, stderr=log)
         headers = {"Authorization": f"Bearer {OPERATOR_TOKEN}"}
         self.http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, verify=False)
@@ -56,7 +56,8 @@ class Instance:
 
 
 class Sortie:
-    def __init__(self, folder):
+    def __init__(self, folder, program=SORTIE):
+        self.program = program
         self.folder, self.log_file = folder, folder / "log.jsonl"
         self.out = folder / "out"  # For scripts to leave what they saw, as $SORTIE_OUT.
         self.out.mkdir(parents=True)
@@ -115,7 +116,7 @@ class Sortie:
 
     def run(self, *arguments, **options):
         return subprocess.run(
-            [SORTIE, *arguments],
+            [self.program, *arguments],
             cwd=self.folder,
             env=self.env,
             stdin=None if "input" in options else subprocess.DEVNULL,
