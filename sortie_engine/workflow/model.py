@@ -1,11 +1,11 @@
-"""A loaded workflow."""
+"""A workflow that has been loaded and checked, as the rest of Sortie sees it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sortie_engine import kinds
+from sortie_engine.workflow import capabilities
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.templates import Template
@@ -15,6 +15,8 @@ COMMENT, STATUS = "tracker_comment", "tracker_status"
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """A place that notifications go to, and the events that it subscribes to."""
+
     id: str  # Stays the same across reloads while the entry's own settings do.
     kind: str
     events: frozenset[str]
@@ -23,6 +25,8 @@ class Destination:
 
 @dataclass(frozen=True, slots=True)
 class Workflow:
+    """One version of a workflow file, with its settings resolved and its templates compiled."""
+
     name: str
     path: Path
     config: Config
@@ -39,18 +43,26 @@ class Workflow:
         return self.path.parent / (self.config.db_path or ".sortie.db")
 
     def subscribers(self, event: str) -> list[Destination]:
+        """The destinations that are to be notified of the event."""
         return [destination for destination in self.destinations if event in destination.events]
 
     @property
     def states_are_labels(self) -> bool:
-        return bool(kinds.find("trackers", self.config.tracker.kind).states_are_labels)
+        return capabilities.states_are_labels(self.config.tracker.kind)
+
+    @property
+    def expects_webhooks(self) -> bool:
+        """Whether its tracker is normally followed by webhook, and not only by polling."""
+        return capabilities.expects_webhooks(self.config.tracker.kind)
 
     @property
     def shows_status(self) -> bool:
+        """Whether Sortie keeps a status comment on each issue."""
         return any(destination.kind == STATUS for destination in self.destinations)
 
     @property
     def takes_webhooks(self) -> bool:
+        """Whether the tracker or the forge has a webhook secret, without which none is accepted."""
         return any(
             config.tracker.webhook_secret for config in filter(None, (self.config, self.forge))
         )

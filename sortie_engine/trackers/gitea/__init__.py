@@ -1,10 +1,18 @@
-"""Gitea."""
+"""The Gitea tracker kind: its settings checks and webhooks. It is also a forge."""
 
 from collections.abc import Iterator, Mapping
 from urllib.parse import parse_qs
 
 from sortie_engine.control.ports.forge import Forge
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    InitDefaults,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.diagnostics import Diagnostic, error, one_of, warning
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge import checks, payloads
@@ -24,6 +32,9 @@ _FILTERS = (
 
 class GiteaKind(TrackerKind):
     states_are_labels = True
+    is_forge = True
+    init_defaults = InitDefaults(needs_endpoint=True, is_fallback_forge=True)
+    menu_order = 30
 
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         yield from checks.check(config, needs_endpoint=True)
@@ -34,6 +45,12 @@ class GiteaKind(TrackerKind):
             elif key not in _FILTERS:
                 text = f'Gitea may ignore "{key}" and match every issue.{one_of(key, _FILTERS)}'
                 yield warning("tracker.query_filter", text, *at)
+
+    def identity(self, config: Config) -> Identity:
+        from sortie_engine.trackers.gitea.client import site_of
+
+        site = site_of(canonical_url(config.tracker.endpoint))
+        return Identity({"site": site, "project": config.tracker.project.lower()})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.gitea.client import Gitea

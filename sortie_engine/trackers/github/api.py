@@ -1,4 +1,4 @@
-"""The way in to GitHub, with a token or as an App."""
+"""The connection to GitHub that the issue and pull request clients share."""
 
 from typing import Any
 
@@ -14,25 +14,31 @@ _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "20
 _DENIALS = {"FORBIDDEN", "INSUFFICIENT_SCOPES", "NOT_FOUND"}
 
 
-def _endpoint(context: TrackerContext) -> str:
-    return (context.config.tracker.endpoint or _PUBLIC).rstrip("/")
+def _api_root(endpoint: str) -> str:
+    return (endpoint or _PUBLIC).rstrip("/")
 
 
-def site_of(context: TrackerContext) -> str:
-    """Enterprise Server has its API under a path; github.com and ghe.com, on a host of its own."""
-    if (endpoint := _endpoint(context)).endswith("/api/v3"):
-        return endpoint.removesuffix("/api/v3")
-    return endpoint.replace("://api.", "://", 1)
+def site_of(endpoint: str) -> str:
+    """The address of the web site whose API is at `tracker.endpoint`.
+
+    Enterprise Server has its API under a path. github.com and ghe.com have it on a subdomain.
+    """
+    if (root := _api_root(endpoint)).endswith("/api/v3"):
+        return root.removesuffix("/api/v3")
+    return root.replace("://api.", "://", 1)
 
 
 class Api:
-    """For one repository, since an App has another installation for each owner."""
+    """GitHub's REST and GraphQL APIs, logged in with a token or as an App.
+
+    Each instance serves one repository, since an App has a separate installation for each owner.
+    """
 
     def __init__(self, context: TrackerContext, repo: str) -> None:
         def headers() -> dict[str, str]:
             return _HEADERS | {"Authorization": f"Bearer {context.config.tracker.api_key.strip()}"}
 
-        self._repo, self._endpoint = repo, _endpoint(context)
+        self._repo, self._endpoint = repo, _api_root(context.config.tracker.endpoint)
         self.is_enterprise_server = self._endpoint.endswith("/api/v3")
         is_app = bool(context.config.tracker.app_id)
         self.app = App(context, repo, self._endpoint, _HEADERS) if is_app else None
@@ -62,6 +68,7 @@ class Api:
             raise TrackerError("api_error", f"GraphQL answered: {errors[0]['message'][:300]}")
 
     async def install_hook(self, url: str, secret: str, events: tuple[str, ...]) -> str:
+        """Creates or updates the webhook, keeping the events that it already has."""
         path = f"/repos/{self._repo}/hooks"
         with understood():
             hooks = await self.rest.pages(path)

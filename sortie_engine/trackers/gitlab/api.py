@@ -6,7 +6,7 @@ from urllib.parse import quote
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, same
 from sortie_engine.core.times import MINUTE
-from sortie_engine.trackers.forge.payloads import Json
+from sortie_engine.trackers import Json
 from sortie_engine.trackers.rest import Params, Rest, understood
 from sortie_engine.trackers.signatures import standard_key
 
@@ -16,19 +16,22 @@ _PUBLIC_PACE = ((60, MINUTE),)  # Its limit on new notes.
 _PAGE_SIZE = 100
 
 
-def site_of(context: TrackerContext) -> str:
-    return (context.config.tracker.endpoint or _PUBLIC).rstrip("/").removesuffix("/api/v4")
+def site_of(endpoint: str) -> str:
+    """The address of the web site. `tracker.endpoint` may name either that or its API."""
+    return (endpoint or _PUBLIC).rstrip("/").removesuffix("/api/v4")
 
 
 def connect(context: TrackerContext) -> Rest:
     def headers() -> dict[str, str]:  # Not PRIVATE-TOKEN, which would follow a log's redirect.
         return {"Authorization": f"Bearer {context.config.tracker.api_key.strip()}"}
 
-    site = site_of(context)
+    site = site_of(context.config.tracker.endpoint)
     return Rest(context, f"{site}/api/v4", headers, _PUBLIC_PACE if site == _PUBLIC else ())
 
 
 class Api:
+    """Makes requests whose paths are relative to one project."""
+
     def __init__(self, rest: Rest, project: str) -> None:
         self.rest, self._project = rest, project
         self._path = f"/projects/{quote(project, safe='')}"
@@ -47,7 +50,10 @@ class Api:
         return await self.rest.tail(self._path + path)
 
     async def member(self, login: str) -> Json | None:
-        """`members/all` includes those of the groups above. Its query matches loosely."""
+        """The active member with this login, including those inherited from parent groups.
+
+        GitLab's query matches loosely, so the exact name is picked out here.
+        """
         members = await self.pages("/members/all", {"query": login})
         with understood():
             found = (
@@ -63,17 +69,21 @@ class Api:
         return "write" if level >= DEVELOPER else "triage" if level >= PLANNER else "none"
 
     async def labels(self, containing: str = "") -> tuple[str, ...]:
-        """The project's and its groups'."""
+        """The names of the project's labels and of its groups' labels."""
         found = await self.pages("/labels", {"search": containing} if containing else None)
         with understood():
             return tuple(label["name"] for label in found)
 
     async def spellings(self, label: str) -> list[str]:
-        """GitLab tells labels apart by case, and makes a new one for each new spelling."""
+        """The existing spellings of a label, the exact one first; or the label itself if it is new.
+
+        GitLab tells labels apart by case, and would make a new one for each new spelling.
+        """
         found = [name for name in await self.labels(label) if same(name, label)]
         return sorted(found, key=lambda name: name != label) or [label]
 
     async def install_hook(self, url: str, secret: str, events: tuple[str, ...]) -> str:
+        """Creates or updates the webhook. A secret that starts with whsec_ signs deliveries."""
         with understood():
             old = next((hook for hook in await self.pages("/hooks") if hook["url"] == url), None)
         is_signing = bool(standard_key(secret))

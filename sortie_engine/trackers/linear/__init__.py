@@ -1,10 +1,19 @@
-"""Linear."""
+"""The Linear tracker kind: its settings checks and webhooks."""
 
 import re
 import time
 from collections.abc import Iterator, Mapping
 
-from sortie_engine.control.ports.tracker import Delivery, Tracker, TrackerContext, TrackerKind
+from sortie_engine.control.ports.tracker import (
+    Delivery,
+    Identity,
+    InitDefaults,
+    InitStates,
+    Tracker,
+    TrackerContext,
+    TrackerKind,
+    canonical_url,
+)
 from sortie_engine.core.times import MINUTE, SECOND
 from sortie_engine.diagnostics import Diagnostic, error
 from sortie_engine.trackers import signatures
@@ -14,6 +23,12 @@ from sortie_engine.workflow.schema import Config
 
 
 class LinearKind(TrackerKind):
+    init_defaults = InitDefaults(
+        states=InitStates("Todo", "In Progress", "In Review", "Done"),
+        agent_label_filter='{"labels": {"some": {"name": {"eq": "agent"}}}}',
+    )
+    menu_order = 50
+
     def check(self, config: Config, environ: Mapping[str, str]) -> Iterator[Diagnostic]:
         tracker = config.tracker
         if not tracker.api_key.strip():
@@ -35,6 +50,17 @@ class LinearKind(TrackerKind):
         except ValueError:
             text = """it must be an IssueFilter in JSON, such as '{"priority": {"eq": 1}}'."""
             yield error("tracker.query_filter", text, *at)
+
+    def identity(self, config: Config) -> Identity:
+        """The endpoint and the team's key.
+
+        The token selects the workspace, but need not count. Issue ids are UUIDs, so teams with one
+        key in two workspaces never have an issue in common.
+        """
+        from sortie_engine.trackers.linear.api import PUBLIC_ENDPOINT
+
+        endpoint = canonical_url(config.tracker.endpoint or PUBLIC_ENDPOINT)
+        return Identity({"endpoint": endpoint, "team": config.tracker.project.lower()})
 
     def open(self, context: TrackerContext) -> Tracker:
         from sortie_engine.trackers.linear.client import Linear
