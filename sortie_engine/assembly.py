@@ -14,7 +14,7 @@ from sortie_engine.control.queue.tasks import NoWaker, Waker
 from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import Millis
-from sortie_engine.launchers.shared import OneOfSeveral
+from sortie_engine.launchers.multi_machine import MultiMachineLauncher
 from sortie_engine.stores.memory import MemoryStore
 from sortie_engine.stores.sqlite import SqliteStore, is_foreign
 from sortie_engine.workflow.model import Workflow
@@ -61,7 +61,7 @@ def local_launcher(launcher: Launcher, workflow: Workflow, store: Store) -> Laun
     if workflow.config.store.kind == "sqlite":
         return launcher
     machine = f"{socket.gethostname()} {database_path(workflow)}"
-    return OneOfSeveral(launcher, store, machine, wall_clock)
+    return MultiMachineLauncher(launcher, store, machine, wall_clock)
 
 
 def add_workflow(workflow: Workflow, runtime: Runtime) -> WorkflowContext:

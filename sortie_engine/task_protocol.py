@@ -9,8 +9,8 @@ parcel    Upload    -> Transfer  where to put a request that is too large for La
 
 from dataclasses import dataclass, field
 
-SEAT_VARIABLE = "SORTIE_SEAT_TOKEN"
-PARCEL_HEADER = "sortie-parcel"
+TASK_TOKEN_VARIABLE = "SORTIE_SEAT_TOKEN"
+LARGE_BODY_HEADER = "sortie-parcel"
 INLINE_MAX_BYTES = 2_000_000  # Lambda carries 6 MB, after escaping or base64.
 
 

@@ -18,7 +18,7 @@ from sortie_engine.control.queue.scheduler import Scheduler
 from sortie_engine.core.events import RunnerSuspect
 from sortie_engine.launchers.choice import ByHost
 from sortie_engine.launchers.local import LocalLauncher
-from sortie_engine.launchers.ssh import SshLauncher, Standing
+from sortie_engine.launchers.ssh import PersistentConnections, SshLauncher
 from sortie_engine.logs import log
 from sortie_engine.operations import once
 from sortie_engine.workflow.model import Workflow
@@ -140,8 +140,8 @@ async def _running(
         launcher.open()
         stack.callback(launcher.close)
         scheduler = Scheduler(contexts, assembly.wall_clock)
-        standing = Standing(listeners.own_socket(folder), deaths.put_nowait)
-        ssh = SshLauncher(store, contexts, server.public_url if public else "", standing)
+        persistent = PersistentConnections(listeners.own_socket(folder), deaths.put_nowait)
+        ssh = SshLauncher(store, contexts, server.public_url if public else "", persistent)
         runtime = Runtime(
             store,
             ByHost(assembly.local_launcher(launcher, workflow, store), ssh),

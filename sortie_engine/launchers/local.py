@@ -10,7 +10,7 @@ from pathlib import Path
 from sortie_engine.control.ports.launcher import LaunchError, Placement, ProbeResult
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.protocol import Launch, encode
-from sortie_engine.runner.process.pid_lock import Presence
+from sortie_engine.runner.process.pid_lock import PidLock
 
 _CLAIM_WITHIN = 10 * SECOND
 
@@ -20,17 +20,17 @@ class LocalLauncher:
         self, home: Path, url: str, environ: Mapping[str, str], on_death: Callable[[str], None]
     ) -> None:
         self._home, self._url, self._environ, self._on_death = home, url, environ, on_death
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._fork_server: subprocess.Popen[bytes] | None = None
         self._adopted: set[str] = set()
 
     def open(self) -> subprocess.Popen[bytes]:
         """Starts the keeper, unless it is running. Raises OSError."""
-        if self._keeper and self._keeper.poll() is None:
-            return self._keeper
+        if self._fork_server and self._fork_server.poll() is None:
+            return self._fork_server
         self.close()
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self._home / "crashes.log").open("ab") as crashes:
-            self._keeper = subprocess.Popen(
+            self._fork_server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sortie_engine.runner", str(self._home)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -40,12 +40,12 @@ class LocalLauncher:
                 env=self._environ,
                 start_new_session=True,  # Ctrl-C is for the service; runs go on.
             )
-        assert self._keeper.stdout is not None
-        deaths = self._keeper.stdout.fileno()
-        asyncio.get_running_loop().add_reader(deaths, self._hear_deaths, deaths)
-        return self._keeper
+        assert self._fork_server.stdout is not None
+        deaths = self._fork_server.stdout.fileno()
+        asyncio.get_running_loop().add_reader(deaths, self._read_deaths, deaths)
+        return self._fork_server
 
-    def _hear_deaths(self, pipe: int) -> None:
+    def _read_deaths(self, pipe: int) -> None:
         if not (data := os.read(pipe, 65536)):
             asyncio.get_running_loop().remove_reader(pipe)
         for run_id in data.decode().split():
@@ -62,11 +62,11 @@ class LocalLauncher:
 
     async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         run_id = run.run_id
-        presence = Presence(self._home, run_id)
+        lock = PidLock(self._home, run_id)
         if kill:
-            await asyncio.to_thread(presence.kill)
-        if await asyncio.to_thread(presence.is_gone):
-            return ProbeResult("exited", presence.last_words())
+            await asyncio.to_thread(lock.kill)
+        if await asyncio.to_thread(lock.is_gone):
+            return ProbeResult("exited", lock.undelivered_report())
         if run_id not in self._adopted:
             self._adopted.add(run_id)
             self._watch(run_id)
@@ -74,7 +74,7 @@ class LocalLauncher:
 
     def _watch(self, run_id: str) -> None:
         """An earlier service's keeper cannot tell us when its runners die."""
-        if Presence(self._home, run_id).pid() is None:
+        if PidLock(self._home, run_id).pid() is None:
             self._adopted.discard(run_id)
             self._on_death(run_id)
         else:
@@ -82,8 +82,8 @@ class LocalLauncher:
 
     def close(self) -> None:
         """The keeper stays for as long as it has runners."""
-        if self._keeper and self._keeper.stdin and self._keeper.stdout:
-            asyncio.get_running_loop().remove_reader(self._keeper.stdout.fileno())
-            self._keeper.stdin.close()
-            self._keeper.stdout.close()
-        self._keeper = None
+        if self._fork_server and self._fork_server.stdin and self._fork_server.stdout:
+            asyncio.get_running_loop().remove_reader(self._fork_server.stdout.fileno())
+            self._fork_server.stdin.close()
+            self._fork_server.stdout.close()
+        self._fork_server = None

@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-from sortie_engine.runner.process.fork_server import keep
+from sortie_engine.runner.process.fork_server import serve
 
-keep(Path(sys.argv[1]))
+serve(Path(sys.argv[1]))

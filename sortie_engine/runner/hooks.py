@@ -9,7 +9,7 @@ from sortie_engine.protocol import HOST_VARIABLE, Job
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
-from sortie_engine.runner.ssh import in_place
+from sortie_engine.runner.ssh import ssh_shim
 
 # Every user of a machine can read a command line, but only its owner a process's variables.
 _SHELL = ("/bin/sh", "-c", 'eval "unset SORTIE_SCRIPT; $SORTIE_SCRIPT"')
@@ -36,7 +36,7 @@ class Hooks:
         env, limit = self.environment(script.env) | variables, self._job.hook_timeout_ms
         try:
             if HOST_VARIABLE in env:
-                env["PATH"] = f"{in_place.ssh_folder()}:{env.get('PATH', os.defpath)}"
+                env["PATH"] = f"{ssh_shim.ssh_folder()}:{env.get('PATH', os.defpath)}"
             env["SORTIE_SCRIPT"] = script.text
             done = await self._processes.run(_SHELL, self._workspace, env, limit)
         except (RunFailed, OSError, ValueError) as fault:

@@ -24,17 +24,17 @@ from sortie_engine.runner.hooks import Hooks
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
 from sortie_engine.runner.service.client import Refused, ServiceClient
-from sortie_engine.runner.service.heartbeat import Link
-from sortie_engine.runner.session import Bench, Session
+from sortie_engine.runner.service.heartbeat import Heartbeat
+from sortie_engine.runner.session import Session, SessionParts
 from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.triage import triage
 from sortie_engine.runner.workspace.checkout import Checkout
 from sortie_engine.runner.workspace.control_files import ControlFiles
-from sortie_engine.runner.workspace.disk import Disk
 from sortie_engine.runner.workspace.evidence import Inspector
 from sortie_engine.runner.workspace.folder import Workspace
 from sortie_engine.runner.workspace.git import Git
 from sortie_engine.runner.workspace.mirror import Mirror
+from sortie_engine.runner.workspace.snapshots import WorkspaceStorage
 
 _CLAIM_WITHIN_MS = 60_000
 _LOCK_WAIT_MS = 3000
@@ -42,7 +42,7 @@ _FINISH_EVENTS_MAX = 100
 
 
 async def serve(
-    launch: Launch, disk: type[Disk] = Disk, env: Mapping[str, str] = {}
+    launch: Launch, storage: type[WorkspaceStorage] = WorkspaceStorage, env: Mapping[str, str] = {}
 ) -> Finish | None:
     """Returns the final report if the service could not be given it. `env` is for all children."""
     clock, client = AwakeClock(), ServiceClient(launch.url, launch.token)
@@ -53,17 +53,22 @@ async def serve(
         return None
     client.token = job.token
     job = replace(job, env={**env, **job.env})
-    return await _Runner(launch, job, client, clock, disk(client)).run()
+    return await _Runner(launch, job, client, clock, storage(client)).run()
 
 
 class _Runner:
     def __init__(
-        self, launch: Launch, job: Job, client: ServiceClient, clock: AwakeClock, disk: Disk
+        self,
+        launch: Launch,
+        job: Job,
+        client: ServiceClient,
+        clock: AwakeClock,
+        storage: WorkspaceStorage,
     ) -> None:
-        self.run_id, self.disk = launch.run_id, disk
+        self.run_id, self.storage = launch.run_id, storage
         self.job, self.client, self.clock = job, client, clock
         self.journal = Journal(clock)
-        self.link = Link(client, job, self.journal, clock)
+        self.heartbeat = Heartbeat(client, job, self.journal, clock)
         self.processes = Processes(launch.run_id, clock)
         self.is_prepared = False
         self.checkout: Checkout | None = None
@@ -71,10 +76,14 @@ class _Runner:
     async def run(self) -> Finish | None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(
-                number, self.link.interrupt, "the runner was told to stop"
+                number, self.heartbeat.interrupt, "the runner was told to stop"
             )
-        chores = [self.link.keep_beating(), self.link.keep_listening(), self._keep_watch()]
-        tasks = [asyncio.create_task(chore) for chore in chores]
+        loops = [
+            self.heartbeat.keep_beating(),
+            self.heartbeat.keep_listening(),
+            self._watch_lease_and_children(),
+        ]
+        tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             report = await self._in_workspace()
             return None if await self._deliver(report) else self._with_progress(report)
@@ -82,10 +91,10 @@ class _Runner:
             for task in tasks:
                 task.cancel()
 
-    async def _keep_watch(self) -> None:
+    async def _watch_lease_and_children(self) -> None:
         while True:
             await asyncio.sleep(TICK_S)
-            self.link.check_lease()
+            self.heartbeat.check_lease()
             self.processes.reap()
 
     async def _in_workspace(self) -> Finish:
@@ -96,7 +105,7 @@ class _Runner:
             if self.job.agent:
                 return await self._work_and_save(self.job.agent, workspace, hooks)
             if self.job.hooks:
-                await self.disk.restore(workspace.path)
+                await self.storage.restore(workspace.path)
             if self.job.triage:
                 return Finish(disposition=await triage(self.job.triage, hooks, workspace.path))
             if workspace.path.exists():
@@ -104,7 +113,7 @@ class _Runner:
                 await self._stop_processes()
                 await asyncio.to_thread(workspace.delete)
                 self.journal.note("info", "workspace removed", workspace=str(workspace.path))
-            await self.disk.discard()
+            await self.storage.discard()
             return Finish()
         except (RunFailed, OSError) as fault:
             return Finish(failure=_failure(fault))
@@ -122,7 +131,7 @@ class _Runner:
         raise RunFailed("workspace_error", "another run is using the workspace")
 
     async def _stop_processes(self) -> None:
-        is_rushed = self.link.is_disowned
+        is_rushed = self.heartbeat.has_lost_lease
         await self.processes.stop_all(
             min(self.job.stop_grace_ms, self.job.lease_ms / 5 if is_rushed else 2**62)
         )
@@ -133,8 +142,8 @@ class _Runner:
         except RunFailed as fault:  # What could not be pushed must still be kept.
             report = Finish(failure=fault.failure)
         await self._stop_processes()
-        is_worth_keeping = self.is_prepared and not self.link.is_disowned
-        if is_worth_keeping and (unsaved := await self.disk.save(workspace.path)):
+        is_worth_keeping = self.is_prepared and not self.heartbeat.has_lost_lease
+        if is_worth_keeping and (unsaved := await self.storage.save(workspace.path)):
             self.journal.note("warn", "workspace not saved", error=unsaved.message)
             return replace(report, failure=report.failure or unsaved)
         return report
@@ -142,7 +151,7 @@ class _Runner:
     async def _work(self, job: AgentJob, workspace: Workspace, hooks: Hooks) -> Finish:
         files = ControlFiles(workspace.path)
         inspector = Inspector(workspace.path, self.processes, hooks.environment({}))
-        bench = Bench(
+        parts = SessionParts(
             Tools(self.client, job.tools),
             files,
             hooks,
@@ -150,34 +159,37 @@ class _Runner:
             self.processes,
             self.journal,
             self.clock,
-            self.link,
+            self.heartbeat,
         )
-        work = asyncio.create_task(self._prepare_and_converse(job, workspace, bench))
-        stop = asyncio.create_task(self.link.must_stop.wait())
+        work = asyncio.create_task(self._prepare_and_run(job, workspace, parts))
+        stop = asyncio.create_task(self.heartbeat.must_stop.wait())
         await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
         stop.cancel()
         work.cancel()
         await asyncio.wait([work])
         await self._stop_processes()
         if work.cancelled() or isinstance(work.exception(), Refused):
-            end, failure = End(self.link.stop_outcome or "cancelled"), self.link.stop_cause
+            end, failure = (
+                End(self.heartbeat.stop_outcome or "cancelled"),
+                self.heartbeat.stop_cause,
+            )
         elif isinstance(fault := work.exception(), RunFailed | OSError):
             end, failure = End("failed"), _failure(fault)
         else:
             end, failure = work.result(), None
-        if not self.is_prepared or (self.link.is_disowned and failure):
+        if not self.is_prepared or (self.heartbeat.has_lost_lease and failure):
             return Finish(failure=failure)
-        await self._after_run(end, bench)
+        await self._after_run(end, parts)
         evidence = await inspector.verdict() if job.wants_evidence else "unknown"
         report = Finish(failure=failure, evidence=evidence, pull_request=inspector.pull_request())
         if self.checkout and self.job.repo and self.job.repo.pushes and end.outcome == "succeeded":
             return replace(
-                report, pushed=await self.clock.watch(self.checkout.publish(), self._still_ours)
+                report, pushed=await self.clock.watch(self.checkout.publish(), self._require_lease)
             )
         return report
 
-    def _still_ours(self) -> None:
-        if self.link.is_disowned:
+    def _require_lease(self) -> None:
+        if self.heartbeat.has_lost_lease:
             raise RunFailed("interrupted", "the run lost its lease before its work was pushed")
 
     async def _git_login(self) -> GitLogin:
@@ -194,36 +206,38 @@ class _Runner:
         self.checkout = Checkout(repo, workspace.path, git, mirror, self.processes)
         return await self.checkout.prepare()
 
-    async def _prepare_and_converse(self, job: AgentJob, workspace: Workspace, bench: Bench) -> End:
-        await self.disk.restore(workspace.path)
+    async def _prepare_and_run(
+        self, job: AgentJob, workspace: Workspace, parts: SessionParts
+    ) -> End:
+        await self.storage.restore(workspace.path)
         is_new = workspace.create()
-        advice = await self._check_out(workspace, bench.hooks)
-        if is_new and (failed := await bench.hooks.run("after_create")):
+        advice = await self._check_out(workspace, parts.hooks)
+        if is_new and (failed := await parts.hooks.run("after_create")):
             await self._stop_processes()
             workspace.delete()
             raise failed
         workspace.mark_ready()
         self.journal.workspace = str(workspace.path)
-        if failed := await bench.hooks.run("before_run"):
+        if failed := await parts.hooks.run("before_run"):
             raise failed
         self.journal.note("info", "workspace prepared", workspace=str(workspace.path))
-        async with bench.tools.served(self.run_id) as tool_server:
-            session = Session(job, bench, tool_server)
-            await self.disk.attach(job.kind, session.agent)
-            self.journal.baseline = await bench.inspector.take_baseline(job.earlier_baseline)
+        async with parts.tools.served(self.run_id) as tool_server:
+            session = Session(job, parts, tool_server)
+            await self.storage.attach(job.kind, session.agent)
+            self.journal.baseline = await parts.inspector.take_baseline(job.earlier_baseline)
             self.is_prepared = True
-            return await session.converse(advice)
+            return await session.run(advice)
 
-    async def _after_run(self, end: End, bench: Bench) -> None:
+    async def _after_run(self, end: End, parts: SessionParts) -> None:
         variables = {
             "SORTIE_RUN_OUTCOME": end.outcome,
             "SORTIE_SELF_REVIEW_STATUS": end.review_status,
         }
         if end.review_summary:
             with suppress(OSError):
-                path = bench.files.write("review_summary.md", end.review_summary)
+                path = parts.files.write("review_summary.md", end.review_summary)
                 variables["SORTIE_SELF_REVIEW_SUMMARY_PATH"] = str(path)
-        await bench.hooks.run("after_run", **variables)
+        await parts.hooks.run("after_run", **variables)
 
     def _with_progress(self, report: Finish) -> Finish:
         return replace(report, progress=self.journal.report())
@@ -231,12 +245,12 @@ class _Runner:
     async def _deliver(self, report: Finish) -> bool:
         async def send() -> None:
             while self.journal.unsent > _FINISH_EVENTS_MAX:
-                await self.link.beat()
+                await self.heartbeat.beat()
             await self.client.call("finish", self._with_progress(report))
 
         try:
             await self.clock.within(
-                self.job.lease_ms / (20 if self.link.is_disowned else 2), send()
+                self.job.lease_ms / (20 if self.heartbeat.has_lost_lease else 2), send()
             )
         except TimeoutError:
             return False

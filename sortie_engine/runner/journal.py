@@ -26,16 +26,16 @@ class Journal:
         self.step, self.session_id, self.workspace = 0, "", ""
         self.baseline = ""
         self._steered = 0, False
-        self.stirred_at = clock.now_ms()
+        self.last_activity_at = clock.now_ms()
         self.is_urgent = asyncio.Event()
 
     @property
     def unsent(self) -> int:
         return len(self._events)
 
-    def stir(self) -> None:
+    def note_activity(self) -> None:
         """Any output shows that the agent has not stalled."""
-        self.stirred_at = self._clock.now_ms()
+        self.last_activity_at = self._clock.now_ms()
 
     def note(
         self,
@@ -52,9 +52,9 @@ class Journal:
         self._events.append(
             RunEvent(self._event_seq, at, kind, valid_text(text[:_TEXT_MAX_CHARS]), clean)
         )
-        self.stir()
+        self.note_activity()
 
-    def heard(self) -> None:
+    def note_prompt_received(self) -> None:
         """The model has begun to answer the current prompt."""
         self._heard_step = self.step
 

@@ -12,7 +12,7 @@ from sortie_engine.runner.process import descendants
 from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_engine.runner.tools import load_sdk
 from sortie_engine.runner.workspace.snapshots import Snapshots
-from sortie_engine.task_protocol import SEAT_VARIABLE, Standby
+from sortie_engine.task_protocol import TASK_TOKEN_VARIABLE, Standby
 
 _POLL_S = 1
 _UNHEARD_MAX_S = 300  # A task whose service is gone must not be billed for ever.
@@ -34,7 +34,7 @@ async def _main() -> str | None:
     descendants.adopt_orphans()
     load_sdk()  # A task that stands by does this before anyone waits.
     try:
-        launch = await _await_run(os.environ[URL_VARIABLE], os.environ.pop(SEAT_VARIABLE))
+        launch = await _await_run(os.environ[URL_VARIABLE], os.environ.pop(TASK_TOKEN_VARIABLE))
     except Refused as refusal:
         return str(refusal)
     except TimeoutError:

@@ -14,8 +14,8 @@ from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.launchers.ecs.cluster import Busy
 from sortie_engine.logs import log
 from sortie_engine.protocol import decode
-from sortie_webhooks.serverless.agenda import HORIZON, Message
-from sortie_webhooks.serverless.site import Site, loop, site
+from sortie_webhooks.serverless.lambda_runtime import LambdaRuntime, lambda_runtime, loop
+from sortie_webhooks.serverless.sqs_waker import HORIZON, Message
 
 Json = dict[str, Any]
 
@@ -27,21 +27,23 @@ class WorkFailed(Exception):
     """Makes the invocation count as an error. The log has the cause."""
 
 
-def handle(event: Json, invocation: Any) -> Json:
-    here = site()
-    shift = _Shift(here, here.runtime.clock() + invocation.get_remaining_time_in_millis())
+def handle(event: Json, lambda_context: Any) -> Json:
+    deployed = lambda_runtime()
+    invocation = Invocation(
+        deployed, deployed.runtime.clock() + lambda_context.get_remaining_time_in_millis()
+    )
     try:
-        return loop().run_until_complete(shift.take(event))
+        return loop().run_until_complete(invocation.take(event))
     finally:
-        here.agenda.hand_over(shift.hops)
+        deployed.waker.flush(invocation.hops)
 
 
-class _Shift:
+class Invocation:
     """One invocation."""
 
-    def __init__(self, here: Site, deadline: Millis) -> None:
-        self._site, self._runtime, self._agenda = here, here.runtime, here.agenda
-        self._last_call = deadline - _WIND_DOWN
+    def __init__(self, deployed: LambdaRuntime, deadline: Millis) -> None:
+        self._lambda, self._runtime, self._waker = deployed, deployed.runtime, deployed.waker
+        self._last_start_at = deadline - _WIND_DOWN
         self._failed: set[Task] = set()
         self.hops = 0
 
@@ -57,11 +59,11 @@ class _Shift:
                 await set_paused(self._runtime, command == "pause")
                 await self._work()
             case {"command": "tend"}:
-                await self._greet_release()
-                self._agenda.wake_at(self._runtime.clock() + HORIZON)
+                await self._on_new_release()
+                self._waker.wake_at(self._runtime.clock() + HORIZON)
                 await self._fire_timers()
                 await self._work()
-                await self._tend_tasks()
+                await self._reconcile_tasks()
             case _:
                 raise ValueError("This is no event of Sortie's.")
         if self._failed:
@@ -77,10 +79,10 @@ class _Shift:
         for message in messages.values():
             self.hops = max(self.hops, message.hops)
             for task in message.tasks:
-                self._agenda.wake(task)
+                self._waker.wake(task)
             if message.watch_until:
-                self._agenda.wake_at(message.watch_until)
-        if self._agenda.times:
+                self._waker.wake_at(message.watch_until)
+        if self._waker.times:
             await self._fire_timers()
         await self._work()
         done = [
@@ -89,11 +91,11 @@ class _Shift:
         return [name for name in bodies if name not in done]
 
     async def _task_stopped(self, task: Json) -> None:
-        run = await self._site.ecs.release(task.get("startedBy", ""))
+        run = await self._lambda.ecs.release(task.get("startedBy", ""))
         if run and (context := self._runtime.contexts.get(run.workflow)):
             await context.apply(run.issue_id, RunnerSuspect(run.run_id))
 
-    async def _greet_release(self) -> None:
+    async def _on_new_release(self) -> None:
         """Does what a service does when it starts or reloads."""
         release, last_seen = os.environ["STACK_RELEASE"], self._runtime.shared.release
         if await last_seen.get() != release:
@@ -101,10 +103,10 @@ class _Shift:
                 await wake_everything(context)
             await self._runtime.store.write([last_seen.put(release)])
 
-    async def _tend_tasks(self) -> None:
+    async def _reconcile_tasks(self) -> None:
         try:
-            await self._site.ecs.tend(
-                lambda r: self._site.is_live(r.workflow, r.issue_id, r.run_id)
+            await self._lambda.ecs.reconcile(
+                lambda r: self._lambda.is_live(r.workflow, r.issue_id, r.run_id)
             )
         except Busy as fault:
             log("warn", "tasks not checked", error=str(fault))
@@ -112,34 +114,34 @@ class _Shift:
     async def _fire_timers(self) -> None:
         for context in self._runtime.contexts.values():
             for task in (await work.find_due(context))[0]:
-                self._agenda.wake(task)
+                self._waker.wake(task)
 
     async def _work(self) -> None:
         await self._drain()
-        if times := self._agenda.times:  # Most were claims that have ended, so ask the store.
+        if times := self._waker.times:  # Most were claims that have ended, so ask the store.
             until = max(times)
             firsts = [await c.tables.timers.earliest(1) for c in self._runtime.contexts.values()]
             watched = [timer.at for first in firsts for timer in first if timer.at <= until]
-            self._agenda.times = [*watched, until] if watched else []
+            self._waker.times = [*watched, until] if watched else []
 
     async def _drain(self) -> None:
         """Runs the tasks on the agenda, and those that they add, while there is time."""
-        agenda, clock = self._agenda, self._runtime.clock
+        waker, clock = self._waker, self._runtime.clock
         running: dict[Task, asyncio.Task[None]] = {}
         while True:
-            agenda.has_news.clear()
+            waker.changed.clear()
             running = {task: job for task, job in running.items() if not job.done()}
-            ready = [t for t in agenda.tasks if t not in running and clock() < self._last_call]
+            ready = [t for t in waker.tasks if t not in running and clock() < self._last_start_at]
             for task in ready[: _AT_ONCE - len(running)]:
-                del agenda.tasks[task]
+                del waker.tasks[task]
                 running[task] = asyncio.create_task(self._run(task))
             if not running:
                 return
-            await agenda.has_news.wait()
+            await waker.changed.wait()
 
     async def _run(self, task: Task) -> None:
-        left = self._last_call + _WIND_DOWN // 2 - self._runtime.clock()
+        left = self._last_start_at + _WIND_DOWN // 2 - self._runtime.clock()
         context = self._runtime.contexts.get(task.workflow)  # A deploy may have taken it away.
         if context and not await work.run(context, task, within_s=left / SECOND):
             self._failed.add(task)
-        self._agenda.has_news.set()
+        self._waker.changed.set()

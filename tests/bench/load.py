@@ -76,6 +76,6 @@ def memory(folder, runs=10_000):
         yield f"Memory of the service after each fifth of {runs:,} runs", f"{', '.join(sizes)} MiB"
         for number in [github.open_issue("linger", labels=["ready"]) for _ in range(10)]:
             noted(sortie, "started", number)
-        runners = [child for keeper in service.children() for child in keeper.children()]
+        runners = [child for fork_server in service.children() for child in fork_server.children()]
         unshared = max(runner.memory_full_info().uss for runner in runners)
         yield "  unshared memory of a runner, the largest of 10", f"{unshared / 2**20:.0f} MiB"

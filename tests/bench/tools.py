@@ -83,7 +83,7 @@ def _calls(ask, number, waiting):
 def tools(folder, waiting=1000):
     with rig(folder) as (sortie, github, agent):
         sortie.serve(github, agent=agent | {"max_concurrent_agents": 1})
-        time.sleep(2)  # The keeper loads the SDK in its first lull.
+        time.sleep(2)  # The fork server loads the SDK when first idle.
         noted(sortie, "started", number := github.open_issue("linger", labels=["ready"]))
         config = json.loads((sortie.workspace(number) / ".sortie/mcp.json").read_text())
         (ours,) = config["mcpServers"].values()

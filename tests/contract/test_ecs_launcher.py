@@ -9,7 +9,7 @@ from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.core.times import MINUTE
 from sortie_engine.launchers.ecs.cluster import Cluster
 from sortie_engine.launchers.ecs.launcher import EcsLauncher
-from sortie_engine.launchers.ecs.task_records import Seats
+from sortie_engine.launchers.ecs.task_records import TaskRecords
 from sortie_engine.stores.memory import MemoryStore
 from tests.fakes.aws_gateway import Gateway, refusal
 from tests.fakes.ecs import ARN, NO_ROOM, FakeEcs
@@ -34,7 +34,9 @@ def ecs(gateway):
 
 @pytest.fixture
 def launcher(ecs):
-    return EcsLauncher(CLUSTER, Seats(MemoryStore()), Signer("key"), "https://x", 0, lambda: 1)
+    return EcsLauncher(
+        CLUSTER, TaskRecords(MemoryStore()), Signer("key"), "https://x", 0, lambda: 1
+    )
 
 
 def live(*runs):
@@ -82,7 +84,9 @@ async def test_a_start_that_is_repeated_after_an_upgrade_finds_its_task(launcher
     await must_wait(launcher)
     gateway.loses_answer = lambda call: False
     await replace(launcher, cluster=UPGRADED).start(RUN, "")
-    assert [seat.arn for seat in await launcher.seats.all()] == [task.arn for task in ecs.tasks]
+    assert [record.arn for record in await launcher.records.all()] == [
+        task.arn for task in ecs.tasks
+    ]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ async def test_a_stopped_task_says_when_the_issue_is_not_to_blame(
 ):
     await launcher.start(RUN, "")
     if was_up:
-        await launcher.seats.occupy(RUN.run_id, "runner")
+        await launcher.records.claim(RUN.run_id, "runner")
     ecs.stop(ecs.tasks[0], code, "its reason")
     seen = await launcher.probe(RUN, kill=False)
     assert seen.answer == "exited"
@@ -137,31 +141,31 @@ async def test_tasks_with_no_record_or_no_run_are_stopped(launcher, ecs):
         await launcher.start(run, "")
     await CLUSTER.run("stray", "stray", {})
     await replace(CLUSTER, definition=f"{ARN}:task-definition/other:1").run("theirs", "theirs", {})
-    await launcher.tend(live(RUN))
+    await launcher.reconcile(live(RUN))
     assert [task.request["startedBy"] for task in ecs.running()] == ["RUN1", "theirs"]
-    assert [seat.id for seat in await launcher.seats.all()] == ["RUN1"]
+    assert [record.id for record in await launcher.records.all()] == ["RUN1"]
 
 
 async def test_a_warm_runner_takes_one_run_and_is_replaced(launcher, ecs):
     launcher = replace(launcher, warm=2)
-    await launcher.tend(live())
+    await launcher.reconcile(live())
     waiting = {task.arn for task in ecs.running()}
     await launcher.start(RUN, "")
-    (taken,) = (seat for seat in await launcher.seats.all() if seat.run)
+    (taken,) = (record for record in await launcher.records.all() if record.run)
     assert len(waiting) == 2
     assert taken.arn in waiting
     assert len(ecs.running()) == 3
-    assert await launcher.seats.occupy(taken.id, "first")
-    assert not await launcher.seats.occupy(taken.id, "second")
+    assert await launcher.records.claim(taken.id, "first")
+    assert not await launcher.records.claim(taken.id, "second")
 
 
 async def test_a_warm_runner_that_vanished_is_replaced(launcher, ecs):
     launcher = replace(launcher, warm=1)
-    await launcher.tend(live())
+    await launcher.reconcile(live())
     ecs.tasks.clear()
-    await launcher.tend(live())
+    await launcher.reconcile(live())
     assert not ecs.tasks  # ECS may only be slow to list it.
-    await replace(launcher, clock=lambda: 6 * MINUTE).tend(live())
+    await replace(launcher, clock=lambda: 6 * MINUTE).reconcile(live())
     assert len(ecs.running()) == 1
 
 
@@ -169,6 +173,6 @@ async def test_a_successor_started_ahead_is_stopped_if_no_run_comes(launcher, ec
     await launcher.start(first := replace(RUN, has_successor=True), "")
     counts = []
     for runs in ([first], [first], [], []):
-        await launcher.tend(live(*runs))
+        await launcher.reconcile(live(*runs))
         counts.append(len(ecs.running()))
     assert counts == [2, 2, 1, 0]

@@ -84,8 +84,8 @@ def test_the_readiness_workflow_goes_from_a_delivery_to_handoff_in_fresh_tasks(c
     resumed = prompts(model)[2]  # It has the parked session's own command, and the answer.
     assert "printf" in resumed
     assert "In euros, please" in resumed
-    seats = [task.request["startedBy"] for task in cloud.ecs.tasks]
-    assert [seat.startswith("spare-") for seat in seats[:2]] == [False, True]
+    record_ids = [task.request["startedBy"] for task in cloud.ecs.tasks]
+    assert [record_id.startswith("spare-") for record_id in record_ids[:2]] == [False, True]
     secrets = (SECRET, MODEL_KEY, github.settings["api_key"])
     stored = {"PutSecretValue"}
     calls = str([call for call in cloud.gateway.calls if call.operation not in stored])
@@ -325,7 +325,9 @@ def test_a_dry_run_writes_the_bundles_for_several_workflows_and_calls_no_aws(clo
     with lambda_runtime.process(cloud, bundle := lambda_runtime.unpack(cloud), "Api") as invoke:
         assert invoke(event)["statusCode"] == 200
     assert "other/marks" in str(cloud.gateway.named("TransactWriteItems"))
-    for_hosts = "from sortie_engine.launchers.ssh import bundle, line; print(bundle._bundle().name)"
+    for_hosts = (
+        "from sortie_engine.launchers.ssh import bundle, connection; print(bundle._bundle().name)"
+    )
     alone, installed = (
         subprocess.check_output([sys.executable, *flags, "-c", for_hosts], cwd=where, env={})
         for flags, where in ((["-S"], bundle), ([], folder))

@@ -38,7 +38,7 @@ def test_a_workflows_hosts_and_hooks_work_as_written_with_claude_code(
     assert workspace.exists() is False
     assert sortie.logs("hook failed") == []
     if way == "public_url":
-        until(lambda: len(host.processes()) == 1)  # sshd alone: no connection, and no keeper.
+        until(lambda: len(host.processes()) == 1)  # sshd alone: no connection, and no fork server.
         assert not list(fleet.ssh_folder.glob("known_hosts*"))
 
 

@@ -26,7 +26,7 @@ def test_a_run_outlives_a_cut_link_and_a_restart_of_the_service(sortie, fleet):
     fleet.handed_off(number)
     assert sortie.output("started-1") == "0\n"
     assert len(sortie.dispatches()) == 1
-    until(lambda: len(host.commands("sortie_engine host")) == 1)  # No earlier keeper is left.
+    until(lambda: len(host.commands("sortie_engine host")) == 1)  # No earlier fork server is left.
 
 
 def test_past_the_lease_the_old_agent_is_gone_before_another_starts(sortie, github, fleet):

@@ -102,7 +102,7 @@ def test_a_killed_runner_leaves_nothing_behind_and_frees_its_slot(sortie, github
     assert "runner_lost" in sortie.logs("worker run failed, scheduling retry")[0]["error"]
 
 
-def test_with_runner_and_keeper_both_killed_the_agent_is_ended_before_its_replacement(
+def test_with_runner_and_fork_server_both_killed_the_agent_is_ended_before_its_replacement(
     sortie, github
 ):
     sortie.serve(github, mock=GATED, worker=SHORT_LEASE, agent={"max_retry_backoff_ms": 10})
@@ -117,12 +117,12 @@ def test_with_runner_and_keeper_both_killed_the_agent_is_ended_before_its_replac
 
 def test_a_launch_that_nobody_claims_gives_its_slot_back(sortie, github):
     sortie.serve(github, agent={"max_concurrent_agents": 1})
-    keeper = sortie.processes()[1]
-    keeper.suspend()
+    fork_server = sortie.processes()[1]
+    fork_server.suspend()
     numbers = [github.open_issue(labels=["ready"]) for _ in range(2)]
     sortie.wait_log("issue dispatched")
     sortie.instance.kill()
-    keeper.kill()
+    fork_server.kill()
     sortie.start()
     until(lambda: all(github.labels(number) == {"review"} for number in numbers), timeout=60)
     assert {record["attempt"] for record in sortie.dispatches()} == {0}

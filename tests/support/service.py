@@ -12,7 +12,7 @@ import httpx
 import psutil
 
 from sortie_engine.control.runners.tokens import Grant, Signer
-from sortie_engine.runner.process.pid_lock import Presence
+from sortie_engine.runner.process.pid_lock import PidLock
 from tests.support.waiting import free_port, until
 from tests.support.workflows import PROMPT, STATES, merged, write_workflow
 
@@ -162,7 +162,7 @@ class Sortie:
         return self.folder / "workspaces" / identifier
 
     def runners(self):
-        return [Presence(path.parent, path.stem) for path in self.folder.glob("*.runs/*.pid")]
+        return [PidLock(path.parent, path.stem) for path in self.folder.glob("*.runs/*.pid")]
 
     def runner_headers(self):
         """What the runner of the one live run sends with its calls."""
@@ -173,6 +173,6 @@ class Sortie:
         return {"Authorization": f"Bearer {Signer(key).token('run', grant)}"}
 
     def processes(self):
-        """The service, its keeper, the runners and all that they started."""
+        """The service, its fork server, the runners and all that they started."""
         service = psutil.Process(self.instance.process.pid)
         return [service, *service.children(recursive=True)]

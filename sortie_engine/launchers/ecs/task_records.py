@@ -17,7 +17,7 @@ _PARTITION = "/seats"
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class TaskRecord:
     id: str
     definition: str
     made_at: Millis
@@ -34,24 +34,26 @@ class Seat:
         return Grant("", "", self.id)
 
 
-class Seats:
+class TaskRecords:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def all(self) -> list[Seat]:
-        return [_seat(item) for item in await scan_all(self._store, _PARTITION)]
+    async def all(self) -> list[TaskRecord]:
+        return [_record(item) for item in await scan_all(self._store, _PARTITION)]
 
-    async def get(self, seat_id: str) -> Seat | None:
-        item = await self._store.get(Key(_PARTITION, seat_id))
-        return _seat(item) if item else None
+    async def get(self, record_id: str) -> TaskRecord | None:
+        item = await self._store.get(Key(_PARTITION, record_id))
+        return _record(item) if item else None
 
-    async def save(self, seat: Seat) -> bool:
+    async def save(self, record: TaskRecord) -> bool:
         """False if the seat has changed since it was read."""
-        return await self._write(Put(Key(_PARTITION, seat.id), encode(seat).decode(), seat.version))
+        return await self._write(
+            Put(Key(_PARTITION, record.id), encode(record).decode(), record.version)
+        )
 
-    async def remove(self, seat: Seat) -> bool:
+    async def remove(self, record: TaskRecord) -> bool:
         """False if the seat has changed since it was read."""
-        return await self._write(Delete(Key(_PARTITION, seat.id), seat.version))
+        return await self._write(Delete(Key(_PARTITION, record.id), record.version))
 
     async def _write(self, change: Put | Delete) -> bool:
         with suppress(Conflict):
@@ -59,18 +61,20 @@ class Seats:
             return True
         return False
 
-    async def change(self, seat_id: str, edit: Callable[[Seat], Seat]) -> Seat | None:
+    async def change(
+        self, record_id: str, edit: Callable[[TaskRecord], TaskRecord]
+    ) -> TaskRecord | None:
         """The seat as edited, or None if it is gone."""
-        while seat := await self.get(seat_id):
-            if (edited := edit(seat)) == seat or await self.save(edited):
+        while record := await self.get(record_id):
+            if (edited := edit(record)) == record or await self.save(edited):
                 return edited
         return None
 
-    async def occupy(self, seat_id: str, claimant: str) -> Seat | None:
+    async def claim(self, record_id: str, claimant: str) -> TaskRecord | None:
         """None if the seat is gone, or another's."""
-        seat = await self.change(seat_id, lambda s: replace(s, claimant=s.claimant or claimant))
-        return seat if seat and seat.claimant == claimant else None
+        record = await self.change(record_id, lambda s: replace(s, claimant=s.claimant or claimant))
+        return record if record and record.claimant == claimant else None
 
 
-def _seat(item: Item) -> Seat:
-    return replace(decode(Seat, item.body), version=item.version)
+def _record(item: Item) -> TaskRecord:
+    return replace(decode(TaskRecord, item.body), version=item.version)

@@ -1,5 +1,5 @@
 """Runs on SSH hosts. asyncssh is slow to import, so that waits until a host is used."""
 
-from sortie_engine.launchers.ssh.launcher import SshLauncher, Standing
+from sortie_engine.launchers.ssh.launcher import PersistentConnections, SshLauncher
 
-__all__ = ["SshLauncher", "Standing"]
+__all__ = ["PersistentConnections", "SshLauncher"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sortie_engine.control.ports.store import Store
 from sortie_engine.control.runners.job_spec import agent_command
-from sortie_engine.launchers.ssh.line import open_line
+from sortie_engine.launchers.ssh.connection import open_connection
 from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.runner.ssh.messages import Request
 from sortie_engine.workflow.model import Workflow
@@ -28,9 +28,9 @@ async def check_host(workflow: Workflow, host: str, store: Store) -> list[Proble
     target = Target.of(host, config.worker)
     service = config.server.public_url or Path("/dev/null")  # Enough to see if a tunnel is allowed.
     try:
-        async with open_line(target, store, service, on_death=lambda _: None) as line:
+        async with open_connection(target, store, service, on_death=lambda _: None) as connection:
             for program in _programs(config):
-                if fault := (await line.ask(Request(program=program))).fault:
+                if fault := (await connection.ask(Request(program=program))).fault:
                     fix = "Install it there, or give its path in agent.command."
                     problems.append(Problem(host, f'"{program}" is {fault}', fix))
     except HostFault as fault:

@@ -15,13 +15,13 @@ from sortie_engine.control.ports.store import Store, StoreError
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import SECOND, Millis
-from sortie_engine.launchers.ssh.kept_line import KeptLine
+from sortie_engine.launchers.ssh.reconnecting_host import ReconnectingHost
 from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.protocol import Launch
 from sortie_engine.runner.ssh.messages import Request
 
 if TYPE_CHECKING:
-    from sortie_engine.launchers.ssh.line import Line
+    from sortie_engine.launchers.ssh.connection import HostConnection
 
 T = TypeVar("T")
 _CLAIM_WITHIN = 30 * SECOND
@@ -30,7 +30,7 @@ _UNUSED_KEPT_S = 600  # A clean-up holds no slot, yet needs its tunnel.
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class PersistentConnections:
     """What a service has that stays up, and so can keep its connections open."""
 
     socket: Path  # It serves the runner API and nothing else.
@@ -45,62 +45,66 @@ class SshLauncher:
         store: Store,
         contexts: Mapping[str, WorkflowContext],
         public_url: str,
-        standing: Standing | None = None,
+        persistent: PersistentConnections | None = None,
     ) -> None:
         self._store, self._contexts = store, contexts
-        self._public_url, self._standing = public_url, standing
-        self._kept: dict[Target, KeptLine] = {}
+        self._public_url, self._persistent = public_url, persistent
+        self._kept: dict[Target, ReconnectingHost] = {}
 
     async def start(self, run: Placement, token: str) -> Millis:
-        async def launch(line: "Line") -> None:
-            await line.ask(Request(launch=Launch(run.run_id, line.url, token)))
-            await line.prove_url()  # Afterwards, so that no run waits for it.
+        async def launch(connection: "HostConnection") -> None:
+            await connection.ask(Request(launch=Launch(run.run_id, connection.url, token)))
+            await connection.check_url()  # Afterwards, so that no run waits for it.
 
-        if not (self._public_url or self._standing):
+        if not (self._public_url or self._persistent):
             raise LaunchError("its runners cannot reach the service. Set server.public_url.")
-        await self._on_line(run, launch)
+        await self._on_connection(run, launch)
         return _CLAIM_WITHIN
 
     async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
         request = Request(probe=run.run_id, kill=kill)
         try:
-            reply = await self._on_line(run, lambda line: line.ask(request))
+            reply = await self._on_connection(run, lambda connection: connection.ask(request))
         except HostFault:
             return ProbeResult("unknown")
         return ProbeResult("alive" if reply.is_alive else "exited", reply.last_words)
 
-    async def _on_line(self, run: Placement, use: Callable[["Line"], Awaitable[T]]) -> T:
+    async def _on_connection(
+        self, run: Placement, use: Callable[["HostConnection"], Awaitable[T]]
+    ) -> T:
         target = self._target(run.workflow, run.host)
         if not self._keeps(target):
-            async with self._open(target) as line:
-                return await use(line)
-        kept = self._kept_line(target)
-        line = await kept.line()
+            async with self._open(target) as connection:
+                return await use(connection)
+        kept = self._reconnecting_host(target)
+        connection = await kept.connection()
         with suppress(HostFault):  # It may have died unnoticed, though the host is well.
-            return await use(line)
-        return await use(await kept.line())
+            return await use(connection)
+        return await use(await kept.connection())
 
     def _target(self, workflow: str, host: str) -> Target:
         return Target.of(host, self._contexts[workflow].workflow.config.worker)
 
     def _keeps(self, target: Target) -> bool:
         """A workflow that is written for Lambda works here as it does there."""
-        return bool(self._standing) and not (self._public_url and target.key)
+        return bool(self._persistent) and not (self._public_url and target.key)
 
-    def _open(self, target: Target) -> AbstractAsyncContextManager["Line"]:
-        from sortie_engine.launchers.ssh.line import open_line
+    def _open(self, target: Target) -> AbstractAsyncContextManager["HostConnection"]:
+        from sortie_engine.launchers.ssh.connection import open_connection
 
-        service = self._standing.socket if self._standing else ""
-        return open_line(target, self._store, self._public_url or service, self._suspect)
+        service = self._persistent.socket if self._persistent else ""
+        return open_connection(target, self._store, self._public_url or service, self._suspect)
 
     def _suspect(self, run_id: str) -> None:
-        if self._standing:
-            self._standing.on_suspicion(run_id)
+        if self._persistent:
+            self._persistent.on_suspicion(run_id)
 
-    def _kept_line(self, target: Target) -> KeptLine:
+    def _reconnecting_host(self, target: Target) -> ReconnectingHost:
         if target not in self._kept:
             opener, on_open = partial(self._open, target), partial(self._suspect_all, target)
-            self._kept[target] = KeptLine(target, opener, on_open, partial(self._take_back, target))
+            self._kept[target] = ReconnectingHost(
+                target, opener, on_open, partial(self._take_back, target)
+            )
         return self._kept[target]
 
     async def _take_back(self, target: Target) -> None:
@@ -150,7 +154,7 @@ class SshLauncher:
             for host in context.workflow.config.worker.ssh_hosts
         }
         for target in filter(self._keeps, listed | busy):
-            self._kept_line(target).has_runs = target in busy
+            self._reconnecting_host(target).has_runs = target in busy
         for target in self._kept.keys() - listed - busy:
             if self._kept[target].used_at < time.monotonic() - _UNUSED_KEPT_S:
                 self._kept.pop(target).task.cancel()

@@ -22,7 +22,7 @@ class Target:
     command: str
     checking: str
     known_hosts: str
-    patience_s: float  # After this much silence, either end takes the link for dead.
+    idle_timeout_s: float  # After this much silence, either end takes the link for dead.
 
     @classmethod
     def of(cls, host: str, worker: Worker) -> Self:
@@ -32,5 +32,5 @@ class Target:
             worker.ssh_command,
             worker.ssh_strict_host_key_checking,
             worker.ssh_known_hosts,
-            patience_s=min(max(worker.lease_ms / 8000, 5), 15),
+            idle_timeout_s=min(max(worker.lease_ms / 8000, 5), 15),
         )

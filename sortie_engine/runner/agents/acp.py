@@ -124,12 +124,12 @@ class Acp(ServerAgent):
     def _update(self, update: Json) -> None:
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
-                self._journal.heard()
+                self._journal.note_prompt_received()
                 self._message = (self._message + text)[:_MESSAGE_MAX_CHARS]
             case {"sessionUpdate": "agent_thought_chunk", "content": {"text": str(text)}}:
                 gemini.raise_if_limited(text)
             case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str(call)}:
-                self._journal.heard()
+                self._journal.note_prompt_received()
                 self._note_message()
                 if update["sessionUpdate"] == "tool_call":
                     name = update.get("kind") or "other"

@@ -63,7 +63,7 @@ class Stream:
 
     def _assistant(self, answer: Json) -> None:
         if self._is_answering:
-            self._journal.heard()
+            self._journal.note_prompt_received()
         if isinstance(usage := answer.get("usage"), dict):
             self._count(str(answer.get("id")), _usage(answer.get("model"), usage, _API_COUNTS))
         for block in content if isinstance(content := answer.get("content"), list) else ():

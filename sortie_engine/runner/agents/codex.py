@@ -183,7 +183,7 @@ class Codex(ServerAgent):
     def _item(self, item: Json, *, is_done: bool) -> None:
         kind = item["type"]
         if kind in ("agentMessage", "reasoning", *_TOOL_FIELDS):
-            self._journal.heard()
+            self._journal.note_prompt_received()
         if kind == "agentMessage" and is_done:
             self._journal.note("message", item["text"])
         elif kind in _TOOL_FIELDS:

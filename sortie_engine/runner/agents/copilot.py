@@ -199,7 +199,7 @@ class Copilot(ServerAgent):
                 self._is_complete = False
                 self._turns.taken()
             case "assistant.message":
-                self._journal.heard()
+                self._journal.note_prompt_received()
                 if data.get("content"):
                     self._journal.note("message", data["content"])
             case "tool.execution_start":

@@ -62,7 +62,7 @@ class Mock(Agent):
     async def turn(self, prompt: str) -> None:
         settings, journal = self._settings, self._journal
         self._turns += 1
-        journal.heard()
+        journal.note_prompt_received()
         for number in range(1, settings.events_per_turn + 1):
             journal.note(
                 "message", f"mock event {number}", api_duration_ms=settings.api_duration_ms

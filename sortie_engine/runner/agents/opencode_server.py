@@ -129,7 +129,7 @@ class OpenCode(ServerAgent):
 
     def _take(self, kind: str, event: Json) -> None:
         if kind != "server.heartbeat":
-            self._journal.stir()
+            self._journal.note_activity()
         is_ours = event.get("sessionID") == self._journal.session_id  # Not a sub-agent's.
         match kind, event:
             case "message.updated", {"info": {"role": "assistant"} as info}:
@@ -139,7 +139,7 @@ class OpenCode(ServerAgent):
                     self._turns.taken()
                 self._models[info["id"]] = info["modelID"]
             case "message.part.updated", {"part": dict(part)} if part["messageID"] in self._models:
-                self._journal.heard()
+                self._journal.note_prompt_received()
                 self._part(part)
             case "permission.asked", {"id": str(request)}:
                 self._turns.watch(self._permit(request))

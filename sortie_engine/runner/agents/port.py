@@ -58,7 +58,7 @@ class AgentContext:
     async def messages(self, child: Child) -> AsyncIterator[Json]:
         """The JSON objects that the program prints."""
         while (line := await child.read_line()) is not None:
-            self.journal.stir()
+            self.journal.note_activity()
             if message := self.parse(line):
                 yield message
 

@@ -16,46 +16,48 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import httpx
+
+from sortie_engine import kinds, protocol
 from sortie_engine.protocol import Launch, decode
 from sortie_engine.runner import job
 from sortie_engine.runner.process import descendants
-from sortie_engine.runner.process.pid_lock import Presence, prepare_home
-from sortie_engine.runner.process.warmup import warm_up
+from sortie_engine.runner.process.pid_lock import PidLock, prepare_home
 from sortie_engine.runner.tools import load_sdk
 
-_LULL_S = 0.3  # The MCP SDK is imported in the first lull, so that no launch waits for it.
+_IDLE_S = 0.3  # The MCP SDK is imported in the first lull, so that no launch waits for it.
 
 
-def keep(home: Path) -> None:
-    keeper = Keeper(home, on_death=say)
-    for line in keeper.lines():
-        keeper.launch(decode(Launch, line))
-    keeper.outlast_runners()
+def serve(home: Path) -> None:
+    fork_server = ForkServer(home, on_death=write_line)
+    for line in fork_server.lines():
+        fork_server.launch(decode(Launch, line))
+    fork_server.wait_for_runners()
 
 
-def say(line: str) -> None:
+def write_line(line: str) -> None:
     with suppress(ConnectionError), open(1, "wb", closefd=False) as output:
         output.write(f"{line}\n".encode())
 
 
-class Keeper:
+class ForkServer:
     def __init__(self, home: Path, on_death: Callable[[str], None]) -> None:
         self._home, self._on_death = home, on_death
         self.runners: dict[int, str] = {}
         self._has_sdk = False
         prepare_home(home)
         descendants.adopt_orphans()
-        warm_up()
+        _warm_up()
         gc.freeze()  # So that collections in a runner do not copy the pages that it shares with us.
-        self._exits, self._alarm = os.pipe()
-        os.set_blocking(self._alarm, False)
+        self._exits, self._wakeup = os.pipe()
+        os.set_blocking(self._wakeup, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(self._alarm, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
 
-    def lines(self, patience_s: float | None = None) -> Iterator[bytes]:
+    def lines(self, idle_timeout_s: float | None = None) -> Iterator[bytes]:
         """Standard input, until it is closed or nothing has happened for that long."""
         unread = b""
-        while ready := self._wait(patience_s):
+        while ready := self._wait(idle_timeout_s):
             if self._exits in ready:
                 self._collect()
             if 0 in ready:
@@ -64,20 +66,20 @@ class Keeper:
                 *lines, unread = (unread + data).split(b"\n")
                 yield from lines
 
-    def _wait(self, patience_s: float | None) -> list[int]:
+    def _wait(self, idle_timeout_s: float | None) -> list[int]:
         sources = [0, self._exits]
-        if not self._has_sdk and not select.select(sources, [], [], _LULL_S)[0]:
+        if not self._has_sdk and not select.select(sources, [], [], _IDLE_S)[0]:
             load_sdk()
             gc.freeze()
             self._has_sdk = True
-        return select.select(sources, [], [], patience_s)[0]
+        return select.select(sources, [], [], idle_timeout_s)[0]
 
     def launch(self, launch: Launch) -> None:
         if not (pid := os.fork()):
-            _become_runner(self._home, launch, inherited=(self._exits, self._alarm))
+            _become_runner(self._home, launch, inherited=(self._exits, self._wakeup))
         self.runners[pid] = launch.run_id
 
-    def outlast_runners(self) -> None:
+    def wait_for_runners(self) -> None:
         while self.runners:
             self._collect()
 
@@ -101,12 +103,39 @@ def _become_runner(home: Path, launch: Launch, inherited: tuple[int, ...]) -> No
             os.dup2(nothing, descriptor)
         for descriptor in (nothing, *inherited):
             os.close(descriptor)
-        presence, last_words = Presence(home, launch.run_id), None
-        if presence.enter():
-            last_words = asyncio.new_event_loop().run_until_complete(job.serve(launch))
-            presence.leave(last_words)
-        status = 2 if last_words else 0
+        lock, undelivered_report = PidLock(home, launch.run_id), None
+        if lock.acquire():
+            undelivered_report = asyncio.new_event_loop().run_until_complete(job.serve(launch))
+            lock.release(undelivered_report)
+        status = 2 if undelivered_report else 0
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(status)
+
+
+def _warm_up() -> None:
+    for name in kinds.names("agents"):
+        with suppress(ImportError):  # A broken plug-in should fail only the runs that need it.
+            kinds.find("agents", name).settings.model_rebuild()
+    for message in (
+        protocol.Claim(""),
+        protocol.Listen(),
+        protocol.Progress(),
+        protocol.StepReport(0),
+        protocol.Finish(),
+    ):
+        protocol.encode(message)
+    for shape in (protocol.Launch, protocol.Job, protocol.RunnerSignals):
+        with suppress(ValueError):
+            protocol.decode(shape, "{}")
+    protocol.decode_instruction(protocol.encode(protocol.End("succeeded")))
+    asyncio.run(_import_http_stack())
+
+
+async def _import_http_stack() -> None:
+    """httpx imports most of what it needs on its first request."""
+    transport = httpx.AsyncHTTPTransport(uds="/dev/null", verify=False)
+    async with httpx.AsyncClient(transport=transport) as client:
+        with suppress(httpx.HTTPError):
+            await client.post("http://sortie/")

@@ -35,14 +35,14 @@ def socket_folder(run_id: str) -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix=_SOCKET_FOLDER.format(run_id), dir=_SOCKETS)
 
 
-class Presence:
+class PidLock:
     """A runner holds a lock on its file for as long as it lives, so no reused pid can mislead."""
 
     def __init__(self, home: Path, run_id: str) -> None:
         self._run_id = run_id
-        self._lock, self._words = home / f"{run_id}.pid", home / f"{run_id}.json"
+        self._lock, self._report = home / f"{run_id}.pid", home / f"{run_id}.json"
 
-    def enter(self) -> bool:
+    def acquire(self) -> bool:
         """False if this run has a runner already."""
         file = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
         for _ in range(20):  # A probe holds the lock for an instant.
@@ -53,11 +53,11 @@ class Presence:
             time.sleep(0.01)
         return False
 
-    def leave(self, last_words: Finish | None) -> None:
-        if last_words:
-            draft = self._words.with_suffix(".part")
-            draft.write_bytes(encode(last_words))
-            draft.replace(self._words)
+    def release(self, undelivered_report: Finish | None) -> None:
+        if undelivered_report:
+            draft = self._report.with_suffix(".part")
+            draft.write_bytes(encode(undelivered_report))
+            draft.replace(self._report)
         self._lock.unlink(missing_ok=True)
 
     def pid(self) -> int | None:
@@ -89,7 +89,10 @@ class Presence:
         self._lock.unlink(missing_ok=True)
         return True
 
-    def last_words(self) -> Finish | None:
+    def undelivered_report(self) -> Finish | None:
         with suppress(OSError, ValueError):
-            return decode(Finish, self._words.read_bytes())
+            return decode(Finish, self._report.read_bytes())
         return None
+
+
+Presence = PidLock  # The name that `sortie demo` imports.

@@ -9,7 +9,7 @@ import httpx
 
 from sortie_engine import protocol
 from sortie_engine.http import certificates
-from sortie_engine.task_protocol import INLINE_MAX_BYTES, PARCEL_HEADER, Transfer, Upload
+from sortie_engine.task_protocol import INLINE_MAX_BYTES, LARGE_BODY_HEADER, Transfer, Upload
 
 _TIMEOUT = httpx.Timeout(60, connect=5)
 # A heartbeat that went into a dead link must be repeated well within the lease.
@@ -64,7 +64,7 @@ class ServiceClient:
             self._last_good = ""
             await asyncio.sleep(next(pauses))
 
-    async def _send_ahead(self, address: str, body: bytes) -> str:
+    async def _upload_large_body(self, address: str, body: bytes) -> str:
         """Uploads a body that is too large for Lambda. Any other service refuses the call."""
         try:
             place = protocol.decode(Transfer, await self.call("parcel", Upload(len(body))))
@@ -77,8 +77,10 @@ class ServiceClient:
     async def _post(self, address: str, name: str, body: bytes) -> bytes | None:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         try:
-            if len(body) > INLINE_MAX_BYTES and (parcel := await self._send_ahead(address, body)):
-                headers[PARCEL_HEADER], body = parcel, b""
+            if len(body) > INLINE_MAX_BYTES and (
+                large_body := await self._upload_large_body(address, body)
+            ):
+                headers[LARGE_BODY_HEADER], body = large_body, b""
             response = await self._client(address).post(
                 f"{protocol.PREFIX}/{name}",
                 content=body,

@@ -26,7 +26,7 @@ _ORDERS_EVERY_MS = 2000
 _GIVE_UP_AT = 0.7  # Of the lease. Stopping the agent takes at most another fifth.
 
 
-class Link:
+class Heartbeat:
     def __init__(
         self, client: ServiceClient, job: Job, journal: Journal, clock: AwakeClock
     ) -> None:
@@ -37,27 +37,27 @@ class Link:
         self.must_stop = asyncio.Event()
         self.steers: asyncio.Queue[Steer] = asyncio.Queue()
         self._steers_known = 0
-        self.is_disowned = False  # Another runner may take over, so nothing more may be touched.
+        self.has_lost_lease = False  # Another runner may take over, so nothing more may be touched.
 
     def interrupt(self, cause: str) -> None:
         if not self.stop_outcome:
             self.stop_outcome, self.stop_cause = "cancelled", Failure("interrupted", cause)
             self.must_stop.set()
 
-    def _disown(self, cause: str) -> None:
-        self.is_disowned = True
+    def _lose_lease(self, cause: str) -> None:
+        self.has_lost_lease = True
         self.interrupt(cause)
 
     def check_lease(self) -> None:
         if self._clock.now_ms() - self._renewed_at > self._job.lease_ms * _GIVE_UP_AT:
-            self._disown("the service could not be reached before the lease ran out")
+            self._lose_lease("the service could not be reached before the lease ran out")
 
     async def _send(self, name: str, message: object, progress: Progress) -> bytes:
         sent_at = self._clock.now_ms()
         try:
             answer = await self._client.call(name, message)
         except Refused as refusal:
-            self._disown(str(refusal))
+            self._lose_lease(str(refusal))
             raise
         self._renewed_at = max(self._renewed_at, sent_at)
         self._journal.acknowledge(progress)
@@ -72,9 +72,9 @@ class Link:
 
     async def beat(self) -> None:
         progress = self._journal.report()
-        self._obey(await self._send("progress", progress, progress))
+        self._apply_signals(await self._send("progress", progress, progress))
 
-    def _obey(self, answer: bytes) -> None:
+    def _apply_signals(self, answer: bytes) -> None:
         orders = decode(RunnerSignals, answer)
         if orders.stop and not self.stop_outcome:
             self.stop_outcome = orders.stop
@@ -101,10 +101,12 @@ class Link:
         try:
             while not self.stop_outcome:
                 asked_at = self._clock.now_ms()
-                self._obey(answer := await self._client.call("orders", Listen(self._steers_known)))
+                self._apply_signals(
+                    answer := await self._client.call("orders", Listen(self._steers_known))
+                )
                 if (
                     decode(RunnerSignals, answer) == RunnerSignals()
                 ):  # On Lambda the service does not wait.
                     await asyncio.sleep((asked_at + _ORDERS_EVERY_MS - self._clock.now_ms()) / 1000)
         except Refused as refusal:
-            self._disown(str(refusal))
+            self._lose_lease(str(refusal))

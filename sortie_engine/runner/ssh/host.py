@@ -13,16 +13,16 @@ import httpx
 from sortie_engine import __version__, protocol
 from sortie_engine.http import certificates
 from sortie_engine.protocol import decode, encode
-from sortie_engine.runner.process.fork_server import Keeper, say
-from sortie_engine.runner.process.pid_lock import Presence, remove_older
-from sortie_engine.runner.ssh.in_place import state_folder
+from sortie_engine.runner.process.fork_server import ForkServer, write_line
+from sortie_engine.runner.process.pid_lock import PidLock, remove_older
 from sortie_engine.runner.ssh.messages import Greeting, Reply, Request
+from sortie_engine.runner.ssh.ssh_shim import state_folder
 
 _TUNNEL_ABANDONED_S = 60
 _REACH_WITHIN_S = 3
 
 
-def serve(deployment: str, patience_s: float) -> None:
+def serve(deployment: str, idle_timeout_s: float) -> None:
     os.chdir(Path.home())
     # Agents' installers put them there, and only a login shell would add it.
     os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path.home()}/.local/bin"
@@ -30,23 +30,23 @@ def serve(deployment: str, patience_s: float) -> None:
     tunnel = _tunnel_folder(deployment) / f"{secrets.token_hex(4)}.sock"
     with ThreadPoolExecutor() as meanwhile:  # OpenSSL needs no GIL, and a launch may be waiting.
         meanwhile.submit(certificates)
-        desk = _Desk(home)
+        handler = _RequestHandler(home)
     with (home / "crashes.log").open("ab") as crashes:
         os.dup2(crashes.fileno(), 2)
     # The newline ends whatever the shell's start-up files have printed.
-    say("\n" + encode(Greeting(protocol.VERSION, __version__, str(tunnel))).decode())
+    write_line("\n" + encode(Greeting(protocol.VERSION, __version__, str(tunnel))).decode())
     with suppress(ConnectionError):
-        for line in desk.keeper.lines(patience_s):
+        for line in handler.fork_server.lines(idle_timeout_s):
             with suppress(FileNotFoundError):
                 os.utime(tunnel)
-            _send(desk.answer(decode(Request, line)))
-            desk.report_adopted()
+            _send(handler.answer(decode(Request, line)))
+            handler.report_adopted()
     # sshd can take hours to notice a cut link. Until then, calls into its tunnel would hang.
     tunnel.unlink(missing_ok=True)
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1):
         os.dup2(nothing, descriptor)
-    desk.keeper.outlast_runners()
+    handler.fork_server.wait_for_runners()
 
 
 def _tunnel_folder(deployment: str) -> Path:
@@ -60,21 +60,21 @@ def _tunnel_folder(deployment: str) -> Path:
 
 
 def _send(message: Reply) -> None:
-    say(encode(message).decode())
+    write_line(encode(message).decode())
 
 
 def _report_death(run_id: str) -> None:
     _send(Reply(0, died=run_id))
 
 
-class _Desk:
+class _RequestHandler:
     def __init__(self, home: Path) -> None:
-        self._home, self.keeper = home, Keeper(home, _report_death)
+        self._home, self.fork_server = home, ForkServer(home, _report_death)
         self._adopted: set[str] = set()
 
     def answer(self, request: Request) -> Reply:
         if request.launch:
-            self.keeper.launch(request.launch)
+            self.fork_server.launch(request.launch)
         if request.probe:
             return self._probe(request)
         if request.program and not shutil.which(request.program):
@@ -82,19 +82,21 @@ class _Desk:
         return Reply(request.number, fault=request.url and _why_unreachable(request.url))
 
     def _probe(self, request: Request) -> Reply:
-        presence = Presence(self._home, run_id := request.probe)
+        lock = PidLock(self._home, run_id := request.probe)
         if request.kill:
-            presence.kill()
-        elif run_id in self.keeper.runners.values():  # It may be too young to show its presence.
+            lock.kill()
+        elif (
+            run_id in self.fork_server.runners.values()
+        ):  # It may be too young to show its presence.
             return Reply(request.number, is_alive=True)
-        if presence.is_gone():
-            return Reply(request.number, last_words=presence.last_words())
+        if lock.is_gone():
+            return Reply(request.number, last_words=lock.undelivered_report())
         self._adopted.add(run_id)
         return Reply(request.number, is_alive=True)
 
     def report_adopted(self) -> None:
         """An earlier connection's keeper has nobody to tell when its runners die."""
-        for run_id in [run for run in self._adopted if Presence(self._home, run).pid() is None]:
+        for run_id in [run for run in self._adopted if PidLock(self._home, run).pid() is None]:
             self._adopted.remove(run_id)
             _report_death(run_id)
 

@@ -15,15 +15,33 @@ from sortie_engine.runner.agents.port import Agent
 from sortie_engine.runner.failure import RunFailed, valid_text
 from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_engine.runner.workspace import archive
-from sortie_engine.runner.workspace.disk import Disk
-from sortie_engine.runner.workspace.exclusions import Exclusions
 from sortie_engine.task_protocol import Transfer, Upload
 
 _PAUSES_S = (0, 1, 3, 8)
 _TIMEOUT_S = 60
 
 
-class Snapshots(Disk):
+class WorkspaceStorage:
+    """On a machine that stays, there is nothing to do. `Snapshots` is for one that does not."""
+
+    def __init__(self, client: ServiceClient) -> None:
+        self._client = client
+
+    async def restore(self, workspace: Path) -> None:
+        """Raises RunFailed and OSError."""
+
+    async def attach(self, kind: str, agent: Agent) -> None:
+        """Gives the agent its earlier sessions, before it starts. Raises OSError."""
+
+    async def save(self, workspace: Path) -> Failure | None:
+        """Called once nothing is running in the workspace."""
+        return None
+
+    async def discard(self) -> None:
+        """Raises RunFailed."""
+
+
+class Snapshots(WorkspaceStorage):
     def __init__(self, client: ServiceClient) -> None:
         super().__init__(client)
         self._stage = Path(tempfile.mkdtemp(prefix="sortie-snapshot-"))
@@ -73,7 +91,9 @@ class Snapshots(Disk):
             for kind, agent in self._agents.items():
                 await agent.export_session(exported := Path(tempfile.mkdtemp(dir=self._stage)))
                 shutil.copytree(exported, self._sessions / kind, dirs_exist_ok=True)
-            leave_out = (await asyncio.to_thread(Exclusions, workspace, rules.exclude)).leave_out
+            leave_out = (
+                await asyncio.to_thread(archive.Exclusions, workspace, rules.exclude)
+            ).leave_out
             with tempfile.TemporaryFile() as file:
                 await asyncio.to_thread(archive.pack, file, folders, leave_out, rules.max_bytes)
                 place = await self._ask("save", Upload(file.tell()))

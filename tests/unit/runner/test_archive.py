@@ -5,8 +5,7 @@ import tarfile
 
 import pytest
 
-from sortie_engine.runner.workspace.archive import TooLarge, pack, unpack
-from sortie_engine.runner.workspace.exclusions import Exclusions
+from sortie_engine.runner.workspace.archive import Exclusions, TooLarge, pack, unpack
 
 
 @pytest.fixture

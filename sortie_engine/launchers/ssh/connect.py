@@ -29,7 +29,9 @@ class _Client(HostKeys):
         self._connection.send_debug("")
 
 
-async def dial(target: Target, store: Store, stack: AsyncExitStack) -> asyncssh.SSHClientConnection:
+async def connect(
+    target: Target, store: Store, stack: AsyncExitStack
+) -> asyncssh.SSHClientConnection:
     """The stack closes the connection, and those to jump hosts. Raises HostFault."""
     return await _hop(target.host, (), target, store, stack, _JUMPS_MAX)
 
@@ -60,8 +62,8 @@ async def _hop(
             tunnel=via,
             known_hosts=keys.trusted,
             client_factory=lambda: keys,
-            connect_timeout=options.connect_timeout or 2 * target.patience_s,
-            keepalive_interval=target.patience_s,
+            connect_timeout=options.connect_timeout or 2 * target.idle_timeout_s,
+            keepalive_interval=target.idle_timeout_s,
             request_pty=False,
             x11_forwarding=False,  # asyncssh takes ForwardX11Trusted for a wish to forward.
         )

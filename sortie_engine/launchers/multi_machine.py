@@ -10,7 +10,7 @@ from sortie_engine.core.times import DAY, Millis
 _SEVERAL = ""
 
 
-class OneOfSeveral:
+class MultiMachineLauncher:
     """A machine cannot see another's processes, so it must not say that they have exited."""
 
     def __init__(

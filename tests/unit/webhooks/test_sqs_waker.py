@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sortie_engine.control.queue.tasks import Task
-from sortie_webhooks.serverless.agenda import Agenda
+from sortie_webhooks.serverless.sqs_waker import SqsWaker
 from tests.fakes.aws_gateway import Gateway
 from tests.fakes.server import Reply
 from tests.support.emulators import point_sdk_at
@@ -28,12 +28,12 @@ def sent(monkeypatch):
 
 
 def test_tasks_go_at_once_near_timers_wait_and_far_ones_are_left_to_the_schedule(sent):
-    agenda = Agenda("queue", lambda: 1000)
-    agenda.wake(TASK)
+    waker = SqsWaker("queue", lambda: 1000)
+    waker.wake(TASK)
     for at in (40_000, 10_500, 121_000):
-        agenda.wake_at(at)
-    agenda.hand_over()
-    agenda.hand_over()
+        waker.wake_at(at)
+    waker.flush()
+    waker.flush()
     now, later = ((entry["DelaySeconds"], json.loads(entry["MessageBody"])) for entry in sent)
     assert now[0] == 0
     assert now[1]["tasks"] == [list(TASK)]
@@ -42,8 +42,8 @@ def test_tasks_go_at_once_near_timers_wait_and_far_ones_are_left_to_the_schedule
 
 
 def test_a_chain_of_messages_ends_before_lambda_would_cut_it(sent):
-    agenda = Agenda("queue", lambda: 0)
+    waker = SqsWaker("queue", lambda: 0)
     for _ in range(20):
-        agenda.wake(TASK)
-        agenda.hand_over(json.loads(sent[-1]["MessageBody"])["hops"] if sent else 0)
+        waker.wake(TASK)
+        waker.flush(json.loads(sent[-1]["MessageBody"])["hops"] if sent else 0)
     assert 1 < len(sent) < 15

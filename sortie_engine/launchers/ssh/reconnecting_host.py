@@ -12,39 +12,39 @@ from sortie_engine.logs import log, log_crash
 from sortie_engine.runner.ssh.messages import Request
 
 if TYPE_CHECKING:
-    from sortie_engine.launchers.ssh.line import Line
+    from sortie_engine.launchers.ssh.connection import HostConnection
 
 _PAUSE_MAX_S = 300
 
 
-class KeptLine:
+class ReconnectingHost:
     def __init__(
         self,
         target: Target,
-        opener: Callable[[], AbstractAsyncContextManager["Line"]],
+        opener: Callable[[], AbstractAsyncContextManager["HostConnection"]],
         on_open: Callable[[], Awaitable[None]],
         on_return: Callable[[], Awaitable[None]],
     ) -> None:
         self._target, self._opener, self._on_open = target, opener, on_open
         self._on_return = on_return  # For the first line, and the first after a failed try.
-        self._line: Line | None = None
-        self._waiting: list[asyncio.Future[Line]] = []
+        self._connection: HostConnection | None = None
+        self._waiting: list[asyncio.Future[HostConnection]] = []
         self._is_wanted = asyncio.Event()
         self.has_runs = False
         self.used_at = time.monotonic()
         self.task = asyncio.create_task(self._keep())
 
-    async def line(self) -> "Line":
+    async def connection(self) -> "HostConnection":
         """If there is none, tries for one at once. Raises HostFault."""
         self.used_at = time.monotonic()
-        if self._line and not self._line.is_dead.is_set():
-            return self._line
-        opened = asyncio.Future["Line"]()
+        if self._connection and not self._connection.is_dead.is_set():
+            return self._connection
+        opened = asyncio.Future["HostConnection"]()
         self._waiting.append(opened)
         self._is_wanted.set()
         return await opened
 
-    def _settle(self, outcome: "Line | HostFault") -> None:
+    def _settle(self, outcome: "HostConnection | HostFault") -> None:
         self._is_wanted.clear()
         while self._waiting:
             if (opened := self._waiting.pop()).done():
@@ -58,13 +58,13 @@ class KeptLine:
         host, pause_s, told, was_away = self._target.host, 0.5, "", True
         while True:
             try:
-                async with self._opener() as self._line:
+                async with self._opener() as self._connection:
                     if was_away:
                         await self._on_return()
-                    self._settle(self._line)
+                    self._settle(self._connection)
                     pause_s, told, was_away = 0.5, "", False
                     log("info", "host connected", ssh_host=host)
-                    await self._hold(self._line)
+                    await self._hold(self._connection)
                     log("warn", "host connection lost", ssh_host=host)
             except Exception as error:
                 fault, was_away = _as_host_fault(error), True
@@ -76,12 +76,12 @@ class KeptLine:
                 pause_s = min(2 * pause_s, 2 if self.has_runs else _PAUSE_MAX_S)
             await _wait(self._is_wanted, pause_s)
 
-    async def _hold(self, line: "Line") -> None:
+    async def _hold(self, connection: "HostConnection") -> None:
         await self._on_open()
         with suppress(HostFault):
             while True:
-                await _wait(line.is_dead, self._target.patience_s / 3)
-                await line.ask(Request())
+                await _wait(connection.is_dead, self._target.idle_timeout_s / 3)
+                await connection.ask(Request())
 
 
 def _as_host_fault(error: Exception) -> HostFault:

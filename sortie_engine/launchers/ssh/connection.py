@@ -13,7 +13,7 @@ from sortie_engine import __version__, protocol
 from sortie_engine.control.ports.store import Store
 from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.launchers.ssh import bundle
-from sortie_engine.launchers.ssh.dial import dial
+from sortie_engine.launchers.ssh.connect import connect
 from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.logs import log
 from sortie_engine.protocol import decode, encode
@@ -22,7 +22,7 @@ from sortie_engine.runner.ssh.messages import Greeting, Reply, Request
 _GREETING_WITHIN_S = 60
 _NOT_FOUND = 127
 _REPLY_MAX_BYTES = 16 * 2**20  # asyncssh cuts a line that is longer than the window.
-_Keeper = asyncssh.SSHClientProcess[str]
+_HostProcess = asyncssh.SSHClientProcess[str]
 
 
 def _broken(cause: object) -> HostFault:
@@ -31,11 +31,11 @@ def _broken(cause: object) -> HostFault:
     )
 
 
-class Line:
-    def __init__(self, keeper: _Keeper, target: Target, url: str) -> None:
-        self._keeper, self._target = keeper, target
+class HostConnection:
+    def __init__(self, process: _HostProcess, target: Target, url: str) -> None:
+        self._process, self._target = process, target
         self.url = url  # Where its runners find the service.
-        self._is_url_proven = url.startswith("unix:")
+        self._is_url_checked = url.startswith("unix:")
         self._numbers = count(1)
         self._awaited: dict[int, asyncio.Future[Reply]] = {}
         self.is_dead = asyncio.Event()
@@ -47,32 +47,32 @@ class Line:
         try:
             if self.is_dead.is_set():
                 raise BrokenPipeError
-            self._keeper.stdin.write(encode(replace(request, number=number)).decode() + "\n")
-            return await asyncio.wait_for(reply, self._target.patience_s)
+            self._process.stdin.write(encode(replace(request, number=number)).decode() + "\n")
+            return await asyncio.wait_for(reply, self._target.idle_timeout_s)
         except (OSError, asyncssh.Error) as fault:
             self.is_dead.set()
             raise _broken(fault) from None
         finally:
             del self._awaited[number]
 
-    async def prove_url(self) -> None:
+    async def check_url(self) -> None:
         """Raises HostFault if the host cannot reach the service."""
-        if not self._is_url_proven and (fault := (await self.ask(Request(url=self.url))).fault):
+        if not self._is_url_checked and (fault := (await self.ask(Request(url=self.url))).fault):
             fix = "Let it through, or change server.public_url."
             raise HostFault(f"it cannot reach the service at {self.url}: {fault}", fix)
-        self._is_url_proven = True
+        self._is_url_checked = True
 
     async def listen(self, on_death: Callable[[str], None]) -> None:
         with suppress(OSError, asyncssh.Error, ValueError):
-            async for text in self._keeper.stdout:
+            async for text in self._process.stdout:
                 reply = decode(Reply, text)
                 if reply.died:
                     on_death(reply.died)
                 elif (awaited := self._awaited.get(reply.number)) and not awaited.done():
                     awaited.set_result(reply)
-        self.hang_up()
+        self.close()
 
-    def hang_up(self) -> None:
+    def close(self) -> None:
         self.is_dead.set()
         for awaited in self._awaited.values():
             if not awaited.done():
@@ -80,59 +80,59 @@ class Line:
 
 
 @asynccontextmanager
-async def open_line(
+async def open_connection(
     target: Target, store: Store, service: str | Path, on_death: Callable[[str], None]
-) -> AsyncIterator[Line]:
+) -> AsyncIterator[HostConnection]:
     """`service` is its public URL, or a socket to tunnel to. Raises HostFault and StoreError."""
     deployment = (await Signer.load(store)).marker("hosts")[:16]
     async with AsyncExitStack() as stack:
-        connection = await dial(target, store, stack)
+        ssh = await connect(target, store, stack)
         try:
-            keeper, greeting = await _start_keeper(connection, target, deployment)
+            process, greeting = await _start_host_process(ssh, target, deployment)
             if isinstance(service, Path):
-                await connection.forward_remote_path(greeting.tunnel, str(service))
+                await ssh.forward_remote_path(greeting.tunnel, str(service))
                 service = f"unix:{PurePosixPath(greeting.tunnel).parent}"
         except asyncssh.ChannelListenError:
             fix = "Allow remote forwarding of sockets in its sshd_config, or set server.public_url."
             raise HostFault("it refused the tunnel back to the service", fix) from None
         except (OSError, asyncssh.Error) as fault:
             raise _broken(fault) from None
-        line = Line(keeper, target, service)
-        stack.callback(line.hang_up)
-        stack.callback(asyncio.create_task(line.listen(on_death)).cancel)
-        yield line
+        connection = HostConnection(process, target, service)
+        stack.callback(connection.close)
+        stack.callback(asyncio.create_task(connection.listen(on_death)).cancel)
+        yield connection
 
 
-async def _start_keeper(
-    connection: asyncssh.SSHClientConnection, target: Target, deployment: str
-) -> tuple[_Keeper, Greeting]:
-    arguments = f"host {deployment} {target.patience_s}"
+async def _start_host_process(
+    ssh: asyncssh.SSHClientConnection, target: Target, deployment: str
+) -> tuple[_HostProcess, Greeting]:
+    arguments = f"host {deployment} {target.idle_timeout_s}"
     command = f"{target.command} {arguments}" if target.command else await bundle.command(arguments)
-    keeper, greeting = await _greeted(connection, command)
-    if not greeting and not target.command and keeper.returncode == _NOT_FOUND:
+    process, greeting = await _run_until_greeting(ssh, command)
+    if not greeting and not target.command and process.returncode == _NOT_FOUND:
         log("debug", "installing on host", ssh_host=target.host)
-        await bundle.install(connection)
+        await bundle.install(ssh)
         log("info", "installed on host", ssh_host=target.host)
-        keeper, greeting = await _greeted(connection, command)
+        process, greeting = await _run_until_greeting(ssh, command)
     wanted = f"Point worker.ssh_command at Sortie {__version__}, or remove that key."
     if not greeting:
-        said = (await keeper.stderr.read()).strip()[-600:]
+        said = (await process.stderr.read()).strip()[-600:]
         fix = wanted if target.command else "If it is damaged, delete ~/.cache/sortie there."
-        raise HostFault(f"Sortie did not start there (exit {keeper.returncode}): {said}", fix)
+        raise HostFault(f"Sortie did not start there (exit {process.returncode}): {said}", fix)
     if (greeting.protocol, greeting.version) != (protocol.VERSION, __version__):
         raise HostFault(f"it has Sortie {greeting.version}", wanted)
-    return keeper, greeting
+    return process, greeting
 
 
-async def _greeted(
-    connection: asyncssh.SSHClientConnection, command: str
-) -> tuple[_Keeper, Greeting | None]:
+async def _run_until_greeting(
+    ssh: asyncssh.SSHClientConnection, command: str
+) -> tuple[_HostProcess, Greeting | None]:
     async with asyncio.timeout(_GREETING_WITHIN_S):
-        keeper: _Keeper = await connection.create_process(
+        process: _HostProcess = await ssh.create_process(
             command, errors="replace", window=_REPLY_MAX_BYTES
         )
-        async for text in keeper.stdout:
+        async for text in process.stdout:
             with suppress(ValueError):  # The shell's start-up files may print, too.
-                return keeper, decode(Greeting, text)
-        await keeper.wait_closed()
-        return keeper, None
+                return process, decode(Greeting, text)
+        await process.wait_closed()
+        return process, None

@@ -22,24 +22,24 @@ class Message:
     hops: int = 0
 
 
-class Agenda:
+class SqsWaker:
     """The Waker. It only takes notes, since nothing can run once the handler has returned."""
 
     def __init__(self, queue_url: str, clock: Callable[[], Millis]) -> None:
         self._queue_url, self._clock = queue_url, clock
         self.tasks: dict[Task, None] = {}
         self.times: list[Millis] = []
-        self.has_news = asyncio.Event()
+        self.changed = asyncio.Event()
 
     def wake(self, task: Task) -> None:
         self.tasks[task] = None
-        self.has_news.set()
+        self.changed.set()
 
     def wake_at(self, at: Millis) -> None:
         if at <= self._clock() + HORIZON:
             self.times.append(at)
 
-    def hand_over(self, hops: int = 0) -> None:
+    def flush(self, hops: int = 0) -> None:
         """Sends what has been noted, in one call."""
         tasks, times, self.tasks, self.times = self.tasks, self.times, {}, []
         delays = {Message(tuple(tasks), hops=hops + 1): 0} if tasks else {}

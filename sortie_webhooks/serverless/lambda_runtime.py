@@ -14,20 +14,20 @@ from sortie_engine.deploy.release import MANIFEST, PACKAGE, Manifest, Vault, loa
 from sortie_engine.launchers.choice import ByHost
 from sortie_engine.launchers.ecs.cluster import Cluster
 from sortie_engine.launchers.ecs.launcher import EcsLauncher
-from sortie_engine.launchers.ecs.task_records import Seats
+from sortie_engine.launchers.ecs.task_records import TaskRecords
 from sortie_engine.launchers.ssh import SshLauncher
 from sortie_engine.protocol import decode
 from sortie_engine.stores.blobs import Bucket
 from sortie_engine.stores.dynamodb import DynamoStore
 from sortie_engine.workflow.settings.aws import Ecs
 from sortie_webhooks.meters import CloudWatch
-from sortie_webhooks.serverless.agenda import Agenda
+from sortie_webhooks.serverless.sqs_waker import SqsWaker
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class LambdaRuntime:
     runtime: Runtime
-    agenda: Agenda
+    waker: SqsWaker
     ecs: EcsLauncher
     settings: Ecs
     bucket: Bucket
@@ -47,11 +47,11 @@ def loop() -> asyncio.AbstractEventLoop:
 
 
 @cache
-def site() -> Site:
+def lambda_runtime() -> LambdaRuntime:
     return loop().run_until_complete(_open(os.environ))
 
 
-async def _open(stack: Mapping[str, str]) -> Site:
+async def _open(stack: Mapping[str, str]) -> LambdaRuntime:
     folder, clock = Path(str(resources.files(PACKAGE))), assembly.wall_clock
     manifest = decode(Manifest, (folder / MANIFEST).read_bytes())
     bucket, settings = Bucket(stack["STACK_BUCKET"]), manifest.ecs
@@ -77,14 +77,14 @@ async def _open(stack: Mapping[str, str]) -> Site:
         tuple(stack.get("STACK_SECURITY_GROUPS", "").split(",")),
         settings.public_ip or not settings.subnets,
     )
-    ecs = EcsLauncher(cluster, Seats(store), signer, url, settings.warm, clock)
-    agenda = Agenda(stack["STACK_QUEUE"], clock)
+    ecs = EcsLauncher(cluster, TaskRecords(store), signer, url, settings.warm, clock)
+    waker = SqsWaker(stack["STACK_QUEUE"], clock)
     contexts: dict[str, WorkflowContext] = {}
     launcher = ByHost(ecs, SshLauncher(store, contexts, url))
-    runtime = Runtime(store, launcher, agenda, signer, clock, contexts, meter=CloudWatch())
+    runtime = Runtime(store, launcher, waker, signer, clock, contexts, meter=CloudWatch())
     first, *_ = [assembly.add_workflow(workflow, runtime) for workflow in workflows]
     logs.configure(first.workflow.config.logging.level, True, first.mask)
-    return Site(runtime, agenda, ecs, settings, bucket, vault)
+    return LambdaRuntime(runtime, waker, ecs, settings, bucket, vault)
 
 
 async def _secret(arn: str, **version: str) -> str:
