@@ -1,23 +1,29 @@
 """Joins a workflow to the adapters that it names."""
 
-import socket
+import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from sortie_engine import kinds
 from sortie_engine.control.context import Runtime, WorkflowContext
-from sortie_engine.control.ports.launcher import Launcher, LaunchError, Placement, ProbeResult
+from sortie_engine.control.ports.launcher import (
+    Launcher,
+    LauncherContext,
+    LaunchError,
+    Placement,
+    ProbeResult,
+)
 from sortie_engine.control.ports.store import Store
-from sortie_engine.control.queue.tasks import NoWaker, Waker
+from sortie_engine.control.queue.tasks import NoWaker, Task, Waker
 from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import Millis
-from sortie_engine.launchers.multi_machine import MultiMachineLauncher
 from sortie_engine.stores.memory import MemoryStore
 from sortie_engine.stores.sqlite import SqliteStore, is_foreign
 from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.schema import Config
 
 
 def wall_clock() -> Millis:
@@ -57,11 +63,24 @@ async def open_workflow(
     return add_workflow(workflow, runtime)
 
 
-def local_launcher(launcher: Launcher, workflow: Workflow, store: Store) -> Launcher:
-    if workflow.config.store.kind == "sqlite":
-        return launcher
-    machine = f"{socket.gethostname()} {database_path(workflow)}"
-    return MultiMachineLauncher(launcher, store, machine, wall_clock)
+def launcher_context(
+    store: Store,
+    signer: Signer,
+    contexts: Mapping[str, WorkflowContext],
+    public_url: str,
+) -> LauncherContext:
+    """What the launchers of any deployment get. `contexts` may be filled in afterwards."""
+
+    def configs() -> dict[str, Config]:
+        return {name: context.workflow.config for name, context in contexts.items()}
+
+    async def wake_admission() -> None:
+        for context in contexts.values():
+            await context.mark(Task(context.name, "admit"))
+
+    return LauncherContext(
+        store, signer, wall_clock, configs, wake_admission, public_url, os.environ
+    )
 
 
 def add_workflow(workflow: Workflow, runtime: Runtime) -> WorkflowContext:

@@ -10,17 +10,18 @@ from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import Path
 
-from sortie_engine import assembly, child_env, logs
+from sortie_engine import assembly, logs
 from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state, wake_everything
+from sortie_engine.control.ports.launcher import LongRunningService
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.queue.scheduler import Scheduler
 from sortie_engine.core.events import RunnerSuspect
-from sortie_engine.launchers.choice import ByHost
-from sortie_engine.launchers.local import LocalLauncher
-from sortie_engine.launchers.ssh import PersistentConnections, SshLauncher
+from sortie_engine.launchers.router import open_launchers
 from sortie_engine.logs import log
 from sortie_engine.operations import once
+from sortie_engine.supervisor import Supervisor
+from sortie_engine.workflow.checks.launchers import LOCAL
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.reload import Reloader
 from sortie_engine.workflow.together import clash
@@ -133,23 +134,22 @@ async def _running(
         private, folder = stack.enter_context(listeners.runner_socket(database))
         contexts: dict[str, WorkflowContext] = {}
         deaths: asyncio.Queue[str] = asyncio.Queue()
-        environ = child_env.select(os.environ, [*child_env.MACHINE, "PYTHONPATH"])
-        launcher = LocalLauncher(
-            Path(f"{database}.runs"), f"unix:{folder}", environ, deaths.put_nowait
+        signer, supervisor = await assembly.signer_of(store), Supervisor()
+        for_launchers = replace(
+            assembly.launcher_context(store, signer, contexts, server.public_url if public else ""),
+            service=LongRunningService(
+                socket=listeners.own_socket(folder),
+                database=database,
+                is_store_shared=workflow.config.store.kind != "sqlite",
+                supervisor=supervisor,
+                request_probe=deaths.put_nowait,
+            ),
         )
-        launcher.open()
-        stack.callback(launcher.close)
+        launchers = await stack.enter_async_context(AsyncExitStack())
+        launcher = await launchers.enter_async_context(open_launchers(for_launchers, LOCAL))
         scheduler = Scheduler(contexts, assembly.wall_clock)
-        persistent = PersistentConnections(listeners.own_socket(folder), deaths.put_nowait)
-        ssh = SshLauncher(store, contexts, server.public_url if public else "", persistent)
         runtime = Runtime(
-            store,
-            ByHost(assembly.local_launcher(launcher, workflow, store), ssh),
-            scheduler,
-            await assembly.signer_of(store),
-            assembly.wall_clock,
-            contexts,
-            meter=Prometheus(),
+            store, launcher, scheduler, signer, assembly.wall_clock, contexts, meter=Prometheus()
         )
         for each in workflows:
             stack.push_async_callback(assembly.add_workflow(each, runtime).close)
@@ -157,8 +157,7 @@ async def _running(
         token_file = Path(f"{database}.token")
         token = server.token or _stored_token(token_file)
         may_be_open = ip_address(server.host).is_loopback and not server.token
-        service = Service(runtime, assembly.wall_clock(), token, may_be_open)
-        supervisor = service.supervisor
+        service = Service(runtime, assembly.wall_clock(), token, may_be_open, supervisor=supervisor)
         await stack.enter_async_context(
             listeners.serving("runner_http", runner_app(service), private, supervisor)
         )
@@ -166,7 +165,8 @@ async def _running(
             await stack.enter_async_context(
                 listeners.serving("http", public_app(service), public, supervisor)
             )
-        await stack.enter_async_context(ssh.connected())
+        # They close before the listeners, so that no SSH tunnel leads to a closed socket.
+        stack.push_async_callback(launchers.aclose)
         stack.push_async_callback(scheduler.close, _DRAIN_S)
         for context in contexts.values():
             await wake_everything(context)

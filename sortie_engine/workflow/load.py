@@ -9,7 +9,7 @@ from typing import Any
 
 from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, dotted, error
 from sortie_engine.workflow import document, forge
-from sortie_engine.workflow.checks import agents, dispatch, keys, prices, tracker
+from sortie_engine.workflow.checks import agents, dispatch, keys, launchers, prices, tracker
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.destinations import destinations
 from sortie_engine.workflow.environment import Resolver, override, read_env_file
@@ -75,7 +75,7 @@ def load(source: Source) -> Loaded:
         *agents.check(config),
         *agents.check_prompts(config, prompts.templates, credentials),
         *prices.check(config, path.parent),
-        *_workspace_faults(config),
+        *launchers.check(config),
         *prompts.faults,
     ]
     targets = destinations(config, later)

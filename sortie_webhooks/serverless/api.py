@@ -1,74 +1,80 @@
-"""The function behind the URL: webhooks, runners and operators. It starts nothing itself."""
+"""The Lambda function behind the URL: webhooks, runners and operators. It starts no runner."""
 
-import base64
-import json
-import re
-import secrets
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI, Request, Response
 from mangum import Mangum
 
 from sortie_engine import protocol
-from sortie_engine.task_protocol import LARGE_BODY_HEADER
+from sortie_engine.control.context import Runtime
+from sortie_engine.control.runners.tokens import Grant
+from sortie_engine.launchers.ecs.task_records import TaskRecords
+from sortie_engine.task_protocol import Standby
 from sortie_webhooks.app import public_app, runner_app, webhook_app
-from sortie_webhooks.serverless import task_api
+from sortie_webhooks.errors import ApiError
+from sortie_webhooks.routes import snapshots
+from sortie_webhooks.routes.runner_requests import read_message, reply, require_grant
+from sortie_webhooks.serverless import large_bodies
 from sortie_webhooks.serverless.lambda_runtime import lambda_runtime, loop
 from sortie_webhooks.service import Service
 
 Json = dict[str, Any]
 
-_ANSWER_MAX_BYTES = 6_000_000  # What Lambda carries, as JSON.
 
-
-def _task_app(service: Service) -> FastAPI:
-    return runner_app(service, task_api.routes(lambda_runtime()))
-
-
-_APPS = {"webhooks": webhook_app, "runner": _task_app}  # By the path's first part.
+def handle(event: Json, lambda_context: Any) -> Json:
+    """Lambda's entry point: answers one HTTP request, and queues the work that it leads to."""
+    deployed = lambda_runtime()
+    app = _app(_APPS.get(event["rawPath"].lstrip("/").partition("/")[0], public_app))
+    if event["rawPath"].startswith(protocol.PREFIX):
+        event = large_bodies.with_uploaded_body(event, deployed.runtime, deployed.bucket)
+        # The sweep refreshes prices too, but in the worker function's process.
+        for context in deployed.runtime.contexts.values():
+            loop().run_until_complete(context.prices.refresh(context.workflow, context.clock()))
+    try:
+        return large_bodies.redirect_if_large(app(event, lambda_context), deployed.bucket)
+    finally:
+        deployed.waker.flush()
 
 
 @cache
 def _app(build: Callable[[Service], FastAPI]) -> Mangum:
     runtime, token = lambda_runtime().runtime, lambda_runtime().vault.operator_token
-    service = Service(runtime, runtime.clock(), token, False, orders_wait=0)
+    service = Service(runtime, runtime.clock(), token, may_be_open=False, orders_wait=0)
     return Mangum(build(service), lifespan="off")
 
 
-def handle(event: Json, lambda_context: Any) -> Json:
-    app = _app(_APPS.get(event["rawPath"].lstrip("/").partition("/")[0], public_app))
-    if event["rawPath"].startswith(protocol.PREFIX):
-        event = _fetch_large_body(event)
-        for (
-            context
-        ) in lambda_runtime().runtime.contexts.values():  # The sweep does this, but elsewhere.
-            loop().run_until_complete(context.prices.refresh(context.workflow, context.clock()))
-    try:
-        return _redirect_if_large(app(event, lambda_context))
-    finally:
-        lambda_runtime().waker.flush()
-
-
-def _fetch_large_body(event: Json) -> Json:
-    """Fetches a body that was too large to send."""
-    name = event["headers"].get(LARGE_BODY_HEADER, "")
-    token = event["headers"].get("authorization", "").rpartition(" ")[2]
-    if not (
-        re.fullmatch("[0-9a-f]{32}", name) and lambda_runtime().runtime.signer.verify("run", token)
-    ):
-        return event
-    body = base64.b64encode(lambda_runtime().bucket.read(task_api.LARGE_BODIES + name)).decode()
-    return event | {"body": body, "isBase64Encoded": True}
-
-
-def _redirect_if_large(answer: Json) -> Json:
-    """Redirects to an answer that is too large to return."""
-    if len(json.dumps(answer)) <= _ANSWER_MAX_BYTES:
-        return answer
-    name, body = task_api.LARGE_BODIES + secrets.token_hex(16), answer["body"].encode()
-    lambda_runtime().bucket.write(
-        name, base64.b64decode(body) if answer["isBase64Encoded"] else body
+def _task_app(service: Service) -> FastAPI:
+    """The runner API, with the further routes that a runner in an ECS task calls."""
+    runtime, deployed = service.runtime, lambda_runtime()
+    exclude, max_bytes = deployed.settings.snapshot_exclude, deployed.settings.snapshot_max_mb << 20
+    return runner_app(
+        service,
+        _standby_route(runtime, deployed.ecs.records),
+        snapshots.routes(runtime, deployed.bucket, exclude=exclude, max_bytes=max_bytes),
+        large_bodies.routes(runtime, deployed.bucket),
     )
-    return {"statusCode": 303, "headers": {"location": lambda_runtime().bucket.link("get", name)}}
+
+
+_APPS = {"webhooks": webhook_app, "runner": _task_app}  # By the path's first part.
+
+
+def _standby_route(runtime: Runtime, records: TaskRecords) -> APIRouter:
+    """The route where an ECS task trades its own token for a run's, once it has been given one."""
+    router = APIRouter(prefix=protocol.PREFIX, include_in_schema=False)
+
+    @router.post("/standby")
+    async def standby(request: Request) -> Response:
+        grant = require_grant(runtime, request, "claim")
+        claim = await read_message(protocol.Claim, request)
+        # A token that names a workflow is a run's, not a task's.
+        record = None if grant.workflow else await records.claim(grant.run_id, claim.claimant)
+        if not record:
+            raise ApiError(410, "run_over", "This task is not needed.")
+        if not (run := record.run):
+            return reply(Standby())
+        token = runtime.signer.token("claim", Grant(run.workflow, run.issue_id, run.run_id))
+        return reply(Standby(run.run_id, token))
+
+    return router

@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -11,11 +12,8 @@ from pathlib import Path
 from sortie_engine import assembly, aws, logs
 from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.deploy.release import MANIFEST, PACKAGE, Manifest, Vault, load_released
-from sortie_engine.launchers.choice import ByHost
-from sortie_engine.launchers.ecs.cluster import Cluster
 from sortie_engine.launchers.ecs.launcher import EcsLauncher
-from sortie_engine.launchers.ecs.task_records import TaskRecords
-from sortie_engine.launchers.ssh import SshLauncher
+from sortie_engine.launchers.router import open_launchers
 from sortie_engine.protocol import decode
 from sortie_engine.stores.blobs import Bucket
 from sortie_engine.stores.dynamodb import DynamoStore
@@ -32,11 +30,7 @@ class LambdaRuntime:
     settings: Ecs
     bucket: Bucket
     vault: Vault
-
-    async def is_live(self, workflow: str, issue_id: str, run_id: str) -> bool:
-        context = self.runtime.contexts.get(workflow)
-        lease = (await context.tables.record(issue_id)).lease if context else None
-        return lease is not None and lease.id == run_id
+    held: AsyncExitStack  # Holds the launchers open. Lambda gives no chance to close them.
 
 
 @cache
@@ -69,22 +63,19 @@ async def _open(stack: Mapping[str, str]) -> LambdaRuntime:
     workflows = [
         load_released(folder / w.path, w.uses_ecs, environ, url) for w in manifest.workflows
     ]
-    cluster = Cluster(  # Only the worker is told of it, and only the worker starts runners.
-        stack.get("STACK_CLUSTER", ""),
-        stack.get("STACK_TASK_DEFINITION", ""),
-        settings.capacity,
-        tuple(stack.get("STACK_SUBNETS", "").split(",")),
-        tuple(stack.get("STACK_SECURITY_GROUPS", "").split(",")),
-        settings.public_ip or not settings.subnets,
-    )
-    ecs = EcsLauncher(cluster, TaskRecords(store), signer, url, settings.warm, clock)
     waker = SqsWaker(stack["STACK_QUEUE"], clock)
     contexts: dict[str, WorkflowContext] = {}
-    launcher = ByHost(ecs, SshLauncher(store, contexts, url))
+    for_launchers = replace(
+        assembly.launcher_context(store, signer, contexts, url), deployed_settings={"ecs": settings}
+    )
+    held = AsyncExitStack()
+    launcher = await held.enter_async_context(open_launchers(for_launchers, "ecs"))
+    ecs = launcher.launchers["ecs"]
+    assert isinstance(ecs, EcsLauncher)
     runtime = Runtime(store, launcher, waker, signer, clock, contexts, meter=CloudWatch())
     first, *_ = [assembly.add_workflow(workflow, runtime) for workflow in workflows]
     logs.configure(first.workflow.config.logging.level, True, first.mask)
-    return LambdaRuntime(runtime, waker, ecs, settings, bucket, vault)
+    return LambdaRuntime(runtime, waker, ecs, settings, bucket, vault, held)
 
 
 async def _secret(arn: str, **version: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from sortie_engine.control.intake.sweep import wake_everything
+from sortie_engine.control.ports.launcher import Placement
 from sortie_engine.control.queue import work
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.control.reconcile.admission import set_paused
@@ -105,11 +106,14 @@ class Invocation:
 
     async def _reconcile_tasks(self) -> None:
         try:
-            await self._lambda.ecs.reconcile(
-                lambda r: self._lambda.is_live(r.workflow, r.issue_id, r.run_id)
-            )
+            await self._lambda.ecs.reconcile(self._is_live)
         except Busy as fault:
             log("warn", "tasks not checked", error=str(fault))
+
+    async def _is_live(self, run: Placement) -> bool:
+        context = self._runtime.contexts.get(run.workflow)
+        lease = (await context.tables.record(run.issue_id)).lease if context else None
+        return lease is not None and lease.id == run.run_id
 
     async def _fire_timers(self) -> None:
         for context in self._runtime.contexts.values():

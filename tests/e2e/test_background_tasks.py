@@ -6,6 +6,7 @@ import pytest
 
 from sortie_engine.control.ports.store import Key, Put
 from sortie_engine.stores.sqlite import SqliteStore
+from tests.support.ssh_runs import SLOW
 from tests.support.waiting import until
 
 # Run by Python as the service starts. It makes one function fail while a file exists.
@@ -94,4 +95,39 @@ def test_a_task_that_dies_is_logged_restarted_and_shown(
     number = github.open_issue(labels=["ready"])
     until(lambda: github.labels(number) == {"review"})
     assert all(record["task"] == task for record in sortie.logs() if "traceback" in record)
+    sortie.log_file.write_text("")  # The fixture fails a test whose log has a traceback.
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(
+    ("task", "owner", "function"),
+    [
+        ("ssh_review", "persistent_connections:PersistentConnections", "_review"),
+        ("ssh_connection", "connection:HostConnection", "ask"),
+        ("ssh_listener", "connection:HostConnection", "_deliver"),
+    ],
+)
+def test_a_task_of_the_ssh_launcher_that_dies_is_logged_restarted_and_shown(
+    sortie, github, fleet, tmp_path, task, owner, function
+):
+    sabotage = _SABOTAGE.format(owner=f"sortie_engine.launchers.ssh.{owner}", function=function)
+    (tmp_path / "sitecustomize.py").write_text(sabotage.replace('"SORTIE_OUT"', '"BUG_FOLDER"'))
+    sortie.env |= {"PYTHONPATH": str(tmp_path), "BUG_FOLDER": str(tmp_path)}
+    fleet.add("one")
+    fleet.serve(worker={"lease_ms": 40_000})  # A short lease makes the pings frequent.
+    http = sortie.instance.http
+    until(lambda: any(record["msg"] == "host connected" for record in sortie.logs()), SLOW)
+
+    (tmp_path / "bug").touch()
+    crash = sortie.wait_log("background task crashed, restarting it", task=task)
+    assert "RuntimeError: a bug" in crash["traceback"]
+    ready = http.get("/readyz")
+    assert ready.status_code == 503
+    assert ready.json()["failing_tasks"] == [task]
+
+    (tmp_path / "bug").unlink()
+    until(lambda: http.get("/readyz").status_code == 200, timeout=60)
+    assert http.get("/readyz").json()["task_restarts"][task] >= 1
+    fleet.handed_off(github.open_issue(labels=["ready"]))
+    assert all("a bug" in record["traceback"] for record in sortie.logs() if "traceback" in record)
     sortie.log_file.write_text("")  # The fixture fails a test whose log has a traceback.

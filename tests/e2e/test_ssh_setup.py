@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from sortie_engine.launchers.ssh.check import check_host
+from sortie_engine.launchers.ssh.doctor import check_host
 from sortie_engine.stores.memory import MemoryStore
 from tests.support.hosts import PORT, USER
 from tests.support.scripts import NOTE_START

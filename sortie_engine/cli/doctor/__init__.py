@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 
 from sortie_engine.cli import shared
-from sortie_engine.cli.doctor.checks import Finding, examine
+from sortie_engine.cli.doctor.checks import examine
 from sortie_engine.cli.operator import TOKEN_VARIABLE, print_json
 from sortie_engine.cli.terminal import clean
+from sortie_engine.control.ports.launcher import Finding
 from sortie_engine.workflow.load import load
 
 _MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "fail": ("FAIL", "red")}

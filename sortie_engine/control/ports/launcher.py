@@ -1,16 +1,32 @@
-"""What Sortie asks of whatever starts runners."""
+"""The launcher port: how the service starts a runner somewhere, and asks whether it still lives.
 
-from dataclasses import dataclass
+A `LauncherKind` is the plug-in, found through the `sortie.launchers` entry points. It opens a
+`Launcher`, which `tests/contract/test_launcher.py` holds to the promises made here.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
+from pydantic import BaseModel
+
+from sortie_engine.control.ports.store import Store
+from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.core.times import Millis
+from sortie_engine.diagnostics import Diagnostic
 from sortie_engine.protocol import Finish
+from sortie_engine.supervisor import Supervisor
+from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.schema import Config
 
 
 class LaunchError(Exception):
-    """Sets the host aside, or without one the agent kind. It costs the issue no attempt.
+    """A runner could not be started, through no fault of the issue, which loses no attempt.
 
-    With `retry_at`, the launcher only asks to be called again then, and the run keeps its slot.
+    The run's host is set aside for a while, or its agent kind if it has no host. With `retry_at`,
+    the launcher only asks to be called again then, and the run keeps its slot.
     """
 
     def __init__(self, message: str, retry_at: Millis = 0) -> None:
@@ -26,6 +42,8 @@ class ProbeResult:
 
 @dataclass(frozen=True, slots=True)
 class Placement:
+    """A run, and where it goes. The ECS launcher stores this, so its fields keep their names."""
+
     workflow: str
     issue_id: str
     run_id: str
@@ -37,7 +55,90 @@ class Launcher(Protocol):
     """Everything is found by run id, so a restart loses nothing. Repeating a call is harmless."""
 
     async def start(self, run: Placement, token: str) -> Millis:
-        """Returns how long the runner may take to claim its job. Raises LaunchError."""
+        """Starts a runner, and returns how long it may take to claim its job with the token.
+
+        Raises LaunchError.
+        """
 
     async def probe(self, run: Placement, *, kill: bool) -> ProbeResult:
-        """Answers "exited" only once the runner and all that it started are gone."""
+        """Says whether the run's runner is alive. With `kill`, tells it to end first.
+
+        "exited" lets another run use the workspace, so it is the answer only once the runner and
+        all that it started are gone. A launcher that cannot tell answers "unknown".
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class LongRunningService:
+    """What a launcher can use in a service that stays up, and cannot use on Lambda."""
+
+    socket: Path  # Serves the runner API alone. Services on one database share its folder.
+    database: Path  # The service's files on this machine are named after it.
+    is_store_shared: bool  # Services on other machines may use the same store.
+    supervisor: Supervisor  # For background tasks, so that `/readyz` shows one that fails.
+    request_probe: Callable[[str], None]  # Takes the id of a run whose runner may have died.
+
+
+@dataclass(frozen=True, slots=True)
+class LauncherContext:
+    """What the service gives a launcher. One launcher serves all of the service's workflows."""
+
+    store: Store
+    signer: Signer
+    clock: Callable[[], Millis]
+    configs: Callable[[], Mapping[str, Config]]  # By workflow name; a reload replaces them.
+    wake_admission: Callable[[], Awaitable[None]]  # Has waiting issues considered again.
+    public_url: str  # Where other machines reach the service. Empty if they cannot.
+    environ: Mapping[str, str] = field(repr=False)  # The service's own, secrets included.
+    service: LongRunningService | None = None  # None on Lambda.
+    # By kind: settings that `sortie deploy` fixed for the whole stack.
+    deployed_settings: Mapping[str, BaseModel] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One line of what `sortie doctor` prints."""
+
+    part: str
+    verdict: Literal["ok", "note", "fail"]
+    text: str  # For a failure, the cause and the fix.
+
+
+class LauncherKind(Protocol):
+    """What a `sortie.launchers` entry point names.
+
+    Loading any workflow imports every kind, so slow imports belong inside `open` and `doctor`.
+    """
+
+    settings: type[BaseModel] | None = None
+    """The model of the workflow's top-level block that is named after the kind, if it has one.
+
+    The built-in kinds have none: their keys are in `worker`.
+    """
+
+    is_default: bool = False
+    """Whether it is some deployment's default, for the runs that no kind `takes`.
+
+    Only that deployment opens it: `sortie serve` opens `local`, and Lambda opens `ecs`.
+    """
+
+    def takes(self, config: Config, host: str) -> bool:
+        """Whether a run of this workflow goes to this kind. `host` is the run's, or empty.
+
+        It is asked again for each probe, so the answer for a live run must not change.
+        """
+        return False
+
+    def check(self, config: Config) -> Iterable[Diagnostic]:
+        """What is wrong with a workflow whose runs go to this kind. Makes no request."""
+        return ()
+
+    def open(self, context: LauncherContext) -> AbstractAsyncContextManager[Launcher]:
+        """The launcher, for as long as the service runs. Closing it leaves its runners running.
+
+        It is opened even if no workflow uses it yet, since a reload can change that.
+        """
+
+    async def doctor(self, workflow: Workflow, store: Store, *, is_remote: bool) -> list[Finding]:
+        """Tries what a launch would need. `is_remote` says that the service runs elsewhere."""
+        return []

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -18,6 +19,7 @@ from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.logs import log
 from sortie_engine.protocol import decode, encode
 from sortie_engine.runner.ssh.messages import Greeting, Reply, Request
+from sortie_engine.supervisor import Supervisor
 
 _GREETING_WITHIN_S = 60
 _NOT_FOUND = 127
@@ -65,12 +67,14 @@ class HostConnection:
     async def listen(self, on_death: Callable[[str], None]) -> None:
         with suppress(OSError, asyncssh.Error, ValueError):
             async for text in self._process.stdout:
-                reply = decode(Reply, text)
-                if reply.died:
-                    on_death(reply.died)
-                elif (awaited := self._awaited.get(reply.number)) and not awaited.done():
-                    awaited.set_result(reply)
+                self._deliver(decode(Reply, text), on_death)
         self.close()
+
+    def _deliver(self, reply: Reply, on_death: Callable[[str], None]) -> None:
+        if reply.died:
+            on_death(reply.died)
+        elif (awaited := self._awaited.get(reply.number)) and not awaited.done():
+            awaited.set_result(reply)
 
     def close(self) -> None:
         self.is_dead.set()
@@ -81,7 +85,11 @@ class HostConnection:
 
 @asynccontextmanager
 async def open_connection(
-    target: Target, store: Store, service: str | Path, on_death: Callable[[str], None]
+    target: Target,
+    store: Store,
+    service: str | Path,
+    on_death: Callable[[str], None] = lambda run_id: None,
+    supervisor: Supervisor | None = None,
 ) -> AsyncIterator[HostConnection]:
     """`service` is its public URL, or a socket to tunnel to. Raises HostFault and StoreError."""
     deployment = (await Signer.load(store)).marker("hosts")[:16]
@@ -99,7 +107,8 @@ async def open_connection(
             raise _broken(fault) from None
         connection = HostConnection(process, target, service)
         stack.callback(connection.close)
-        stack.callback(asyncio.create_task(connection.listen(on_death)).cancel)
+        listen = partial(connection.listen, on_death)
+        stack.callback((supervisor or Supervisor()).start("ssh_listener", listen).cancel)
         yield connection
 
 

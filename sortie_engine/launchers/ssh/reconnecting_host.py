@@ -1,4 +1,4 @@
-"""A line that is kept open, and restored when it breaks."""
+"""A connection to one SSH host that is kept open, and opened again when it breaks."""
 
 import asyncio
 import time
@@ -10,41 +10,55 @@ from sortie_engine.control.ports.store import StoreError
 from sortie_engine.launchers.ssh.target import HostFault, Target
 from sortie_engine.logs import log, log_crash
 from sortie_engine.runner.ssh.messages import Request
+from sortie_engine.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from sortie_engine.launchers.ssh.connection import HostConnection
 
-_PAUSE_MAX_S = 300
+_PAUSE_FIRST_S, _PAUSE_MAX_S = 0.5, 300
+_PAUSE_WITH_RUNS_MAX_S = 2  # A run that cannot reach the service lasts only as long as its lease.
 
 
 class ReconnectingHost:
+    """Holds the connection in a background task, until `task` is cancelled.
+
+    `on_open` is called for every new connection. `on_return` is called before it, but only for
+    the first connection and for the first after a failed try.
+    """
+
     def __init__(
         self,
         target: Target,
+        supervisor: Supervisor,
+        *,
         opener: Callable[[], AbstractAsyncContextManager["HostConnection"]],
         on_open: Callable[[], Awaitable[None]],
         on_return: Callable[[], Awaitable[None]],
     ) -> None:
-        self._target, self._opener, self._on_open = target, opener, on_open
-        self._on_return = on_return  # For the first line, and the first after a failed try.
+        self._target, self._opener = target, opener
+        self._on_open, self._on_return = on_open, on_return
         self._connection: HostConnection | None = None
         self._waiting: list[asyncio.Future[HostConnection]] = []
         self._is_wanted = asyncio.Event()
+        self._crash: Exception | None = None  # Set until the supervisor restarts the task.
         self.has_runs = False
         self.used_at = time.monotonic()
-        self.task = asyncio.create_task(self._keep())
+        # The name leaves out the host, since anyone may read `/readyz`.
+        self.task = supervisor.start("ssh_connection", self._run)
 
     async def connection(self) -> "HostConnection":
-        """If there is none, tries for one at once. Raises HostFault."""
+        """The open connection. If there is none, tries for one at once. Raises HostFault."""
         self.used_at = time.monotonic()
         if self._connection and not self._connection.is_dead.is_set():
             return self._connection
+        if self._crash:
+            raise _as_host_fault(self._crash)
         opened = asyncio.Future["HostConnection"]()
         self._waiting.append(opened)
         self._is_wanted.set()
         return await opened
 
-    def _settle(self, outcome: "HostConnection | HostFault") -> None:
+    def _answer_waiting(self, outcome: "HostConnection | HostFault") -> None:
         self._is_wanted.clear()
         while self._waiting:
             if (opened := self._waiting.pop()).done():
@@ -54,30 +68,41 @@ class ReconnectingHost:
             else:
                 opened.set_result(outcome)
 
-    async def _keep(self) -> None:
-        host, pause_s, told, was_away = self._target.host, 0.5, "", True
+    async def _run(self) -> None:
+        """A bug goes on to the supervisor, but must not leave launches waiting meanwhile."""
+        self._crash = None
+        try:
+            await self._reconnect_forever()
+        except Exception as error:
+            log_crash("host connection crashed", ssh_host=self._target.host)
+            self._crash = error
+            self._answer_waiting(_as_host_fault(error))
+            raise
+
+    async def _reconnect_forever(self) -> None:
+        host, pause_s, logged_fix, was_away = self._target.host, _PAUSE_FIRST_S, "", True
         while True:
             try:
                 async with self._opener() as self._connection:
                     if was_away:
                         await self._on_return()
-                    self._settle(self._connection)
-                    pause_s, told, was_away = 0.5, "", False
+                    self._answer_waiting(self._connection)
+                    pause_s, logged_fix, was_away = _PAUSE_FIRST_S, "", False
                     log("info", "host connected", ssh_host=host)
-                    await self._hold(self._connection)
+                    await self._on_open()
+                    await self._ping_until_dead(self._connection)
                     log("warn", "host connection lost", ssh_host=host)
-            except Exception as error:
+            except (HostFault, StoreError) as error:
                 fault, was_away = _as_host_fault(error), True
-                self._settle(fault)
-                if told != fault.fix:
-                    told = fault.fix
+                self._answer_waiting(fault)
+                if logged_fix != fault.fix:  # A host that stays away is logged once.
+                    logged_fix = fault.fix
                     log("warn", "cannot connect to host", ssh_host=host, error=str(fault))
-                # A run there lives only as long as its lease, so then the pause stays short.
-                pause_s = min(2 * pause_s, 2 if self.has_runs else _PAUSE_MAX_S)
+                longest_s = _PAUSE_WITH_RUNS_MAX_S if self.has_runs else _PAUSE_MAX_S
+                pause_s = min(2 * pause_s, longest_s)
             await _wait(self._is_wanted, pause_s)
 
-    async def _hold(self, connection: "HostConnection") -> None:
-        await self._on_open()
+    async def _ping_until_dead(self, connection: "HostConnection") -> None:
         with suppress(HostFault):
             while True:
                 await _wait(connection.is_dead, self._target.idle_timeout_s / 3)
@@ -87,8 +112,6 @@ class ReconnectingHost:
 def _as_host_fault(error: Exception) -> HostFault:
     if isinstance(error, HostFault):
         return error
-    if not isinstance(error, StoreError):  # A bug must not leave launches waiting for ever.
-        log_crash("host connection crashed")
     return HostFault(f"Sortie failed while connecting: {error}", "See its log.")
 
 

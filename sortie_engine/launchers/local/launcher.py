@@ -23,7 +23,7 @@ class LocalLauncher:
         self._fork_server: subprocess.Popen[bytes] | None = None
         self._adopted: set[str] = set()
 
-    def open(self) -> subprocess.Popen[bytes]:
+    def start_fork_server(self) -> subprocess.Popen[bytes]:
         """Starts the keeper, unless it is running. Raises OSError."""
         if self._fork_server and self._fork_server.poll() is None:
             return self._fork_server
@@ -53,7 +53,7 @@ class LocalLauncher:
 
     async def start(self, run: Placement, token: str) -> Millis:
         try:
-            pipe = self.open().stdin
+            pipe = self.start_fork_server().stdin
             assert pipe is not None
             pipe.write(encode(Launch(run.run_id, self._url, token)) + b"\n")
         except OSError as fault:

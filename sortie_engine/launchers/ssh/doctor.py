@@ -1,8 +1,11 @@
-"""Whether a host is ready for a workflow's runs."""
+"""What `sortie doctor` tries for SSH runs: whether each host is ready for the workflow."""
 
+import asyncio
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+from sortie_engine.control.ports.launcher import Finding
 from sortie_engine.control.ports.store import Store
 from sortie_engine.control.runners.job_spec import agent_command
 from sortie_engine.launchers.ssh.connection import open_connection
@@ -19,6 +22,17 @@ class Problem:
     fix: str
 
 
+async def check_hosts(workflow: Workflow, store: Store) -> list[Finding]:
+    async def findings(host: str) -> list[Finding]:
+        problems = await check_host(workflow, host, store)
+        failed = [
+            Finding("host", "fail", f"{host}: {p.cause.rstrip('.')}. {p.fix}") for p in problems
+        ]
+        return failed or [Finding("host", "ok", f"{host} has Sortie and the agent.")]
+
+    return list(chain(*await asyncio.gather(*map(findings, workflow.config.worker.ssh_hosts))))
+
+
 async def check_host(workflow: Workflow, host: str, store: Store) -> list[Problem]:
     """Does what a launch does, so it may accept the host's key and install Sortie there.
 
@@ -28,7 +42,7 @@ async def check_host(workflow: Workflow, host: str, store: Store) -> list[Proble
     target = Target.of(host, config.worker)
     service = config.server.public_url or Path("/dev/null")  # Enough to see if a tunnel is allowed.
     try:
-        async with open_connection(target, store, service, on_death=lambda _: None) as connection:
+        async with open_connection(target, store, service) as connection:
             for program in _programs(config):
                 if fault := (await connection.ask(Request(program=program))).fault:
                     fix = "Install it there, or give its path in agent.command."
