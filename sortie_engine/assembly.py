@@ -37,7 +37,7 @@ def database_path(workflow: Workflow) -> Path:
 
 
 def open_store(workflow: Workflow) -> Store:
-    """Raises StoreError."""
+    """Opens the store that the workflow names, and creates it if need be. Raises StoreError."""
     if (settings := workflow.config.store).kind == "sqlite":
         return SqliteStore(database_path(workflow))
     from sortie_engine.stores import blobs, dynamodb  # The AWS SDK is slow to import.
@@ -51,7 +51,10 @@ def open_store(workflow: Workflow) -> Store:
 
 
 async def signer_of(store: Store) -> Signer:
-    """The first use of a store. Raises StoreError."""
+    """The store's token signer. Call it first: it refuses a store of an unknown format.
+
+    Raises StoreError.
+    """
     await SharedTables(store).require_known_format()
     return await Signer.load(store)
 
@@ -59,6 +62,7 @@ async def signer_of(store: Store) -> Signer:
 async def open_workflow(
     workflow: Workflow, store: Store, launcher: Launcher, waker: Waker
 ) -> WorkflowContext:
+    """A workflow with a runtime of its own."""
     runtime = Runtime(store, launcher, waker, await signer_of(store), wall_clock)
     return add_workflow(workflow, runtime)
 
@@ -84,6 +88,7 @@ def launcher_context(
 
 
 def add_workflow(workflow: Workflow, runtime: Runtime) -> WorkflowContext:
+    """Joins the workflow to its tracker kind, and adds it to the runtime's workflows."""
     return WorkflowContext(workflow, kinds.find("trackers", workflow.config.tracker.kind), runtime)
 
 
@@ -97,7 +102,10 @@ class _NoLauncher:
 
 @asynccontextmanager
 async def visit(workflow: Workflow, *, scratch: bool = False) -> AsyncIterator[WorkflowContext]:
-    """A project for a command that is not the service. A scratch one leaves nothing behind."""
+    """Opens a workflow for a command other than the service, so it can start no runner.
+
+    With `scratch`, the store is in memory and nothing is left behind.
+    """
     store = MemoryStore() if scratch else open_store(workflow)
     try:
         context = await open_workflow(workflow, store, _NoLauncher(), NoWaker())

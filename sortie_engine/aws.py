@@ -23,6 +23,7 @@ _making = Lock()  # Clients may be shared between threads, but a session may not
 
 
 def client(service: str, timeout_s: int = _QUICK_S) -> Any:
+    """The shared client for that service, made on first use."""
     with _making:
         return _client(service, timeout_s)
 
@@ -43,14 +44,16 @@ def _client(service: str, timeout_s: int) -> Any:
 
 
 async def in_thread(call: Callable[..., Any], *arguments: Any, **request: Any) -> Any:
+    """Runs a blocking SDK call without blocking the event loop."""
     job = partial(call, *arguments, **request)
     return await asyncio.get_running_loop().run_in_executor(_threads, job)
 
 
 def answer(fault: Exception) -> dict[str, Any]:
-    """What AWS said. Empty if it was not reached."""
+    """The response in an SDK error. Empty if AWS was not reached."""
     return getattr(fault, "response", None) or {}
 
 
 def code(fault: Exception) -> str:
+    """The code in an SDK error, such as `ThrottlingException`."""
     return str(answer(fault).get("Error", {}).get("Code", ""))

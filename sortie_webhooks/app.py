@@ -17,11 +17,12 @@ def _app(*routers: APIRouter) -> FastAPI:
 
 
 def webhook_app(service: Service) -> FastAPI:
+    """The webhook routes alone."""
     return _app(webhooks.routes(service))
 
 
 def public_app(service: Service) -> FastAPI:
-    """All that the world may see."""
+    """The app on the public port: webhooks, the operator's API and the dashboard."""
     from sortie_webhooks import dashboard
     from sortie_webhooks.routes import operator_api, runner_api
 
@@ -32,6 +33,7 @@ def public_app(service: Service) -> FastAPI:
 
 
 def runner_app(service: Service, *first: APIRouter) -> FastAPI:
+    """The runner API alone. Routes in `first` take precedence, as its own matches any call."""
     from sortie_webhooks.routes import runner_api
 
     return _app(*first, runner_api.routes(service))

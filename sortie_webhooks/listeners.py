@@ -21,10 +21,14 @@ _HEADERS_MAX_BYTES = 64 * 1024
 
 
 class StartupError(Exception):
-    pass
+    """The service cannot start. The text tells the operator what to do."""
 
 
 def public_socket(server: Server) -> socket.socket | None:
+    """The listening TCP socket, or None if HTTP is off or the default port is taken.
+
+    Raises StartupError if a port that the operator chose is taken.
+    """
     if not server.port:
         return None
     family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
@@ -40,12 +44,17 @@ def public_socket(server: Server) -> socket.socket | None:
 
 
 def own_socket(folder: Path) -> Path:
+    """This process's socket in the folder of `runner_socket`."""
     return folder / f"{os.getpid()}.sock"
 
 
 @contextmanager
 def runner_socket(database: Path) -> Iterator[tuple[socket.socket, Path]]:
-    """A socket in a private folder that every service on this database shares."""
+    """The listening socket for runners, and its folder.
+
+    Every service on this database has a socket in that private folder, so that a runner finds the
+    service again after a restart.
+    """
     temp = tempfile.gettempdir()
     name = f"sortie-{os.getuid()}-{hashlib.sha256(bytes(database)).hexdigest()[:16]}"
     folder = Path(temp if len(temp) <= _SOCKET_FOLDER_MAX_CHARS else "/tmp", name)

@@ -1,4 +1,4 @@
-"""The service on one machine."""
+"""The service as one long-running process: its listeners, launchers and background tasks."""
 
 import asyncio
 import os
@@ -39,7 +39,7 @@ _UPSTREAMS_DATABASE = (
 
 
 async def serve(reloaders: Sequence[Reloader]) -> None:
-    """Runs until signalled. Raises StartupError and StoreError."""
+    """Serves the workflows until SIGINT or SIGTERM. Raises StartupError and StoreError."""
     signalled = _on_signal()
     workflows = [reloader.workflow for reloader in reloaders if reloader.workflow]
     async with _running(workflows, listens=True) as (service, _):
@@ -52,7 +52,7 @@ async def serve(reloaders: Sequence[Reloader]) -> None:
 
 
 async def serve_once(workflows: Sequence[Workflow]) -> tuple[list[dict[str, str]], bool]:
-    """How each run ended, and whether every ready issue got its run."""
+    """Serves one pass. Returns how each run ended, and whether every ready issue got its run."""
     signalled, began = _on_signal(), assembly.wall_clock()
     in_one_pass = [replace(workflow, once_since=began) for workflow in workflows]
     async with _running(in_one_pass, listens=False) as (service, scheduler):
@@ -120,6 +120,7 @@ async def _reload(service: Service, workflow: Workflow) -> None:
 async def _running(
     workflows: Sequence[Workflow], *, listens: bool
 ) -> AsyncIterator[tuple[Service, Scheduler]]:
+    """Starts the service's parts, and afterwards stops them in the reverse order."""
     for index, workflow in enumerate(workflows):
         if reason := clash(workflow, workflows[:index]):
             raise StartupError(reason)
@@ -208,6 +209,7 @@ def _stored_token(path: Path) -> str:
 
 
 async def _report_deaths(runtime: Runtime, deaths: "asyncio.Queue[str]") -> None:
+    """Has each run in the queue probed now, so that a dead runner's lease need not run out."""
     while True:
         run_id = await deaths.get()
         with suppress(StoreError):  # The end of its lease will tell, too.

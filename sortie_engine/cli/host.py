@@ -1,4 +1,4 @@
-"""`sortie host`"""
+"""`sortie host`, which the SSH launcher runs on each host."""
 
 import click
 

@@ -22,7 +22,10 @@ _UNUSED = ("pip", "uvloop")
 
 
 def runtime() -> str:
-    """The deployer's own Python, so that the bytecode made here fits. Raises DeployError."""
+    """The Lambda runtime: the deployer's own Python, so that its bytecode fits.
+
+    Raises DeployError.
+    """
     if _MINOR > _LAMBDA_MINOR_MAX:
         advice = f"Deploy from Python 3.11 to 3.{_LAMBDA_MINOR_MAX}."
         raise DeployError(f"Sortie knows of no Lambda runtime for Python 3.{_MINOR}. {advice}")
@@ -30,6 +33,7 @@ def runtime() -> str:
 
 
 def infra(name: str) -> bytes:
+    """A file of `infra/`, such as the stack's template."""
     return (resources.files("sortie_engine.deploy") / "infra" / name).read_bytes()
 
 
@@ -63,7 +67,7 @@ def _requirements(minor: int, *without: str) -> list[str]:
 
 
 def function_wheels() -> list[str]:
-    """What to ask pip for."""
+    """The arguments with which pip gets the functions' requirements for Lambda's platform."""
     platforms = ["manylinux2014", *(f"manylinux_2_{n}" for n in range(17, _GLIBC + 1))]
     return [
         *("--no-deps", "--only-binary=:all:", f"--python-version=3.{_MINOR}"),
@@ -73,10 +77,12 @@ def function_wheels() -> list[str]:
 
 
 def runner_pins() -> list[str]:
+    """The requirements of the runner's image: Sortie's, less those of the service alone."""
     return _requirements(11, "asyncssh", "botocore", "fastapi", "genai-prices", "mangum")
 
 
 def function_digest() -> str:
+    """Names the functions' bundle without building it, which is slow."""
     return digest(distribution.own_files(), *function_wheels())
 
 
@@ -94,7 +100,10 @@ def function_bundle() -> bytes:
 
 
 def compile_for_lambda(folder: Path) -> None:
-    """Lambda cannot write bytecode, and a zip loses the times that it would be checked by."""
+    """Compiles ahead, for a fast cold start, since Lambda cannot write bytecode.
+
+    The files are not checked against their sources, because a zip loses the times for that.
+    """
     # Isolated, or the deployer's PYTHON* variables could give the files other names.
     argv = [sys.executable, "-I", "-m", "compileall", "-qq", "-d", "/var/task"]
     subprocess.run([*argv, "--invalidation-mode", "unchecked-hash", folder])

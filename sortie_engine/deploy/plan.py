@@ -29,6 +29,8 @@ _NEVER_SENT = (*child_env.MACHINE, "AWS_*", "PWD", "OLDPWD", "*_DIR", "*_HOME", 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """All that a deploy uploads or sets. `layer` has the files of the workflows' Lambda layer."""
+
     workflows: tuple[Workflow, ...]
     ecs: Ecs
     layer: dict[str, bytes]
@@ -36,9 +38,9 @@ class Plan:
     toolchain: bytes  # The team's Dockerfile, if any.
 
     def vault(self, stored: Vault) -> Vault:
-        """A variable that is not set here keeps its stored value. An empty one is removed.
+        """The new content of the stack's secret. Raises DeployError.
 
-        Raises DeployError.
+        A variable that is not set here keeps its stored value. An empty one is removed.
         """
         variables: dict[str, str] = {}
         for workflow in self.workflows:
@@ -63,7 +65,10 @@ class Plan:
 
 
 def make_plan(sources: Sequence[tuple[Workflow, Sequence[Path]]]) -> Plan:
-    """Takes each workflow with the prompt files that it read. Raises DeployError and OSError."""
+    """Plans a deploy of workflows, each given with its prompt files.
+
+    Raises DeployError and OSError.
+    """
     workflows = tuple(workflow for workflow, _ in sources)
     if len({workflow.name for workflow in workflows}) < len(workflows):
         raise DeployError('Two workflows have the same name. Give each its own "name".')

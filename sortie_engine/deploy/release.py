@@ -14,18 +14,24 @@ PACKAGE, MANIFEST = "sortie_release", "manifest.json"
 
 @dataclass(frozen=True, slots=True)
 class Listing:
+    """One workflow's entry in the manifest."""
+
     path: str  # Below the package.
     uses_ecs: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
+    """Tells the functions which workflows are in the layer, and the stack's ECS settings."""
+
     workflows: tuple[Listing, ...]
     ecs: Ecs
 
 
 @dataclass(frozen=True, slots=True)
 class Vault:
+    """The content of the stack's secret in Secrets Manager."""
+
     operator_token: str = field(default="", repr=False)
     variables: dict[str, str] = field(default_factory=dict, repr=False)
 

@@ -42,7 +42,7 @@ def _parameters(plan: Plan, stack_name: str) -> dict[str, str]:
 
 
 def write_out(plan: Plan, stack_name: str, folder: Path) -> None:
-    """All that would be uploaded, but for the secret."""
+    """Writes all that a deploy would upload into a folder, except the secret."""
     files = {
         "template.yaml": bundles.infra("template.yaml"),
         "parameters.json": json.dumps(_parameters(plan, stack_name), indent=2).encode(),
@@ -54,11 +54,12 @@ def write_out(plan: Plan, stack_name: str, folder: Path) -> None:
 
 
 def deploy(plan: Plan, stack: Stack, say: Say) -> None:
+    """Creates or updates the stack. Raises DeployError, and the faults of the SDK."""
     template, parameters = bundles.infra("template.yaml").decode(), _parameters(plan, stack.name)
     plan.vault(Vault())  # If it is too large, that is said before anything is made.
     if not stack.exists():
         say(f"Creating the stack {stack.name}.")
-        _admit_ecs()
+        _create_ecs_role()
         stack.apply(template, parameters)
     if "Bucket" not in (outputs := stack.outputs()):
         raise DeployError("The stack was not created. Run `sortie destroy`, and deploy again.")
@@ -84,7 +85,7 @@ def deploy(plan: Plan, stack: Stack, say: Say) -> None:
     stack.command("tend")  # It would within a minute, but a failure should show here.
 
 
-def _admit_ecs() -> None:
+def _create_ecs_role() -> None:
     """An account's first cluster fails unless ECS's own role is there already."""
     with suppress(*aws.FAULTS):  # Most have it. If it is missing after all, the stack says so.
         aws.client("iam", _CALL_S).create_service_linked_role(AWSServiceName="ecs.amazonaws.com")
@@ -125,7 +126,7 @@ def _image(plan: Plan, stack: Stack, say: Say) -> str:
 
 
 def destroy(stack: Stack) -> None:
-    """Stops the tasks first, since a cluster or a subnet that has any cannot be deleted."""
+    """Deletes the stack. Its tasks go first: a cluster or subnet with any cannot be deleted."""
     if "Worker" in stack.outputs():
         ecs, cluster = aws.client("ecs", _CALL_S), {"cluster": stack.parameters()["ClusterName"]}
         aws.client("lambda", _CALL_S).put_function_concurrency(  # Or it would start new ones.

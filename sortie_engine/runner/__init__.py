@@ -1,1 +1,4 @@
-"""One job on one machine: the workspace, the hooks and the agent. The service decides."""
+"""The runner: carries out one job on one machine, with its workspace, hooks and agent.
+
+It decides nothing, and asks the service for each next step. Start reading at `job.py`.
+"""

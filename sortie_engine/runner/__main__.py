@@ -1,4 +1,4 @@
-"""`python -m sortie_engine.runner FOLDER`: a keeper whose runners show their presence in FOLDER."""
+"""`python -m sortie_engine.runner FOLDER`: a fork server whose runners keep pid files in FOLDER."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Time that stands still while the machine sleeps."""
+"""A clock that stands still while the machine sleeps, so that a closed laptop times nothing out."""
 
 import asyncio
 import time
@@ -31,7 +31,7 @@ class AwakeClock:
                 await asyncio.wait([task])
 
     async def within(self, limit_ms: float, work: Coroutine[Any, Any, T]) -> T:
-        """Raises TimeoutError."""
+        """Runs the work, and cancels it at the limit. Raises TimeoutError."""
         deadline = self.now_ms() + limit_ms
 
         def check() -> None:

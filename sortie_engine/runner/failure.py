@@ -10,5 +10,8 @@ class RunFailed(Exception):
 
 
 def valid_text(text: str) -> str:
-    """JSON from an agent, and file names, can hold half a character, which cannot be sent."""
+    """The text with each lone surrogate replaced.
+
+    An agent's JSON and file names can hold one, and it cannot be sent as UTF-8.
+    """
     return text.encode(errors="replace").decode()

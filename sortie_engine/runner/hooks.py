@@ -22,6 +22,7 @@ class Hooks:
         self._machine = child_env.select(os.environ, child_env.MACHINE)
 
     def environment(self, granted: Mapping[str, str]) -> dict[str, str]:
+        """The variables for a program of this run: the machine's, the granted, and the run's."""
         return {
             **self._machine,
             **granted,
@@ -30,7 +31,10 @@ class Hooks:
         }
 
     async def run(self, name: str, **variables: str) -> RunFailed | None:
-        """Returns the failure, which it has logged, for the caller to raise or pass over."""
+        """Runs the hook, if there is one.
+
+        A failure is logged and returned, not raised, because only some hooks fail the run.
+        """
         if not (script := self._job.hooks.get(name)):
             return None
         env, limit = self.environment(script.env) | variables, self._job.hook_timeout_ms

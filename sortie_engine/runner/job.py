@@ -1,4 +1,4 @@
-"""One job from claim to report."""
+"""One job from claim to report: lock the workspace, run hooks and agent, and say how it went."""
 
 import asyncio
 import secrets
@@ -44,7 +44,10 @@ _FINISH_EVENTS_MAX = 100
 async def serve(
     launch: Launch, storage: type[WorkspaceStorage] = WorkspaceStorage, env: Mapping[str, str] = {}
 ) -> Finish | None:
-    """Returns the final report if the service could not be given it. `env` is for all children."""
+    """Claims the job and carries it out. Returns the final report if it could not be delivered.
+
+    `env` is given to every program of the run.
+    """
     clock, client = AwakeClock(), ServiceClient(launch.url, launch.token)
     try:
         claim = client.call("claim", Claim(secrets.token_hex(8)))

@@ -1,4 +1,4 @@
-"""What has happened in the run, kept until the service has heard it."""
+"""What has happened in the run, kept until the service has acknowledged it."""
 
 import asyncio
 import time
@@ -17,6 +17,8 @@ _TEXT_MAX_CHARS = 8192
 
 
 class Journal:
+    """Collects events and totals for the heartbeat. `is_urgent` asks it to send them at once."""
+
     def __init__(self, clock: AwakeClock) -> None:
         self._clock = clock
         self._events: deque[RunEvent] = deque(maxlen=_UNSENT_MAX)
@@ -34,7 +36,7 @@ class Journal:
         return len(self._events)
 
     def note_activity(self) -> None:
-        """Any output shows that the agent has not stalled."""
+        """Restarts the stall timer: any output shows that the agent is still working."""
         self.last_activity_at = self._clock.now_ms()
 
     def note(
@@ -43,6 +45,7 @@ class Journal:
         text: str,
         **detail: str | int,
     ) -> None:
+        """Adds an event to the run's transcript."""
         self._event_seq += 1
         clean = {
             k: valid_text(v[-_TEXT_MAX_CHARS:]) if isinstance(v, str) else v
@@ -55,10 +58,11 @@ class Journal:
         self.note_activity()
 
     def note_prompt_received(self) -> None:
-        """The model has begun to answer the current prompt."""
+        """Records that the model has begun to answer the current prompt."""
         self._heard_step = self.step
 
     def steered(self, number: int, was_heard: bool) -> None:
+        """Records whether a comment that was sent into the running turn reached the model."""
         self._steered = number, was_heard
         self.is_urgent.set()
 
@@ -69,6 +73,7 @@ class Journal:
             self.is_urgent.set()
 
     def report(self) -> Progress:
+        """The totals so far, with the oldest events that are not acknowledged yet."""
         self._report_seq += 1
         self.is_urgent.clear()
         events = tuple(islice(self._events, _BATCH_MAX))
@@ -84,5 +89,6 @@ class Journal:
         )
 
     def acknowledge(self, sent: Progress) -> None:
+        """Drops the events of a report that the service has accepted."""
         while sent.events and self._events and self._events[0].seq <= sent.events[-1].seq:
             self._events.popleft()

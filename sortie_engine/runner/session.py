@@ -26,7 +26,7 @@ _VERDICT_MAX_BYTES = _CHECK_OUTPUT_MAX_BYTES = 64 * 1024
 
 @dataclass(frozen=True, slots=True)
 class SessionParts:
-    """What a session works with."""
+    """The parts of the runner that a session uses, which also serve before and after it."""
 
     tools: Tools
     files: ControlFiles
@@ -39,6 +39,8 @@ class SessionParts:
 
 
 class Session:
+    """One run of the agent: turns and self-review checks, until the service says to end."""
+
     def __init__(self, job: AgentJob, parts: SessionParts, tool_server: dict[str, Any]) -> None:
         self._job, self._parts = job, parts
         kind: AgentKind | None = kinds.find("agents", job.kind)
@@ -68,7 +70,10 @@ class Session:
         return self._agent
 
     async def run(self, advice: str) -> End:
-        """Raises RunFailed if the agent cannot start, and Refused."""
+        """Carries out instructions until `End`. `advice` goes into the first prompt.
+
+        Raises RunFailed if the agent cannot start, and Refused.
+        """
         journal = self._parts.journal
         await self._agent.start(self._job.resume)  # It warms up while the prompt is being made.
         journal.note("info", "agent session started")

@@ -15,14 +15,14 @@ from sortie_engine.runner.workspace.snapshots import Snapshots
 from sortie_engine.task_protocol import TASK_TOKEN_VARIABLE, Standby
 
 _POLL_S = 1
-_UNHEARD_MAX_S = 300  # A task whose service is gone must not be billed for ever.
+_UNREACHABLE_MAX_S = 300  # A task whose service is gone must not be billed for ever.
 _TASK_ROLE = ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 async def _await_run(url: str, token: str) -> Launch:
     client, claim = ServiceClient(url, token), Claim(secrets.token_hex(8))
     while True:
-        async with asyncio.timeout(_UNHEARD_MAX_S):
+        async with asyncio.timeout(_UNREACHABLE_MAX_S):
             standby = decode(Standby, await client.call("standby", claim))
         if standby.run_id:
             return Launch(standby.run_id, url, standby.token)
@@ -30,9 +30,9 @@ async def _await_run(url: str, token: str) -> Launch:
 
 
 async def _main() -> str | None:
-    """Returns what went wrong."""
+    """Returns what went wrong, if anything, as the process's exit message."""
     descendants.adopt_orphans()
-    load_sdk()  # A task that stands by does this before anyone waits.
+    load_sdk()  # Now, so that a spare task has it loaded before its run comes.
     try:
         launch = await _await_run(os.environ[URL_VARIABLE], os.environ.pop(TASK_TOKEN_VARIABLE))
     except Refused as refusal:

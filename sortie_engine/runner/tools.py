@@ -20,19 +20,21 @@ from sortie_engine.runner.process.pid_lock import socket_folder
 from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_mcp.relay import SOCKET_VARIABLE
 
-_PATIENCE_S = 60  # Long enough for a restart of the service.
+_CALL_TIMEOUT_S = 60  # Long enough for a restart of the service.
 _CALLS_AT_ONCE = 16  # They share the client's connections with the heartbeat.
 
 
 def load_sdk() -> ModuleType:
-    """Takes 0.4 s, unless the keeper has done it before the fork."""
+    """Imports the MCP server. It takes 0.4 s, unless the fork server did it before the fork."""
     return import_module("sortie_mcp.server")
 
 
 class Tools:
+    """Lists the run's tools, and passes each call of one on to the service."""
+
     def __init__(self, client: ServiceClient, listing: list[dict[str, Any]]) -> None:
         self._client, self._listing = client, listing
-        self._turn = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._call_limit = asyncio.Semaphore(_CALLS_AT_ONCE)
         self.were_listed = asyncio.Event()
 
     def listing(self) -> list[dict[str, Any]]:
@@ -43,14 +45,14 @@ class Tools:
         posts = name == "notify_operator" or arguments.get("operation") == "add_comment"
         call = ToolCall(name, arguments)
         try:
-            async with asyncio.timeout(_PATIENCE_S), self._turn:
+            async with asyncio.timeout(_CALL_TIMEOUT_S), self._call_limit:
                 return json.loads(await self._client.call("tools", call, is_repeatable=not posts))
         except (Refused, TimeoutError) as fault:
             return tool_failure("state_unavailable", str(fault) or "Sortie cannot be reached.")
 
     @asynccontextmanager
     async def served(self, run_id: str) -> AsyncIterator[dict[str, Any]]:
-        """Yields the entry for an `mcpServers` file."""
+        """Listens on the run's socket, and yields the server's entry for an `mcpServers` file."""
         sessions: set[asyncio.Task[None]] = set()
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -12,7 +12,7 @@ _RESULT_MAX_BYTES = 64 * 1024
 
 
 async def triage(subject: dict[str, Any], hooks: Hooks, workspace: Path) -> str:
-    """The script's disposition, or nothing after any fault."""
+    """Runs the script on the subject. Returns its disposition, or nothing after any fault."""
     with tempfile.TemporaryDirectory(prefix="sortie-triage-") as folder:
         given, result = Path(folder, "input.json"), Path(folder, "result.json")
         given.write_text(json.dumps(subject | {"workspace": str(workspace)}))

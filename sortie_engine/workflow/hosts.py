@@ -1,4 +1,4 @@
-"""How SSH hosts, and the variables for them, are written."""
+"""Parses `worker.ssh_hosts` and `worker.ssh_pass_env`."""
 
 import re
 from typing import Annotated, Any, NamedTuple
@@ -19,7 +19,7 @@ class Address(NamedTuple):
 
 
 def address(host: str) -> Address:
-    """Raises ValueError."""
+    """Splits `[user@]host[:port]`. Raises ValueError."""
     if not (match := _ADDRESS.fullmatch(host)) or not 0 < int(match[4] or 22) < 2**16:
         raise ValueError("must be [user@]host[:port], with an IPv6 address in brackets")
     return Address(match[1], match[2] or match[3], int(match[4]) if match[4] else None)
@@ -31,6 +31,7 @@ def _checked(host: str) -> str:
 
 
 def is_reference(name: Any) -> bool:
+    """Whether the entry is written as `$NAME`, where a bare name belongs."""
     return isinstance(name, str) and name.startswith("$")
 
 

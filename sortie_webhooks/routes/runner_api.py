@@ -1,4 +1,4 @@
-"""Where runners call. `sortie_engine.protocol` has the messages."""
+"""The routes that every runner calls. `sortie_engine.protocol` has the messages."""
 
 from fastapi import APIRouter, Request, Response
 

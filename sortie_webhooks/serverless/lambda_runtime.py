@@ -24,6 +24,8 @@ from sortie_webhooks.serverless.sqs_waker import SqsWaker
 
 @dataclass(frozen=True, slots=True)
 class LambdaRuntime:
+    """The engine's runtime, with the parts that only the service on Lambda has."""
+
     runtime: Runtime
     waker: SqsWaker
     ecs: EcsLauncher
@@ -35,13 +37,14 @@ class LambdaRuntime:
 
 @cache
 def loop() -> asyncio.AbstractEventLoop:
-    """One for the life of the process. Mangum uses the current one, and so do our clients."""
+    """The process's one event loop, which Mangum and our clients keep between invocations."""
     asyncio.set_event_loop(made := asyncio.new_event_loop())
     return made
 
 
 @cache
 def lambda_runtime() -> LambdaRuntime:
+    """Set up by the first invocation, and kept for the later ones."""
     return loop().run_until_complete(_open(os.environ))
 
 

@@ -1,4 +1,7 @@
-"""What an invocation leaves for later ones. The store has it all; a message makes it prompt."""
+"""Passes the work that one Lambda invocation finds to later ones, through SQS.
+
+The store already says what is due, so a lost message only delays work until the next schedule.
+"""
 
 import asyncio
 import math
@@ -17,13 +20,15 @@ _HOPS_MAX = 12  # Lambda drops the sixteenth invocation of a chain. The schedule
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """The body of an SQS message. One from an earlier release may still be in the queue."""
+
     tasks: tuple[Task, ...] = ()
     watch_until: Millis = 0  # Asks for the timers to be fired until then.
-    hops: int = 0
+    hops: int = 0  # How many invocations have led to this one.
 
 
 class SqsWaker:
-    """The Waker. It only takes notes, since nothing can run once the handler has returned."""
+    """The Waker on Lambda. It collects until `flush`, since nothing runs after the handler."""
 
     def __init__(self, queue_url: str, clock: Callable[[], Millis]) -> None:
         self._queue_url, self._clock = queue_url, clock
@@ -40,7 +45,7 @@ class SqsWaker:
             self.times.append(at)
 
     def flush(self, hops: int = 0) -> None:
-        """Sends what has been noted, in one call."""
+        """Sends the collected tasks and times in one call to SQS, and forgets them."""
         tasks, times, self.tasks, self.times = self.tasks, self.times, {}, []
         delays = {Message(tuple(tasks), hops=hops + 1): 0} if tasks else {}
         if times:

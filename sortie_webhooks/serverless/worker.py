@@ -1,4 +1,4 @@
-"""The function that does the work: for the queue, the schedule, task events and commands."""
+"""The Lambda function that does the work: for the queue, the schedule, task events and commands."""
 
 import asyncio
 import os
@@ -29,18 +29,19 @@ class WorkFailed(Exception):
 
 
 def handle(event: Json, lambda_context: Any) -> Json:
+    """Lambda's entry point: handles one event, and queues the work that is left."""
     deployed = lambda_runtime()
     invocation = Invocation(
         deployed, deployed.runtime.clock() + lambda_context.get_remaining_time_in_millis()
     )
     try:
-        return loop().run_until_complete(invocation.take(event))
+        return loop().run_until_complete(invocation.handle(event))
     finally:
         deployed.waker.flush(invocation.hops)
 
 
 class Invocation:
-    """One invocation."""
+    """One call of the function, which must stop starting tasks before its time runs out."""
 
     def __init__(self, deployed: LambdaRuntime, deadline: Millis) -> None:
         self._lambda, self._runtime, self._waker = deployed, deployed.runtime, deployed.waker
@@ -48,7 +49,7 @@ class Invocation:
         self._failed: set[Task] = set()
         self.hops = 0
 
-    async def take(self, event: Json) -> Json:
+    async def handle(self, event: Json) -> Json:
         match event:
             case {"Records": records}:
                 failures = await self._messages({r["messageId"]: r["body"] for r in records})
@@ -59,7 +60,7 @@ class Invocation:
             case {"command": "pause" | "resume" as command}:
                 await set_paused(self._runtime, command == "pause")
                 await self._work()
-            case {"command": "tend"}:
+            case {"command": "tend"}:  # The schedule sends this every minute.
                 await self._on_new_release()
                 self._waker.wake_at(self._runtime.clock() + HORIZON)
                 await self._fire_timers()
@@ -72,7 +73,7 @@ class Invocation:
         return {}
 
     async def _messages(self, bodies: dict[str, str]) -> list[str]:
-        """Returns the ids of those that failed."""
+        """Does the work of SQS messages. Returns the ids of those that SQS should send again."""
         messages = {}
         for name, body in bodies.items():
             with suppress(ValueError):
@@ -97,7 +98,7 @@ class Invocation:
             await context.apply(run.issue_id, RunnerSuspect(run.run_id))
 
     async def _on_new_release(self) -> None:
-        """Does what a service does when it starts or reloads."""
+        """After a deploy, does once what a service does when it starts or reloads."""
         release, last_seen = os.environ["STACK_RELEASE"], self._runtime.shared.release
         if await last_seen.get() != release:
             for context in self._runtime.contexts.values():
@@ -129,7 +130,7 @@ class Invocation:
             self._waker.times = [*watched, until] if watched else []
 
     async def _drain(self) -> None:
-        """Runs the tasks on the agenda, and those that they add, while there is time."""
+        """Runs the tasks that were woken, and those that they add, while there is time."""
         waker, clock = self._waker, self._runtime.clock
         running: dict[Task, asyncio.Task[None]] = {}
         while True:

@@ -1,4 +1,4 @@
-"""The calls to ECS, and what its answers mean. Each raises Busy or LaunchError."""
+"""The calls to ECS, with each failure sorted into Busy (try again) or LaunchError (do not)."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Json = dict[str, Any]
 _CALL_S = 8
 _DESCRIBED_AT_ONCE = 100
 # Throttles and quotas also arrive as InvalidParameterException, told apart only by their text.
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"throttl|rate exceeded|limit ?exceeded|reached the limit|capacity is unavailable"
     r"|no container instances|ServerException|ServiceUnavailable",
     re.IGNORECASE,
@@ -20,7 +20,7 @@ _PASSING = re.compile(
 
 
 class Busy(Exception):
-    """Worth another try. The call may have taken effect."""
+    """ECS is throttling or unavailable, so try again later. The call may have taken effect."""
 
 
 class NoRoom(Busy):
@@ -29,6 +29,8 @@ class NoRoom(Busy):
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
+    """An ECS cluster, with the task definition and the network that runners use in it."""
+
     name: str
     definition: str  # The task definition's ARN. It changes with the image.
     capacity: str
@@ -42,14 +44,14 @@ class Cluster:
             return await aws.in_thread(call, cluster=self.name, **request)
         except aws.FAULTS as fault:
             said = aws.answer(fault)
-            if earlier := said.get("resourceIds"):  # The token was used before an upgrade.
+            if earlier := said.get("resourceIds"):  # The client token has a task already.
                 return {"tasks": [{"taskArn": earlier[0]}]}
             status = said.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-            kind = Busy if status >= 500 or _PASSING.search(str(fault)) else LaunchError
+            kind = Busy if status >= 500 or _TRANSIENT.search(str(fault)) else LaunchError
             raise kind(f"ECS: {fault}") from None
 
     async def run(self, started_by: str, client_token: str, variables: dict[str, str]) -> str:
-        """The task's ARN. The same token gives the same task."""
+        """Starts a task and returns its ARN. The same client token gives the same task."""
         network = {
             "subnets": self.subnets,
             "securityGroups": self.security_groups,
@@ -75,7 +77,7 @@ class Cluster:
         return str(answer["tasks"][0]["taskArn"])
 
     async def describe(self, arns: list[str]) -> list[Json]:
-        """A task that is very new, or stopped long ago, is left out."""
+        """The tasks with these ARNs. ECS leaves out one that is very new, or stopped long ago."""
         tasks: list[Json] = []
         for start in range(0, len(arns), _DESCRIBED_AT_ONCE):
             some = arns[start : start + _DESCRIBED_AT_ONCE]

@@ -20,6 +20,11 @@ _LISTED_WITHIN = 5 * MINUTE  # How long ECS may take to show a new task.
 
 @dataclass(frozen=True, slots=True)
 class EcsLauncher:
+    """A spare task is one started ahead of its run, because a start takes Fargate a while.
+
+    `warm` spares are kept at all times, and one more for each run whose rule has a next stage.
+    """
+
     cluster: Cluster
     records: TaskRecords
     signer: Signer
@@ -29,7 +34,11 @@ class EcsLauncher:
     _starting_spares: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def start(self, run: Placement, token: str) -> Millis:
-        """The task gets the run's token from the service, in exchange for its seat's."""
+        """Gives the run a spare task, or starts one.
+
+        `token` is not used: a spare starts before its run exists, so every task has a token of its
+        own, and trades that for the run's with the `standby` call.
+        """
         record = await self._record_for(run)
         try:
             if not record.arn:
@@ -53,7 +62,7 @@ class EcsLauncher:
                 return record
 
     def _spares(self, records: list[TaskRecord]) -> list[TaskRecord]:
-        """Those that can take a run, the readiest first."""
+        """The spare tasks that can take a run: first those that are up, then the oldest."""
         current = (s for s in records if not s.run and s.definition == self.cluster.definition)
         return sorted(current, key=lambda record: (not record.claimant, record.made_at))
 
@@ -67,7 +76,8 @@ class EcsLauncher:
         }
         try:
             arn = await self.cluster.run(record.id, f"{record.id}-{record.refusals}", variables)
-        except NoRoom:  # Only now is a new token safe, and the old one might replay the refusal.
+        except NoRoom:
+            # No task was placed, so a new client token is safe. The old one might repeat the no.
             await self.records.change(record.id, lambda s: replace(s, refusals=record.refusals + 1))
             raise
         await self.records.change(record.id, lambda s: replace(s, arn=arn))
@@ -103,14 +113,14 @@ class EcsLauncher:
         return ProbeResult("exited", _report_of_stop(tasks[0], records[0]))
 
     async def release(self, record_id: str) -> Placement | None:
-        """For a task that has stopped: returns its run, or else gives up the seat."""
+        """Returns the run of a task that has stopped. If it was a spare, deletes its record."""
         while (record := await self.records.get(record_id)) and not record.run:
             await self.records.remove(record)
         return record.run if record else None
 
     async def reconcile(self, is_live: Callable[[Placement], Awaitable[bool]]) -> None:
         """Stops the tasks that nothing needs, and starts spares. Raises Busy and LaunchError."""
-        tasks = await self.cluster.running()  # First, so that each one's seat is written by now.
+        tasks = await self.cluster.running()  # First, so that each has its record by now.
         listed, kept = {task.get("startedBy") for task in tasks}, []
         for record in await self.records.all():
             if record.run:
@@ -122,7 +132,7 @@ class EcsLauncher:
                 kept.append(record)
         wanted = self._spares_wanted(kept)
         for index, record in enumerate(self._spares(kept)):
-            # A surplus one gets another round, in which the next stage may come for it.
+            # A surplus spare is stopped only in the next round, since a next stage may yet need it.
             if (index >= wanted) != record.is_surplus:
                 await self.records.save(replace(record, is_surplus=index >= wanted))
             elif record.is_surplus and await self.records.remove(record):
@@ -140,7 +150,7 @@ def _records_of(run: Placement, records: list[TaskRecord]) -> list[TaskRecord]:
 
 
 def _report_of_stop(task: Json, record: TaskRecord) -> Finish | None:
-    """Where it is plain that the issue is not to blame."""
+    """A report made from ECS's reason for the stop, if that shows the issue is not to blame."""
     reasons = (task.get("stoppedReason"), *(c.get("reason") for c in task.get("containers", ())))
     cause = f"its task stopped: {'; '.join(filter(None, reasons))}"
     if task.get("stopCode") in ("SpotInterruption", "TerminationNotice"):

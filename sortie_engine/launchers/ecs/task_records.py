@@ -1,6 +1,7 @@
-"""A seat is the record of one ECS task. It is written before the task is started.
+"""The store's record of each ECS task, which says what run the task is for.
 
-Every task first asks for its seat's run. A spare is a seat that has none yet.
+A record is written before its task is started, so a task without one is a stray and can be stopped.
+Every task begins by asking for its record's run. A spare task is one that has none yet.
 """
 
 from collections.abc import Callable
@@ -13,24 +14,24 @@ from sortie_engine.control.runners.tokens import Grant
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import decode, encode
 
-_PARTITION = "/seats"
+_PARTITION = "/seats"  # The name in released stores.
 
 
 @dataclass(frozen=True, slots=True)
 class TaskRecord:
-    id: str
-    definition: str
+    id: str  # Also the task's `startedBy`.
+    definition: str  # The task definition's ARN. A spare of an older one is replaced.
     made_at: Millis
     run: Placement | None = None
     arn: str = ""
-    refusals: int = 0
-    claimant: str = ""  # The first process to show the seat's token. It is no use to any other.
-    is_surplus: bool = False
+    refusals: int = 0  # How often ECS had no room for it.
+    claimant: str = ""  # The first process to show the task's token. Any other is refused.
+    is_surplus: bool = False  # A spare that was not needed at the last check.
     version: str | None = None
 
     @property
     def grant(self) -> Grant:
-        """It names no workflow, so its token can claim no run."""
+        """What the task's own token is signed for. It names no workflow, so it claims no run."""
         return Grant("", "", self.id)
 
 
@@ -46,13 +47,13 @@ class TaskRecords:
         return _record(item) if item else None
 
     async def save(self, record: TaskRecord) -> bool:
-        """False if the seat has changed since it was read."""
+        """Writes the record. False if the stored one has changed since this one was read."""
         return await self._write(
             Put(Key(_PARTITION, record.id), encode(record).decode(), record.version)
         )
 
     async def remove(self, record: TaskRecord) -> bool:
-        """False if the seat has changed since it was read."""
+        """Deletes the record. False if the stored one has changed since this one was read."""
         return await self._write(Delete(Key(_PARTITION, record.id), record.version))
 
     async def _write(self, change: Put | Delete) -> bool:
@@ -64,14 +65,14 @@ class TaskRecords:
     async def change(
         self, record_id: str, edit: Callable[[TaskRecord], TaskRecord]
     ) -> TaskRecord | None:
-        """The seat as edited, or None if it is gone."""
+        """Applies the edit, again after each conflict. Returns None if the record is gone."""
         while record := await self.get(record_id):
             if (edited := edit(record)) == record or await self.save(edited):
                 return edited
         return None
 
     async def claim(self, record_id: str, claimant: str) -> TaskRecord | None:
-        """None if the seat is gone, or another's."""
+        """Binds the record to the first process that asks. None if it is gone, or another's."""
         record = await self.change(record_id, lambda s: replace(s, claimant=s.claimant or claimant))
         return record if record and record.claimant == claimant else None
 

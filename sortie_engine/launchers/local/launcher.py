@@ -1,4 +1,4 @@
-"""Runs on this machine, forked by a keeper process that has its imports loaded already."""
+"""Starts runners on this machine, through a fork server that has their imports loaded already."""
 
 import asyncio
 import os
@@ -16,6 +16,11 @@ _CLAIM_WITHIN = 10 * SECOND
 
 
 class LocalLauncher:
+    """`home` is the folder for the runners' pid files. `on_death` takes the id of a run.
+
+    Runners outlive the service, so a probe goes by the pid file, not by what this object started.
+    """
+
     def __init__(
         self, home: Path, url: str, environ: Mapping[str, str], on_death: Callable[[str], None]
     ) -> None:
@@ -24,7 +29,7 @@ class LocalLauncher:
         self._adopted: set[str] = set()
 
     def start_fork_server(self) -> subprocess.Popen[bytes]:
-        """Starts the keeper, unless it is running. Raises OSError."""
+        """Starts the fork server, unless it is running. Raises OSError."""
         if self._fork_server and self._fork_server.poll() is None:
             return self._fork_server
         self.close()
@@ -73,7 +78,7 @@ class LocalLauncher:
         return ProbeResult("alive")
 
     def _watch(self, run_id: str) -> None:
-        """An earlier service's keeper cannot tell us when its runners die."""
+        """Polls the pid file, since an earlier service's fork server reports no deaths to us."""
         if PidLock(self._home, run_id).pid() is None:
             self._adopted.discard(run_id)
             self._on_death(run_id)
@@ -81,7 +86,7 @@ class LocalLauncher:
             asyncio.get_running_loop().call_later(0.5, self._watch, run_id)
 
     def close(self) -> None:
-        """The keeper stays for as long as it has runners."""
+        """Closes the fork server's pipes. It stays for as long as it has runners."""
         if self._fork_server and self._fork_server.stdin and self._fork_server.stdout:
             asyncio.get_running_loop().remove_reader(self._fork_server.stdout.fileno())
             self._fork_server.stdin.close()

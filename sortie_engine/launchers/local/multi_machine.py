@@ -1,4 +1,4 @@
-"""Local runs, when services on several machines share a store."""
+"""Keeps local runs safe when services on several machines share one store."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,11 +7,14 @@ from sortie_engine.control.ports.launcher import Launcher, Placement, ProbeResul
 from sortie_engine.control.ports.store import Conflict, Key, Put, Store
 from sortie_engine.core.times import DAY, Millis
 
-_SEVERAL = ""
+_SEVERAL = ""  # Stored if two machines started the run. Then neither can answer for it.
 
 
 class MultiMachineLauncher:
-    """A machine cannot see another's processes, so it must not say that they have exited."""
+    """Notes in the store which machine started each run, and answers probes for its own alone.
+
+    A machine cannot see another's processes, so it would wrongly answer "exited" for them.
+    """
 
     def __init__(
         self, launcher: Launcher, store: Store, machine: str, now: Callable[[], Millis]

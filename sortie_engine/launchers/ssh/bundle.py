@@ -1,4 +1,4 @@
-"""Puts this very version of Sortie on a host."""
+"""Installs this very version of Sortie on a host, so that both ends speak the same protocol."""
 
 import asyncio
 import base64
@@ -46,18 +46,18 @@ def _bundle() -> _Bundle:
 
 
 def _in_sh(script: str) -> str:
-    """The user's own shell may speak another language."""
+    """Wraps the script in `sh`, since the user's login shell may be fish or csh."""
     return f"exec sh -c {shlex.quote(script)}"
 
 
 async def command(arguments: str) -> str:
-    """Runs the installed `sortie`."""
+    """The shell command that runs the installed `sortie` with these arguments."""
     name = (await asyncio.to_thread(_bundle)).name
     return _in_sh(f'exec "${{XDG_CACHE_HOME:-$HOME/.cache}}/sortie/{name}/sortie" {arguments}')
 
 
 async def install(connection: asyncssh.SSHClientConnection) -> None:
-    """Raises HostFault."""
+    """Sends `installer.py` and our files to the host's Python. Raises HostFault."""
     done = await connection.run(
         _in_sh(_RUN_PYTHON), input=_bundle().script, errors="replace", timeout=_INSTALL_WITHIN_S
     )

@@ -1,4 +1,4 @@
-"""Connects as `ssh` would, by the operator's OpenSSH configuration."""
+"""Logs in to a host as `ssh` would, by the operator's OpenSSH configuration."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -32,7 +32,7 @@ class _Client(HostKeys):
 async def connect(
     target: Target, store: Store, stack: AsyncExitStack
 ) -> asyncssh.SSHClientConnection:
-    """The stack closes the connection, and those to jump hosts. Raises HostFault."""
+    """Opens the connection, which `stack` closes with those to jump hosts. Raises HostFault."""
     return await _hop(target.host, (), target, store, stack, _JUMPS_MAX)
 
 

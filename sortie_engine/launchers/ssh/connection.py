@@ -1,4 +1,4 @@
-"""One connection to a host, with a keeper at its far end."""
+"""One SSH connection to a host, with `sortie host` running at its far end."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -34,6 +34,8 @@ def _broken(cause: object) -> HostFault:
 
 
 class HostConnection:
+    """Sends requests to `sortie host`, and matches its replies to them by number."""
+
     def __init__(self, process: _HostProcess, target: Target, url: str) -> None:
         self._process, self._target = process, target
         self.url = url  # Where its runners find the service.
@@ -43,7 +45,7 @@ class HostConnection:
         self.is_dead = asyncio.Event()
 
     async def ask(self, request: Request) -> Reply:
-        """Raises HostFault."""
+        """Sends a request and waits for its reply. Raises HostFault if none comes in time."""
         number = next(self._numbers)
         reply = self._awaited[number] = asyncio.Future[Reply]()
         try:
@@ -58,13 +60,14 @@ class HostConnection:
             del self._awaited[number]
 
     async def check_url(self) -> None:
-        """Raises HostFault if the host cannot reach the service."""
+        """Has the host try the service's URL, until that has worked once. Raises HostFault."""
         if not self._is_url_checked and (fault := (await self.ask(Request(url=self.url))).fault):
             fix = "Let it through, or change server.public_url."
             raise HostFault(f"it cannot reach the service at {self.url}: {fault}", fix)
         self._is_url_checked = True
 
     async def listen(self, on_death: Callable[[str], None]) -> None:
+        """Reads replies until the connection ends. `on_death` gets each dead runner's run id."""
         with suppress(OSError, asyncssh.Error, ValueError):
             async for text in self._process.stdout:
                 self._deliver(decode(Reply, text), on_death)
@@ -77,6 +80,7 @@ class HostConnection:
             awaited.set_result(reply)
 
     def close(self) -> None:
+        """Marks the connection as dead, and fails the requests that wait for a reply."""
         self.is_dead.set()
         for awaited in self._awaited.values():
             if not awaited.done():
@@ -91,7 +95,11 @@ async def open_connection(
     on_death: Callable[[str], None] = lambda run_id: None,
     supervisor: Supervisor | None = None,
 ) -> AsyncIterator[HostConnection]:
-    """`service` is its public URL, or a socket to tunnel to. Raises HostFault and StoreError."""
+    """Connects, installs Sortie on the host if it is missing, and starts `sortie host` there.
+
+    `service` is where runners will call: a public URL, or a local socket to tunnel to.
+    Raises HostFault and StoreError.
+    """
     deployment = (await Signer.load(store)).marker("hosts")[:16]
     async with AsyncExitStack() as stack:
         ssh = await connect(target, store, stack)

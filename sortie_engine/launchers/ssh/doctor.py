@@ -34,9 +34,10 @@ async def check_hosts(workflow: Workflow, store: Store) -> list[Finding]:
 
 
 async def check_host(workflow: Workflow, host: str, store: Store) -> list[Problem]:
-    """Does what a launch does, so it may accept the host's key and install Sortie there.
+    """Finds what would keep the workflow's runs from starting on the host.
 
-    The service need not be running: whether the host reaches `server.public_url` is not tested.
+    It does what a launch does, so it may accept the host's key and install Sortie there. The
+    service need not be running: whether the host reaches `server.public_url` is not tested.
     """
     config, problems = workflow.config, []
     target = Target.of(host, config.worker)

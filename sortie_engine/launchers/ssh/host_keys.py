@@ -1,6 +1,6 @@
-"""Whether a host is the one it claims to be.
+"""Checks an SSH host's key, so that an impostor gets no job and no credential.
 
-What the operator has written down comes first. Failing that, the store keeps the first key seen.
+The operator's `known_hosts` lines come first. Without one, the store keeps the first key seen.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _HOW_TO_TRUST = "put its line from `ssh-keyscan` in ~/.ssh/known_hosts or worker
 
 
 class HostKeys(asyncssh.SSHClient):
-    """Serves one connection."""
+    """The host key checks of one connection, in the form that asyncssh calls."""
 
     def __init__(
         self, name: str, checking: str, written: asyncssh.SSHKnownHosts, accepted: str, store: Store
@@ -44,7 +44,10 @@ class HostKeys(asyncssh.SSHClient):
         return cls(name, target.checking, written, accepted.body if accepted else "", store)
 
     def trusted(self, host: str, addr: str, port: int | None) -> Any:
-        """By name alone, as in `ssh`: the address may have been, or be, another machine's."""
+        """The trusted keys, authorities and revoked keys for the host.
+
+        They are matched by name alone, as in `ssh`, since an address can pass to another machine.
+        """
         keys, authorities, revoked, *_ = self._written.match(host, "", port)
         if self._checking == "no":
             return [], [], revoked
@@ -56,12 +59,12 @@ class HostKeys(asyncssh.SSHClient):
     def validate_host_public_key(
         self, host: str, addr: str, port: int, key: asyncssh.SSHKey
     ) -> bool:
-        """Asked only about a key that is not trusted yet."""
+        """Whether to accept a key that is not trusted yet. asyncssh asks about no other."""
         self._offered = key
         return not self._is_known and self._checking != "yes"
 
     async def remember(self) -> None:
-        """Raises HostFault if another connection has just accepted another key."""
+        """Stores a new host's key. Raises HostFault if another key was stored meanwhile."""
         if self._offered and self._checking == "accept-new":
             line = self._offered.export_public_key().decode()
             try:
@@ -72,6 +75,7 @@ class HostKeys(asyncssh.SSHClient):
                     raise self.refusal() from None
 
     def refusal(self) -> HostFault:
+        """The error for a key that was not accepted, with its fingerprint and the fix."""
         shown = f" ({self._offered.get_fingerprint()})" if self._offered else ""
         if self._is_known:
             return HostFault(

@@ -16,6 +16,7 @@ NO_PIP = 71
 
 
 def install(name: str, archive: str, requirements: list[str]) -> None:
+    """Makes a virtual environment in the cache folder. A lock lets launches that meet wait."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sortie")
     cache.mkdir(parents=True, exist_ok=True)
     folder = cache / name

@@ -8,7 +8,7 @@ from sortie_engine.workflow.schema import Worker
 
 
 class HostFault(LaunchError):
-    """The message follows the host's name, and says what to do."""
+    """Why a host cannot be used, and the fix. The message is shown after the host's name."""
 
     def __init__(self, cause: str, fix: str) -> None:
         self.cause, self.fix = cause.rstrip(". \n"), fix
@@ -17,6 +17,8 @@ class HostFault(LaunchError):
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A host with its connection settings. Workflows with equal targets share a connection."""
+
     host: str
     key: str = field(repr=False)
     command: str

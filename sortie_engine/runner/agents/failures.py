@@ -25,7 +25,7 @@ def session_lost() -> RunFailed:
 
 
 def of_status(status: object, said: str, login_advice: str, resets_at: int = 0) -> RunFailed:
-    """By the HTTP status with which the model's provider answered."""
+    """The failure that fits the HTTP status with which the model's provider answered."""
     match status:
         case 401 | 403:
             return login_refused(said, login_advice)
@@ -43,12 +43,13 @@ def is_long(wait_ms: float) -> bool:
 
 
 def raise_if_limit_lasts(said: str, attempt: int, wait_ms: int, resets_at: int = 0) -> None:
-    """A program may sit out a brief 429. One that waits longer takes a slot and looks stalled."""
+    """Fails the turn unless a rate limit is brief: a long wait holds a slot and looks stalled."""
     if attempt > _RETRIES_MAX or is_long(wait_ms):
         raise RunFailed("usage_limit", said, resets_at or round(time.time() * 1000 + wait_ms))
 
 
 async def exited(child: Child) -> RunFailed:
+    """The failure of a program that ended before it answered."""
     code, said = await child.wait(), child.output.decode(errors="replace").strip()
     if _BAD_COMMAND_LINE.match(said):
         return RunFailed("agent_misconfigured", said)

@@ -31,6 +31,8 @@ class Settings(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class AgentContext:
+    """What the runner gives an adapter for one run."""
+
     job: AgentJob
     workspace: Path
     env: Mapping[str, str]
@@ -47,6 +49,7 @@ class AgentContext:
         env: Mapping[str, str] | None = None,
         framing: Framing = by_line,
     ) -> Child:
+        """Starts the agent's program with these arguments. Every adapter starts it this way."""
         argv = (*self.job.command, *arguments)
         env = {**self.env, **(env or {})}
         return await self.processes.start_agent(argv, self.workspace, env, framing)
@@ -63,7 +66,7 @@ class AgentContext:
                 yield message
 
     def parse(self, line: bytes) -> Json:
-        """Anything but a JSON object goes into the transcript, and gives an empty one."""
+        """The line as a JSON object. Any other line goes to the transcript, and gives `{}`."""
         text = line.decode(errors="replace")
         with suppress(ValueError, RecursionError):
             if isinstance(message := json.loads(text), dict):
@@ -76,7 +79,8 @@ class AgentContext:
 class Agent(Protocol):
     """Each method raises RunFailed. The runner enforces time limits and ends all processes.
 
-    An adapter tells the journal its session id, its usage, what it does, and when it has `heard`.
+    An adapter tells the journal its session id, its usage, what it does, and when the model has
+    begun to answer a prompt.
     """
 
     async def start(self, resume: str) -> None:
@@ -116,11 +120,11 @@ class AgentKind(ABC):
     def open(self, context: AgentContext, settings: Any) -> Agent: ...
 
     def check(self, settings: Any) -> Iterable[Diagnostic]:
-        """A diagnostic's place starts with the kind's name."""
+        """What is wrong with the settings. A diagnostic's place starts with the kind's name."""
         return ()
 
     def check_command(self, command: Sequence[str]) -> Iterable[Diagnostic]:
-        """Of `agent.command`, where that is this kind's."""
+        """What is wrong with `agent.command`, if this kind is the default agent."""
         return ()
 
     def obstacle(self, settings: Any) -> str:
@@ -128,8 +132,9 @@ class AgentKind(ABC):
         return ""
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
-        """Names, or patterns such as `ACME_*`."""
+        """The variables that log the program in: names, or patterns such as `ACME_*`."""
         return ()
 
     def metering(self, settings: Any) -> Literal["cost", "tokens", "nothing"]:
+        """What the program reports of its usage, which decides the limits that can apply."""
         return "tokens"

@@ -24,6 +24,7 @@ class Turns:
         return self._outcome is not None
 
     async def run(self, send: Coroutine[Any, Any, None]) -> None:
+        """Sends a prompt, and waits for the end of its turn. Raises RunFailed."""
         if self._failure:
             send.close()
             raise self._failure
@@ -37,6 +38,7 @@ class Turns:
             self.end()
 
     async def steer(self, send: Callable[[], Coroutine[Any, Any, None]]) -> bool:
+        """Sends text into the running turn. Returns whether the program took it up."""
         while self._pending:
             await asyncio.shield(self._pending)
         if not self.is_running:
@@ -63,7 +65,7 @@ class Turns:
             self._outcome = None
 
     def fail(self, failed: RunFailed) -> None:
-        """The first cause is kept. Between turns, it is kept for the next one."""
+        """Ends the turn with a failure. The first is kept, for the next turn if none runs."""
         cause = failed.failure
         text = cause.message[:_FAILURE_MAX_CHARS]
         self._failure = self._failure or RunFailed(cause.kind, text, cause.retry_at)
@@ -71,6 +73,7 @@ class Turns:
 
     @contextmanager
     def failing(self) -> Iterator[None]:
+        """Turns any exception in the block into a failure of the turn."""
         try:
             yield
         except RunFailed as failed:
@@ -90,5 +93,6 @@ class Turns:
         task.add_done_callback(self._tasks.discard)
 
     async def watched(self) -> None:
+        """Waits for the work that `watch` has started."""
         if self._tasks:
             await asyncio.wait(self._tasks)

@@ -24,6 +24,7 @@ Framing = Callable[[bytearray, int], bytes | None]
 
 
 def by_line(buffer: bytearray, seen: int) -> bytes | None:
+    """The framing of programs that print one message a line."""
     if (end := buffer.find(b"\n", seen)) < 0:
         return None
     line = bytes(buffer[:end])
@@ -32,7 +33,10 @@ def by_line(buffer: bytearray, seen: int) -> bytes | None:
 
 
 def by_content_length(buffer: bytearray, seen: int) -> bytes | None:
-    """An overlong message is cut, and its rest is passed over like any other noise."""
+    """The framing of programs that put a `Content-Length` header before each message.
+
+    An overlong message is cut, and its rest is skipped like any other output without a header.
+    """
     header = _CONTENT_LENGTH.search(buffer)
     if not header or len(buffer) < (end := min(header.end() + int(header[1]), LINE_MAX_BYTES)):
         return None
@@ -42,7 +46,10 @@ def by_content_length(buffer: bytearray, seen: int) -> bytes | None:
 
 
 class Child(asyncio.SubprocessProtocol):
-    """A process in its own session. Unlike asyncio's own, its end does not wait for its pipes."""
+    """A program that the runner started, in a session of its own so that it can be killed whole.
+
+    Unlike asyncio's `Process`, it ends even if a descendant still holds its pipes open.
+    """
 
     def __init__(self, *, framing: Framing | None, keep_bytes: int, keeps_start: bool) -> None:
         self._framing, self._keep_bytes, self._keeps_start = framing, keep_bytes, keeps_start
@@ -100,7 +107,7 @@ class Child(asyncio.SubprocessProtocol):
         return bytes(self._kept)
 
     async def read_line(self) -> bytes | None:
-        """None once the process has ended."""
+        """The next message on standard output, or None once the process has ended."""
         line = await self._lines.get()
         if line is None:
             self._lines.put_nowait(None)
@@ -134,6 +141,8 @@ class Completed(NamedTuple):
 
 
 class Processes:
+    """Starts every program of one run, so that all of them can be stopped together."""
+
     def __init__(self, run_id: str, clock: AwakeClock) -> None:
         self._run_id, self._clock = run_id, clock
         self._children: list[Child] = []
@@ -181,7 +190,10 @@ class Processes:
         tail_bytes: int = _TAIL_BYTES,
         first_bytes: int = 0,
     ) -> Completed:
-        """Keeps the tail of both streams, or with `first_bytes` the start of standard output."""
+        """Runs a program to its end, or kills it at the time limit.
+
+        Keeps the tail of both streams, or with `first_bytes` the start of standard output.
+        """
         child = Child(
             framing=None, keep_bytes=first_bytes or tail_bytes, keeps_start=bool(first_bytes)
         )
@@ -196,11 +208,12 @@ class Processes:
             return Completed(None, child.output)
 
     def reap(self) -> bool:
-        """Returns whether anything may still be running."""
+        """Collects orphans that have exited. Returns whether anything may still be running."""
         own = {child.pid for child in self._children if not child.has_exited}
         return bool(self._starting) or descendants.reap_adopted(own)
 
     async def stop_all(self, grace_ms: float) -> None:
+        """Sends SIGTERM, waits up to `grace_ms`, and then kills every descendant that is left."""
         running = [child for child in self._children if not child.has_exited]
         for child in running:
             child.signal(signal.SIGTERM)

@@ -1,7 +1,7 @@
 """Finds and ends everything that a run has started, wherever it has gone.
 
-On Linux, orphans become children of the runner, or of its keeper if the runner died. On every
-system they can be recognised by the run's id in their environment.
+On Linux, orphans become children of the runner, or of the fork server if the runner died. On
+every system they can be recognised by the run's id in their environment.
 """
 
 import ctypes
@@ -20,6 +20,7 @@ _ROUNDS_MAX = 200
 
 
 def adopt_orphans() -> bool:
+    """Makes this process the parent of its orphaned descendants. False if the system cannot."""
     return sys.platform == "linux" and not ctypes.CDLL(None).prctl(
         _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0
     )
@@ -40,10 +41,13 @@ def reap_adopted(own: Container[int]) -> bool:
 
 
 def below_us(spared: Container[int] = ()) -> list[psutil.Process]:
+    """All descendants of this process, except the spared children and theirs."""
     return _with_children(child for child in psutil.Process().children() if child.pid not in spared)
 
 
 def marked(run_id: str) -> list[psutil.Process]:
+    """The processes that have the run's id in their environment, and their descendants."""
+
     def is_marked(process: psutil.Process) -> bool:
         with suppress(psutil.Error, OSError):
             return process.pid != os.getpid() and process.environ().get(RUN_VARIABLE) == run_id
@@ -61,7 +65,7 @@ def _with_children(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 
 def kill_all(find: Callable[[], list[psutil.Process]]) -> bool:
-    """Looks again after each round, since a process can fork as it dies. True if none is left."""
+    """Kills what `find` returns, in rounds, as a dying process can fork. True if none is left."""
     for _ in range(_ROUNDS_MAX):
         killed = 0
         for process in find():

@@ -1,4 +1,4 @@
-"""The parent of a machine's runners.
+"""The fork server: the parent of a machine's runners, there so that a run starts fast.
 
 It has everything imported, and forks a runner for each `Launch` that it reads on standard input.
 When one dies, it ends what that one had started and writes the run's id to standard output. It
@@ -25,10 +25,11 @@ from sortie_engine.runner.process import descendants
 from sortie_engine.runner.process.pid_lock import PidLock, prepare_home
 from sortie_engine.runner.tools import load_sdk
 
-_IDLE_S = 0.3  # The MCP SDK is imported in the first lull, so that no launch waits for it.
+_IDLE_S = 0.3  # The MCP SDK is imported once we are idle this long, so no launch waits for it.
 
 
 def serve(home: Path) -> None:
+    """Runs the fork server of a local service, with the runners' pid files in `home`."""
     fork_server = ForkServer(home, on_death=write_line)
     for line in fork_server.lines():
         fork_server.launch(decode(Launch, line))
@@ -36,14 +37,17 @@ def serve(home: Path) -> None:
 
 
 def write_line(line: str) -> None:
+    """Writes to standard output, unbuffered. It is no fault if the service has gone."""
     with suppress(ConnectionError), open(1, "wb", closefd=False) as output:
         output.write(f"{line}\n".encode())
 
 
 class ForkServer:
+    """Forks runners and collects them. `on_death` gets the run id of each that ends badly."""
+
     def __init__(self, home: Path, on_death: Callable[[str], None]) -> None:
         self._home, self._on_death = home, on_death
-        self.runners: dict[int, str] = {}
+        self.runners: dict[int, str] = {}  # Run ids, by pid.
         self._has_sdk = False
         prepare_home(home)
         descendants.adopt_orphans()
@@ -55,7 +59,10 @@ class ForkServer:
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
 
     def lines(self, idle_timeout_s: float | None = None) -> Iterator[bytes]:
-        """Standard input, until it is closed or nothing has happened for that long."""
+        """The lines of standard input, until it is closed or idle for that long.
+
+        Runners that exit meanwhile are collected.
+        """
         unread = b""
         while ready := self._wait(idle_timeout_s):
             if self._exits in ready:
@@ -107,6 +114,7 @@ def _become_runner(home: Path, launch: Launch, inherited: tuple[int, ...]) -> No
         if lock.acquire():
             undelivered_report = asyncio.new_event_loop().run_until_complete(job.serve(launch))
             lock.release(undelivered_report)
+        # Any status but 0 makes the fork server report a death, so the service probes at once.
         status = 2 if undelivered_report else 0
     except BaseException:
         traceback.print_exc()
@@ -115,6 +123,7 @@ def _become_runner(home: Path, launch: Launch, inherited: tuple[int, ...]) -> No
 
 
 def _warm_up() -> None:
+    """Takes the slow first steps once, ahead of time, so that no runner has to repeat them."""
     for name in kinds.names("agents"):
         with suppress(ImportError):  # A broken plug-in should fail only the runs that need it.
             kinds.find("agents", name).settings.model_rebuild()

@@ -1,4 +1,7 @@
-"""How a runner shows on its machine that it is alive, and leaves word if it must."""
+"""The files by which a runner is found on its machine, even after the service has restarted.
+
+`RUN.pid` is locked while the runner lives. `RUN.json` holds a report that it could not deliver.
+"""
 
 import fcntl
 import os
@@ -19,6 +22,7 @@ _SOCKET_FOLDER = "sortie-tools-{}-"
 
 
 def prepare_home(home: Path) -> None:
+    """Makes the folder for these files, and removes old reports from it."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     remove_older(home.glob("*.json"), _LEFTOVERS_KEPT_S)
 
@@ -31,19 +35,19 @@ def remove_older(files: Iterable[Path], seconds: float) -> None:
 
 
 def socket_folder(run_id: str) -> TemporaryDirectory[str]:
-    """If the runner is killed, the probe that finds it gone removes this."""
+    """A private folder for the run's tool socket. If the runner is killed, a probe removes it."""
     return TemporaryDirectory(prefix=_SOCKET_FOLDER.format(run_id), dir=_SOCKETS)
 
 
 class PidLock:
-    """A runner holds a lock on its file for as long as it lives, so no reused pid can mislead."""
+    """A runner locks its pid file for as long as it lives, so a reused pid cannot mislead."""
 
     def __init__(self, home: Path, run_id: str) -> None:
         self._run_id = run_id
         self._lock, self._report = home / f"{run_id}.pid", home / f"{run_id}.json"
 
     def acquire(self) -> bool:
-        """False if this run has a runner already."""
+        """Takes the lock for this process. False if the run has a runner already."""
         file = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
         for _ in range(20):  # A probe holds the lock for an instant.
             with suppress(BlockingIOError):
@@ -54,6 +58,7 @@ class PidLock:
         return False
 
     def release(self, undelivered_report: Finish | None) -> None:
+        """Removes the pid file, after saving the report for the probe that finds it gone."""
         if undelivered_report:
             draft = self._report.with_suffix(".part")
             draft.write_bytes(encode(undelivered_report))
@@ -61,7 +66,7 @@ class PidLock:
         self._lock.unlink(missing_ok=True)
 
     def pid(self) -> int | None:
-        """That of the live runner; 0 if it has only just started."""
+        """The live runner's pid, or None if there is none. 0 if it has not written it yet."""
         with suppress(FileNotFoundError), self._lock.open("rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -70,6 +75,7 @@ class PidLock:
         return None
 
     def kill(self) -> None:
+        """Kills the runner, and waits up to a second for its lock to be released."""
         if pid := self.pid():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

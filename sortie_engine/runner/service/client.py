@@ -18,11 +18,14 @@ _LOCAL = "unix:"
 
 
 class Refused(Exception):
-    """The service has answered, and the answer is no."""
+    """The service has rejected the call, so repeating it would not help."""
 
 
 class ServiceClient:
-    """`unix:FOLDER` means any service with a socket in that folder: they share one store."""
+    """`url` is an HTTP address, or `unix:FOLDER` for any service with a socket in that folder.
+
+    The services in one folder share a store, so a runner can use whichever of them is up.
+    """
 
     def __init__(self, url: str, token: str) -> None:
         self._url, self.token = url, token
@@ -48,7 +51,7 @@ class ServiceClient:
         return self._clients[address]
 
     async def call(self, name: str, message: object = None, *, is_repeatable: bool = True) -> bytes:
-        """Returns only with an answer, so the caller sets the time limit. Raises Refused."""
+        """Repeats the call until it is answered, so the caller sets the limit. Raises Refused."""
         body = b"" if message is None else protocol.encode(message)
         pauses = chain((0.02, 0.1, 0.25), repeat(0.5))
         while True:

@@ -1,4 +1,4 @@
-"""The runner's line to the service: heartbeats, orders, and the lease."""
+"""Keeps a run's lease alive, and brings the service's signals to the runner: stop, and steer."""
 
 import asyncio
 from contextlib import suppress
@@ -27,6 +27,12 @@ _GIVE_UP_AT = 0.7  # Of the lease. Stopping the agent takes at most another fift
 
 
 class Heartbeat:
+    """Each report that the service accepts renews the lease.
+
+    Without one, the runner stops its agent before the lease ends, since the service may then
+    start another runner for the same issue.
+    """
+
     def __init__(
         self, client: ServiceClient, job: Job, journal: Journal, clock: AwakeClock
     ) -> None:
@@ -40,6 +46,7 @@ class Heartbeat:
         self.has_lost_lease = False  # Another runner may take over, so nothing more may be touched.
 
     def interrupt(self, cause: str) -> None:
+        """Asks the run to stop as cancelled, unless it is stopping already."""
         if not self.stop_outcome:
             self.stop_outcome, self.stop_cause = "cancelled", Failure("interrupted", cause)
             self.must_stop.set()
@@ -49,6 +56,7 @@ class Heartbeat:
         self.interrupt(cause)
 
     def check_lease(self) -> None:
+        """Gives the run up if most of the lease has passed without an answer from the service."""
         if self._clock.now_ms() - self._renewed_at > self._job.lease_ms * _GIVE_UP_AT:
             self._lose_lease("the service could not be reached before the lease ran out")
 
@@ -64,13 +72,14 @@ class Heartbeat:
         return answer
 
     async def next(self, report: StepReport) -> Instruction:
-        """Raises Refused."""
+        """Reports a finished step, and returns the next instruction. Raises Refused."""
         progress = self._journal.report()
         return decode_instruction(
             await self._send("next", replace(report, progress=progress), progress)
         )
 
     async def beat(self) -> None:
+        """Sends the run's progress once. Raises Refused."""
         progress = self._journal.report()
         self._apply_signals(await self._send("progress", progress, progress))
 
@@ -84,6 +93,7 @@ class Heartbeat:
             self.steers.put_nowait(orders.steer)
 
     async def keep_beating(self) -> None:
+        """Sends progress at once if it is urgent, soon if there are events, and else regularly."""
         with suppress(Refused):
             while True:
                 with suppress(TimeoutError):
@@ -98,15 +108,15 @@ class Heartbeat:
                     await self.beat()
 
     async def keep_listening(self) -> None:
+        """Long-polls for signals, so that a stop need not wait for the next heartbeat."""
         try:
             while not self.stop_outcome:
                 asked_at = self._clock.now_ms()
                 self._apply_signals(
                     answer := await self._client.call("orders", Listen(self._steers_known))
                 )
-                if (
-                    decode(RunnerSignals, answer) == RunnerSignals()
-                ):  # On Lambda the service does not wait.
+                # On Lambda the service answers at once, so the pause is made here.
+                if decode(RunnerSignals, answer) == RunnerSignals():
                     await asyncio.sleep((asked_at + _ORDERS_EVERY_MS - self._clock.now_ms()) / 1000)
         except Refused as refusal:
             self._lose_lease(str(refusal))

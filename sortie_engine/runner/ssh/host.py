@@ -1,4 +1,7 @@
-"""The keeper on an SSH host. It answers one connection, and stays while it has runners."""
+"""`sortie host`: the fork server on an SSH host.
+
+It answers the requests of one connection, and after that stays for as long as it has runners.
+"""
 
 import os
 import secrets
@@ -23,6 +26,10 @@ _REACH_WITHIN_S = 3
 
 
 def serve(deployment: str, idle_timeout_s: float) -> None:
+    """Answers requests until the connection closes, or is silent for `idle_timeout_s`.
+
+    `deployment` names the folders, so that services with different stores can share a host.
+    """
     os.chdir(Path.home())
     # Agents' installers put them there, and only a login shell would add it.
     os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path.home()}/.local/bin"
@@ -85,9 +92,7 @@ class _RequestHandler:
         lock = PidLock(self._home, run_id := request.probe)
         if request.kill:
             lock.kill()
-        elif (
-            run_id in self.fork_server.runners.values()
-        ):  # It may be too young to show its presence.
+        elif run_id in self.fork_server.runners.values():  # It may be too new to have its pid file.
             return Reply(request.number, is_alive=True)
         if lock.is_gone():
             return Reply(request.number, last_words=lock.undelivered_report())
@@ -95,7 +100,7 @@ class _RequestHandler:
         return Reply(request.number, is_alive=True)
 
     def report_adopted(self) -> None:
-        """An earlier connection's keeper has nobody to tell when its runners die."""
+        """Reports the deaths of an earlier connection's runners, whose fork server cannot."""
         for run_id in [run for run in self._adopted if PidLock(self._home, run).pid() is None]:
             self._adopted.remove(run_id)
             _report_death(run_id)

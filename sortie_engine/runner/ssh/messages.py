@@ -1,4 +1,7 @@
-"""What the service and `sortie host` say to each other, as one line of JSON each."""
+"""What the service and `sortie host` say to each other, as one line of JSON each.
+
+The field names are the wire format, so they cannot be renamed.
+"""
 
 from dataclasses import dataclass
 
@@ -7,6 +10,8 @@ from sortie_engine.protocol import Finish, Launch
 
 @dataclass(frozen=True, slots=True)
 class Greeting:
+    """The host's first line, which shows that the right Sortie has started."""
+
     protocol: int
     version: str
     tunnel: str  # Where runners will look for the service, if it has the host listen there.
@@ -14,20 +19,20 @@ class Greeting:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """With nothing but a number, it only shows that the service is still there."""
+    """A request with nothing but its number is a ping: it shows that the service is there."""
 
     number: int = 0
     launch: Launch | None = None
-    probe: str = ""  # A run's id.
+    probe: str = ""  # The id of a run to probe.
     kill: bool = False
-    program: str = ""  # One that should be installed.
-    url: str = ""  # One that should be within reach.
+    program: str = ""  # Asks whether this program is installed.
+    url: str = ""  # Asks whether the host can reach the service here.
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    number: int  # 0 if nobody asked.
+    number: int  # That of the request, or 0 for the news of a death.
     is_alive: bool = False
-    last_words: Finish | None = None
+    last_words: Finish | None = None  # The undelivered report of a runner that has exited.
     fault: str = ""
-    died: str = ""  # A run's id.
+    died: str = ""  # The id of a run whose runner has died.

@@ -1,4 +1,7 @@
-"""An `ssh` for hooks. They are on the host already, so `ssh "$SORTIE_SSH_HOST" ...` stays there."""
+"""An `ssh` for hooks on a host, which runs `ssh "$SORTIE_SSH_HOST" ...` without connecting.
+
+A hook may be written to reach the host from the service's machine, but it runs on the host already.
+"""
 
 import os
 from pathlib import Path
@@ -25,11 +28,12 @@ exec ssh "$@"
 
 
 def state_folder() -> Path:
+    """Where Sortie keeps its files on a host."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "sortie")
 
 
 def ssh_folder() -> Path:
-    """A folder to put first on PATH. Raises OSError."""
+    """Writes the shim, and returns its folder, to be put first on PATH. Raises OSError."""
     folder = state_folder() / "bin"
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / f"ssh.{os.getpid()}"

@@ -1,4 +1,4 @@
-"""Packs folders, and unpacks what an agent may have tampered with."""
+"""Packs a snapshot's folders into an archive, and unpacks one that an agent may have altered."""
 
 import os
 import shutil
@@ -15,13 +15,16 @@ _LIST_TRACKED = ("git", "-c", "core.fsmonitor=", "ls-files", "-z")
 
 
 class TooLarge(Exception):
-    pass
+    """The archive would be over its size limit."""
 
 
 def pack(
     file: IO[bytes], folders: Mapping[str, Path], is_left_out: Callable[[str], bool], max_bytes: int
 ) -> None:
-    """Keeps files, folders and symbolic links, and follows none. Raises TooLarge and OSError."""
+    """Writes a gzipped tar of files, folders and symbolic links, and follows no link.
+
+    Raises TooLarge and OSError.
+    """
 
     def kept(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if file.tell() > max_bytes:
@@ -65,13 +68,15 @@ def unpack(file: IO[bytes], target: Path) -> None:
 
 
 class Exclusions:
+    """What a snapshot leaves out. A glob for build output must not cost any of the work."""
+
     def __init__(self, workspace: Path, globs: Sequence[str]) -> None:
-        """Blocks. Raises OSError."""
+        """Runs git, so it blocks. Raises OSError."""
         self._globs = [glob.strip("/") for glob in globs]
         self._tracked = _tracked(workspace) if globs and (workspace / ".git").exists() else set()
 
     def leave_out(self, entry: str) -> bool:
-        """Takes a name in the archive, where the workspace lies beside the agent's sessions."""
+        """Whether to skip this entry of the archive, where the workspace is under `workspace/`."""
         folder, _, name = entry.partition("/")
         path, globs = PurePosixPath(name), self._globs
         if folder != "workspace":

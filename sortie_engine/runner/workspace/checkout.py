@@ -15,7 +15,10 @@ _THEIRS = "refs/sortie/theirs"  # The branch's last tip that was made outside th
 
 
 class Checkout:
-    """Each method raises RunFailed."""
+    """The workspace's clone, which reaches the remote only through the mirror.
+
+    Each method raises RunFailed.
+    """
 
     def __init__(
         self, job: RepoJob, path: Path, git: Git, mirror: Mirror, processes: Processes
@@ -37,7 +40,7 @@ class Checkout:
         )
 
     async def prepare(self) -> str:
-        """Returns what the agent must be told first, if anything."""
+        """Clones or updates the branch. Returns what the agent must be told first, if anything."""
         job, is_new = self._job, not any(self._path.iterdir())
         if not is_new and not (
             (self._path / ".git").exists()

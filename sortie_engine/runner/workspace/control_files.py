@@ -11,7 +11,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class ControlFiles:
-    """Each method raises OSError."""
+    """Reads and writes the files by which runner and agent talk. Each method raises OSError."""
 
     def __init__(self, workspace: Path) -> None:
         self.path = workspace / ".sortie"
@@ -31,7 +31,7 @@ class ControlFiles:
             os.close(folder)
 
     def read(self, name: str, max_bytes: int) -> bytes:
-        """Nothing if the file is absent."""
+        """The start of the file, or nothing if it is absent."""
         with self._folder() as folder, suppress(FileNotFoundError):
             file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             try:

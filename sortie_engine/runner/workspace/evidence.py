@@ -24,11 +24,15 @@ _FIELDS_BEFORE_PATH = {b"1": 8, b"u": 10, b"?": 1}
 
 @dataclass(frozen=True, slots=True)
 class Tree:
+    """The state of a work tree, in a form that can be compared with a later one."""
+
     head: str
     changes: Mapping[bytes, str]  # Each path that differs from HEAD, and what it holds.
 
 
 class Inspector:
+    """Looks at the workspace for the run's report: its changes, and any pull request."""
+
     def __init__(self, workspace: Path, processes: Processes, env: Mapping[str, str]) -> None:
         self._workspace, self._processes, self._env = workspace, processes, env
         self._baseline: Tree | None = None
@@ -56,13 +60,17 @@ class Inspector:
         return None if status is None else await asyncio.to_thread(_parse, status, self._workspace)
 
     async def take_baseline(self, earlier: str) -> str:
-        """Returns its digest, or nothing outside a Git work tree."""
+        """Notes the work tree before the agent starts. Returns its digest; none outside Git.
+
+        `earlier` is the digest of a run that was cut short, whose work counts for this one.
+        """
         self._baseline, self._earlier_push = await self._tree(), _push(self._scm())
         digest = hashlib.sha256(repr(self._baseline).encode()).hexdigest() if self._baseline else ""
         self._inherits_work = bool(digest and earlier) and digest != earlier
         return digest
 
     async def verdict(self) -> Evidence:
+        """Whether anything was changed or pushed since the baseline."""
         if self._inherits_work or _push(self._scm()) not in (None, self._earlier_push):
             return "work"
         if self._baseline is None or (tree := await self._tree()) is None:
@@ -70,7 +78,7 @@ class Inspector:
         return "none" if tree == self._baseline else "work"
 
     async def diff(self, max_bytes: int) -> str:
-        """Since the run began, so that what the agent has committed is reviewed too."""
+        """The changes since the run began, so that the agent's commits are reviewed too."""
         await self._git("add", "--intent-to-add", ".")
         base = self._baseline.head if self._baseline else "HEAD"
         since = () if base == "(initial)" else (base,)
@@ -86,6 +94,7 @@ class Inspector:
         return {}
 
     def pull_request(self) -> PullRequest | None:
+        """The pull request that the agent or a hook has named in `.sortie/scm.json`."""
         match self._scm():
             case {
                 "owner": str(owner),

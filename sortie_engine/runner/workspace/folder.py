@@ -21,7 +21,7 @@ class Workspace:
     """The lock file names the folder's owner, so that two issues or workflows never share one."""
 
     def __init__(self, job: Job) -> None:
-        """Raises RunFailed and OSError."""
+        """Locks the folder. Raises RunFailed and OSError, BlockingIOError if it is in use."""
         root = Path(job.workspace_root or Path(tempfile.gettempdir(), "sortie_workspaces"))
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not job.workspace_root and root.lstat().st_uid != os.getuid():
@@ -65,7 +65,7 @@ class Workspace:
         os.ftruncate(self._lock, os.pwrite(self._lock, text.encode(), 0))
 
     def create(self) -> bool:
-        """Whether the folder is new. One whose set-up was cut short starts again, empty."""
+        """Makes the folder, and returns whether it is new. A half set-up one is made anew."""
         if self.path.exists() and not self._noted().endswith(_UNFINISHED):
             return False
         self._note(self._owner + _UNFINISHED)
@@ -74,6 +74,7 @@ class Workspace:
         return True
 
     def mark_ready(self) -> None:
+        """Records that the set-up is complete, so that later runs keep the folder."""
         self._note(self._owner)
 
     def delete(self) -> None:
@@ -90,6 +91,7 @@ class Workspace:
             shutil.rmtree(self.path)
 
     def release(self, *, forget: bool = False) -> None:
+        """Unlocks the folder. With `forget`, its name is free for another issue."""
         if forget:
             self._lock_path.unlink(missing_ok=True)
         os.close(self._lock)

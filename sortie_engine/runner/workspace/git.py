@@ -15,7 +15,7 @@ class Git:
         self._processes, self._env = processes, {**env, "GIT_TERMINAL_PROMPT": "0"}
 
     async def run(self, folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
-        """Raises RunFailed."""
+        """Runs a command that must succeed, and returns its output. Raises RunFailed."""
         done = await self._processes.run(
             (*GIT, *arguments), folder, {**self._env, **(env or {})}, _TIMEOUT_MS
         )
@@ -27,7 +27,7 @@ class Git:
         return done.text.strip()
 
     async def ask(self, folder: Path, *arguments: str) -> str | None:
-        """Its output, or None if git says no."""
+        """Runs a command whose failure is an answer. Returns its output, or None if it fails."""
         done = await self._processes.run(
             (*GIT, *arguments), folder, self._env, _TIMEOUT_MS, first_bytes=65536
         )

@@ -23,6 +23,7 @@ _CONFIG = "[core]\nbare = true\n[gc]\nautoDetach = false\n"
 
 
 def login_variables(url: str, login: GitLogin) -> dict[str, str]:
+    """The variables that log git in at that URL, with no credential on disk or command line."""
     if not login.password:
         return {}  # Not on the forge, so the user's own git set-up logs in.
     basic = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
@@ -37,7 +38,7 @@ def login_variables(url: str, login: GitLogin) -> dict[str, str]:
 
 
 class Mirror:
-    """Each method raises RunFailed."""
+    """A bare clone that the workspaces under one root share. Each method raises RunFailed."""
 
     def __init__(
         self, root: Path, url: str, git: Git, login: Callable[[], Awaitable[GitLogin]]
@@ -47,6 +48,7 @@ class Mirror:
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
+        """Keeps other runners out of the mirror for the length of the block."""
         self.path.parent.mkdir(exist_ok=True)
         with self.path.with_suffix(".lock").open("w") as lock:
             while True:
@@ -78,7 +80,7 @@ class Mirror:
         draft.rename(self.path)
 
     async def push(self, workspace: Path, branch: str) -> None:
-        """Never by force, so no commit on the branch can be lost."""
+        """Pushes the workspace's HEAD to the branch. Never by force, so no commit is lost."""
         await self.run("fetch", "-q", "--no-tags", "--", str(workspace), f"+HEAD:{_OUTGOING}")
         refspec = f"{_OUTGOING}:refs/heads/{branch}"
         await self.run("push", "-q", "--", self._url, refspec, is_remote=True)

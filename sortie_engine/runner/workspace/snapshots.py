@@ -1,4 +1,4 @@
-"""Carries the workspace and the agent's sessions between tasks, through presigned URLs."""
+"""How a workspace and the agent's sessions last from one run to the next."""
 
 import asyncio
 import shutil
@@ -22,26 +22,28 @@ _TIMEOUT_S = 60
 
 
 class WorkspaceStorage:
-    """On a machine that stays, there is nothing to do. `Snapshots` is for one that does not."""
+    """The storage of a machine whose disk lasts, where there is nothing to do."""
 
     def __init__(self, client: ServiceClient) -> None:
         self._client = client
 
     async def restore(self, workspace: Path) -> None:
-        """Raises RunFailed and OSError."""
+        """Puts back the workspace that the last run saved. Raises RunFailed and OSError."""
 
     async def attach(self, kind: str, agent: Agent) -> None:
         """Gives the agent its earlier sessions, before it starts. Raises OSError."""
 
     async def save(self, workspace: Path) -> Failure | None:
-        """Called once nothing is running in the workspace."""
+        """Keeps the workspace, once nothing runs in it. Returns the failure if it cannot."""
         return None
 
     async def discard(self) -> None:
-        """Raises RunFailed."""
+        """Deletes what was saved. Raises RunFailed."""
 
 
 class Snapshots(WorkspaceStorage):
+    """The storage of a container: an archive, moved through URLs that the service presigns."""
+
     def __init__(self, client: ServiceClient) -> None:
         super().__init__(client)
         self._stage = Path(tempfile.mkdtemp(prefix="sortie-snapshot-"))
