@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 
 from sortie_engine.protocol import PREFIX, URL_VARIABLE
-from sortie_engine.task_protocol import SEAT_VARIABLE
+from sortie_engine.task_protocol import TASK_TOKEN_VARIABLE
 from tests.fakes.aws_gateway import Gateway
 from tests.fakes.ecs import FakeEcs
 from tests.fakes.github import FakeGitHub
@@ -158,7 +158,7 @@ class Cloud:
 
     def play_runner(self, task, during=lambda: None):
         """Says what a runner would, without a process or an agent."""
-        url, token = self.locally(task.variables[URL_VARIABLE]), task.variables[SEAT_VARIABLE]
+        url, token = self.locally(task.variables[URL_VARIABLE]), task.variables[TASK_TOKEN_VARIABLE]
 
         def call(name, **message):
             headers = {"Authorization": f"Bearer {token}"}
