@@ -1,23 +1,30 @@
 """Joins a workflow to the adapters that it names."""
 
-import socket
+import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from sortie_engine import kinds
 from sortie_engine.control.context import Runtime, WorkflowContext
-from sortie_engine.control.ports.launcher import Launcher, LaunchError, Placement, ProbeResult
+from sortie_engine.control.ports.launcher import (
+    Launcher,
+    LauncherContext,
+    LaunchError,
+    Placement,
+    ProbeResult,
+)
 from sortie_engine.control.ports.store import Store
-from sortie_engine.control.queue.tasks import NoWaker, Waker
+from sortie_engine.control.queue import marks
+from sortie_engine.control.queue.tasks import NoWaker, Task, Waker
 from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import Millis
-from sortie_engine.launchers.shared import OneOfSeveral
 from sortie_engine.stores.memory import MemoryStore
 from sortie_engine.stores.sqlite import SqliteStore, is_foreign
 from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.schema import Config
 
 
 def wall_clock() -> Millis:
@@ -31,7 +38,7 @@ def database_path(workflow: Workflow) -> Path:
 
 
 def open_store(workflow: Workflow) -> Store:
-    """Raises StoreError."""
+    """Opens the store that the workflow names, and creates it if need be. Raises StoreError."""
     if (settings := workflow.config.store).kind == "sqlite":
         return SqliteStore(database_path(workflow))
     from sortie_engine.stores import blobs, dynamodb  # The AWS SDK is slow to import.
@@ -45,7 +52,10 @@ def open_store(workflow: Workflow) -> Store:
 
 
 async def signer_of(store: Store) -> Signer:
-    """The first use of a store. Raises StoreError."""
+    """The store's token signer. Call it first: it refuses a store of an unknown format.
+
+    Raises StoreError.
+    """
     await SharedTables(store).require_known_format()
     return await Signer.load(store)
 
@@ -53,18 +63,33 @@ async def signer_of(store: Store) -> Signer:
 async def open_workflow(
     workflow: Workflow, store: Store, launcher: Launcher, waker: Waker
 ) -> WorkflowContext:
+    """A workflow with a runtime of its own."""
     runtime = Runtime(store, launcher, waker, await signer_of(store), wall_clock)
     return add_workflow(workflow, runtime)
 
 
-def local_launcher(launcher: Launcher, workflow: Workflow, store: Store) -> Launcher:
-    if workflow.config.store.kind == "sqlite":
-        return launcher
-    machine = f"{socket.gethostname()} {database_path(workflow)}"
-    return OneOfSeveral(launcher, store, machine, wall_clock)
+def launcher_context(
+    store: Store,
+    signer: Signer,
+    contexts: Mapping[str, WorkflowContext],
+    public_url: str,
+) -> LauncherContext:
+    """What the launchers of any deployment get. `contexts` may be filled in afterwards."""
+
+    def configs() -> dict[str, Config]:
+        return {name: context.workflow.config for name, context in contexts.items()}
+
+    async def wake_admission() -> None:
+        for context in contexts.values():
+            await marks.request(context, Task(context.name, "admit"))
+
+    return LauncherContext(
+        store, signer, wall_clock, configs, wake_admission, public_url, os.environ
+    )
 
 
 def add_workflow(workflow: Workflow, runtime: Runtime) -> WorkflowContext:
+    """Joins the workflow to its tracker kind, and adds it to the runtime's workflows."""
     return WorkflowContext(workflow, kinds.find("trackers", workflow.config.tracker.kind), runtime)
 
 
@@ -78,7 +103,10 @@ class _NoLauncher:
 
 @asynccontextmanager
 async def visit(workflow: Workflow, *, scratch: bool = False) -> AsyncIterator[WorkflowContext]:
-    """A project for a command that is not the service. A scratch one leaves nothing behind."""
+    """Opens a workflow for a command other than the service, so it can start no runner.
+
+    With `scratch`, the store is in memory and nothing is left behind.
+    """
     store = MemoryStore() if scratch else open_store(workflow)
     try:
         context = await open_workflow(workflow, store, _NoLauncher(), NoWaker())

@@ -1,4 +1,4 @@
-"""The service on one machine."""
+"""The service as one long-running process: its listeners, launchers and background tasks."""
 
 import asyncio
 import os
@@ -10,18 +10,19 @@ from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import Path
 
-from sortie_engine import assembly, child_env, logs
+from sortie_engine import assembly, logs
 from sortie_engine.control.commit import apply
 from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state, wake_everything
+from sortie_engine.control.ports.launcher import LongRunningService
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.queue.scheduler import Scheduler
 from sortie_engine.core.events import RunnerSuspect
-from sortie_engine.launchers.choice import ByHost
-from sortie_engine.launchers.local import LocalLauncher
-from sortie_engine.launchers.ssh import SshLauncher, Standing
+from sortie_engine.launchers.router import open_launchers
 from sortie_engine.logs import log
 from sortie_engine.operations import once
+from sortie_engine.supervisor import Supervisor
+from sortie_engine.workflow.checks.launchers import LOCAL
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.reload import Reloader
 from sortie_engine.workflow.together import clash
@@ -39,7 +40,7 @@ _UPSTREAMS_DATABASE = (
 
 
 async def serve(reloaders: Sequence[Reloader]) -> None:
-    """Runs until signalled. Raises StartupError and StoreError."""
+    """Serves the workflows until SIGINT or SIGTERM. Raises StartupError and StoreError."""
     signalled = _on_signal()
     workflows = [reloader.workflow for reloader in reloaders if reloader.workflow]
     async with _running(workflows, listens=True) as (service, _):
@@ -52,7 +53,7 @@ async def serve(reloaders: Sequence[Reloader]) -> None:
 
 
 async def serve_once(workflows: Sequence[Workflow]) -> tuple[list[dict[str, str]], bool]:
-    """How each run ended, and whether every ready issue got its run."""
+    """Serves one pass. Returns how each run ended, and whether every ready issue got its run."""
     signalled, began = _on_signal(), assembly.wall_clock()
     in_one_pass = [replace(workflow, once_since=began) for workflow in workflows]
     async with _running(in_one_pass, listens=False) as (service, scheduler):
@@ -120,6 +121,7 @@ async def _reload(service: Service, workflow: Workflow) -> None:
 async def _running(
     workflows: Sequence[Workflow], *, listens: bool
 ) -> AsyncIterator[tuple[Service, Scheduler]]:
+    """Starts the service's parts, and afterwards stops them in the reverse order."""
     for index, workflow in enumerate(workflows):
         if reason := clash(workflow, workflows[:index]):
             raise StartupError(reason)
@@ -134,23 +136,22 @@ async def _running(
         private, folder = stack.enter_context(listeners.runner_socket(database))
         contexts: dict[str, WorkflowContext] = {}
         deaths: asyncio.Queue[str] = asyncio.Queue()
-        environ = child_env.select(os.environ, [*child_env.MACHINE, "PYTHONPATH"])
-        launcher = LocalLauncher(
-            Path(f"{database}.runs"), f"unix:{folder}", environ, deaths.put_nowait
+        signer, supervisor = await assembly.signer_of(store), Supervisor()
+        for_launchers = replace(
+            assembly.launcher_context(store, signer, contexts, server.public_url if public else ""),
+            service=LongRunningService(
+                socket=listeners.own_socket(folder),
+                database=database,
+                is_store_shared=workflow.config.store.kind != "sqlite",
+                supervisor=supervisor,
+                request_probe=deaths.put_nowait,
+            ),
         )
-        launcher.open()
-        stack.callback(launcher.close)
+        launchers = await stack.enter_async_context(AsyncExitStack())
+        launcher = await launchers.enter_async_context(open_launchers(for_launchers, LOCAL))
         scheduler = Scheduler(contexts, assembly.wall_clock)
-        standing = Standing(listeners.own_socket(folder), deaths.put_nowait)
-        ssh = SshLauncher(store, contexts, server.public_url if public else "", standing)
         runtime = Runtime(
-            store,
-            ByHost(assembly.local_launcher(launcher, workflow, store), ssh),
-            scheduler,
-            await assembly.signer_of(store),
-            assembly.wall_clock,
-            contexts,
-            meter=Prometheus(),
+            store, launcher, scheduler, signer, assembly.wall_clock, contexts, meter=Prometheus()
         )
         for each in workflows:
             stack.push_async_callback(assembly.add_workflow(each, runtime).close)
@@ -158,8 +159,7 @@ async def _running(
         token_file = Path(f"{database}.token")
         token = server.token or _stored_token(token_file)
         may_be_open = ip_address(server.host).is_loopback and not server.token
-        service = Service(runtime, assembly.wall_clock(), token, may_be_open)
-        supervisor = service.supervisor
+        service = Service(runtime, assembly.wall_clock(), token, may_be_open, supervisor=supervisor)
         await stack.enter_async_context(
             listeners.serving("runner_http", runner_app(service), private, supervisor)
         )
@@ -167,7 +167,8 @@ async def _running(
             await stack.enter_async_context(
                 listeners.serving("http", public_app(service), public, supervisor)
             )
-        await stack.enter_async_context(ssh.connected())
+        # They close before the listeners, so that no SSH tunnel leads to a closed socket.
+        stack.push_async_callback(launchers.aclose)
         stack.push_async_callback(scheduler.close, _DRAIN_S)
         for context in contexts.values():
             await wake_everything(context)
@@ -209,6 +210,7 @@ def _stored_token(path: Path) -> str:
 
 
 async def _report_deaths(runtime: Runtime, deaths: "asyncio.Queue[str]") -> None:
+    """Has each run in the queue probed now, so that a dead runner's lease need not run out."""
     while True:
         run_id = await deaths.get()
         with suppress(StoreError):  # The end of its lease will tell, too.

@@ -1,8 +1,8 @@
-"""`python -m sortie_engine.runner FOLDER`: a keeper whose runners show their presence in FOLDER."""
+"""`python -m sortie_engine.runner FOLDER`: a fork server whose runners keep pid files in FOLDER."""
 
 import sys
 from pathlib import Path
 
-from sortie_engine.runner.process.fork_server import keep
+from sortie_engine.runner.process.fork_server import serve
 
-keep(Path(sys.argv[1]))
+serve(Path(sys.argv[1]))

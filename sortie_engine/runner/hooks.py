@@ -9,7 +9,7 @@ from sortie_engine.protocol import HOST_VARIABLE, Job
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
-from sortie_engine.runner.ssh import in_place
+from sortie_engine.runner.ssh import ssh_shim
 
 # Every user of a machine can read a command line, but only its owner a process's variables.
 _SHELL = ("/bin/sh", "-c", 'eval "unset SORTIE_SCRIPT; $SORTIE_SCRIPT"')
@@ -22,6 +22,7 @@ class Hooks:
         self._machine = child_env.select(os.environ, child_env.MACHINE)
 
     def environment(self, granted: Mapping[str, str]) -> dict[str, str]:
+        """The variables for a program of this run: the machine's, the granted, and the run's."""
         return {
             **self._machine,
             **granted,
@@ -30,13 +31,16 @@ class Hooks:
         }
 
     async def run(self, name: str, **variables: str) -> RunFailed | None:
-        """Returns the failure, which it has logged, for the caller to raise or pass over."""
+        """Runs the hook, if there is one.
+
+        A failure is logged and returned, not raised, because only some hooks fail the run.
+        """
         if not (script := self._job.hooks.get(name)):
             return None
         env, limit = self.environment(script.env) | variables, self._job.hook_timeout_ms
         try:
             if HOST_VARIABLE in env:
-                env["PATH"] = f"{in_place.ssh_folder()}:{env.get('PATH', os.defpath)}"
+                env["PATH"] = f"{ssh_shim.ssh_folder()}:{env.get('PATH', os.defpath)}"
             env["SORTIE_SCRIPT"] = script.text
             done = await self._processes.run(_SHELL, self._workspace, env, limit)
         except (RunFailed, OSError, ValueError) as fault:

@@ -1,6 +1,7 @@
-"""A seat is the record of one ECS task. It is written before the task is started.
+"""The store's record of each ECS task, which says what run the task is for.
 
-Every task first asks for its seat's run. A spare is a seat that has none yet.
+A record is written before its task is started, so a task without one is a stray and can be stopped.
+Every task begins by asking for its record's run. A spare task is one that has none yet.
 """
 
 from collections.abc import Callable
@@ -13,45 +14,47 @@ from sortie_engine.control.runners.tokens import Grant
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import decode, encode
 
-_PARTITION = "/seats"
+_PARTITION = "/seats"  # The name in released stores.
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
-    id: str
-    definition: str
+class TaskRecord:
+    id: str  # Also the task's `startedBy`.
+    definition: str  # The task definition's ARN. A spare of an older one is replaced.
     made_at: Millis
     run: Placement | None = None
     arn: str = ""
-    refusals: int = 0
-    claimant: str = ""  # The first process to show the seat's token. It is no use to any other.
-    is_surplus: bool = False
+    refusals: int = 0  # How often ECS had no room for it.
+    claimant: str = ""  # The first process to show the task's token. Any other is refused.
+    is_surplus: bool = False  # A spare that was not needed at the last check.
     version: str | None = None
 
     @property
     def grant(self) -> Grant:
-        """It names no workflow, so its token can claim no run."""
+        """What the task's own token is signed for. It names no workflow, so it claims no run."""
         return Grant("", "", self.id)
 
 
-class Seats:
+class TaskRecords:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def all(self) -> list[Seat]:
-        return [_seat(item) for item in await scan_all(self._store, _PARTITION)]
+    async def all(self) -> list[TaskRecord]:
+        return [_record(item) for item in await scan_all(self._store, _PARTITION)]
 
-    async def get(self, seat_id: str) -> Seat | None:
-        item = await self._store.get(Key(_PARTITION, seat_id))
-        return _seat(item) if item else None
+    async def get(self, record_id: str) -> TaskRecord | None:
+        item = await self._store.get(Key(_PARTITION, record_id))
+        return _record(item) if item else None
 
-    async def save(self, seat: Seat) -> bool:
-        """False if the seat has changed since it was read."""
-        return await self._write(Put(Key(_PARTITION, seat.id), encode(seat).decode(), seat.version))
+    async def save(self, record: TaskRecord) -> bool:
+        """Writes the record. False if the stored one has changed since this one was read."""
+        return await self._write(
+            Put(Key(_PARTITION, record.id), encode(record).decode(), record.version)
+        )
 
-    async def remove(self, seat: Seat) -> bool:
-        """False if the seat has changed since it was read."""
-        return await self._write(Delete(Key(_PARTITION, seat.id), seat.version))
+    async def remove(self, record: TaskRecord) -> bool:
+        """Deletes the record. False if the stored one has changed since this one was read."""
+        return await self._write(Delete(Key(_PARTITION, record.id), record.version))
 
     async def _write(self, change: Put | Delete) -> bool:
         with suppress(Conflict):
@@ -59,18 +62,20 @@ class Seats:
             return True
         return False
 
-    async def change(self, seat_id: str, edit: Callable[[Seat], Seat]) -> Seat | None:
-        """The seat as edited, or None if it is gone."""
-        while seat := await self.get(seat_id):
-            if (edited := edit(seat)) == seat or await self.save(edited):
+    async def change(
+        self, record_id: str, edit: Callable[[TaskRecord], TaskRecord]
+    ) -> TaskRecord | None:
+        """Applies the edit, again after each conflict. Returns None if the record is gone."""
+        while record := await self.get(record_id):
+            if (edited := edit(record)) == record or await self.save(edited):
                 return edited
         return None
 
-    async def occupy(self, seat_id: str, claimant: str) -> Seat | None:
-        """None if the seat is gone, or another's."""
-        seat = await self.change(seat_id, lambda s: replace(s, claimant=s.claimant or claimant))
-        return seat if seat and seat.claimant == claimant else None
+    async def claim(self, record_id: str, claimant: str) -> TaskRecord | None:
+        """Binds the record to the first process that asks. None if it is gone, or another's."""
+        record = await self.change(record_id, lambda s: replace(s, claimant=s.claimant or claimant))
+        return record if record and record.claimant == claimant else None
 
 
-def _seat(item: Item) -> Seat:
-    return replace(decode(Seat, item.body), version=item.version)
+def _record(item: Item) -> TaskRecord:
+    return replace(decode(TaskRecord, item.body), version=item.version)

@@ -8,7 +8,7 @@ from sortie_engine.workflow.schema import Worker
 
 
 class HostFault(LaunchError):
-    """The message follows the host's name, and says what to do."""
+    """Why a host cannot be used, and the fix. The message is shown after the host's name."""
 
     def __init__(self, cause: str, fix: str) -> None:
         self.cause, self.fix = cause.rstrip(". \n"), fix
@@ -17,12 +17,14 @@ class HostFault(LaunchError):
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A host with its connection settings. Workflows with equal targets share a connection."""
+
     host: str
     key: str = field(repr=False)
     command: str
     checking: str
     known_hosts: str
-    patience_s: float  # After this much silence, either end takes the link for dead.
+    idle_timeout_s: float  # After this much silence, either end takes the link for dead.
 
     @classmethod
     def of(cls, host: str, worker: Worker) -> Self:
@@ -32,5 +34,5 @@ class Target:
             worker.ssh_command,
             worker.ssh_strict_host_key_checking,
             worker.ssh_known_hosts,
-            patience_s=min(max(worker.lease_ms / 8000, 5), 15),
+            idle_timeout_s=min(max(worker.lease_ms / 8000, 5), 15),
         )

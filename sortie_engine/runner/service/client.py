@@ -9,7 +9,7 @@ import httpx
 
 from sortie_engine import protocol
 from sortie_engine.http import certificates
-from sortie_engine.task_protocol import INLINE_MAX_BYTES, PARCEL_HEADER, Transfer, Upload
+from sortie_engine.task_protocol import INLINE_MAX_BYTES, LARGE_BODY_HEADER, Transfer, Upload
 
 _TIMEOUT = httpx.Timeout(60, connect=5)
 # A heartbeat that went into a dead link must be repeated well within the lease.
@@ -18,11 +18,14 @@ _LOCAL = "unix:"
 
 
 class Refused(Exception):
-    """The service has answered, and the answer is no."""
+    """The service has rejected the call, so repeating it would not help."""
 
 
 class ServiceClient:
-    """`unix:FOLDER` means any service with a socket in that folder: they share one store."""
+    """`url` is an HTTP address, or `unix:FOLDER` for any service with a socket in that folder.
+
+    The services in one folder share a store, so a runner can use whichever of them is up.
+    """
 
     def __init__(self, url: str, token: str) -> None:
         self._url, self.token = url, token
@@ -48,7 +51,7 @@ class ServiceClient:
         return self._clients[address]
 
     async def call(self, name: str, message: object = None, *, is_repeatable: bool = True) -> bytes:
-        """Returns only with an answer, so the caller sets the time limit. Raises Refused."""
+        """Repeats the call until it is answered, so the caller sets the limit. Raises Refused."""
         body = b"" if message is None else protocol.encode(message)
         pauses = chain((0.02, 0.1, 0.25), repeat(0.5))
         while True:
@@ -64,7 +67,7 @@ class ServiceClient:
             self._last_good = ""
             await asyncio.sleep(next(pauses))
 
-    async def _send_ahead(self, address: str, body: bytes) -> str:
+    async def _upload_large_body(self, address: str, body: bytes) -> str:
         """Uploads a body that is too large for Lambda. Any other service refuses the call."""
         try:
             place = protocol.decode(Transfer, await self.call("parcel", Upload(len(body))))
@@ -77,8 +80,10 @@ class ServiceClient:
     async def _post(self, address: str, name: str, body: bytes) -> bytes | None:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         try:
-            if len(body) > INLINE_MAX_BYTES and (parcel := await self._send_ahead(address, body)):
-                headers[PARCEL_HEADER], body = parcel, b""
+            if len(body) > INLINE_MAX_BYTES and (
+                large_body := await self._upload_large_body(address, body)
+            ):
+                headers[LARGE_BODY_HEADER], body = large_body, b""
             response = await self._client(address).post(
                 f"{protocol.PREFIX}/{name}",
                 content=body,

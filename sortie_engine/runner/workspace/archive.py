@@ -1,22 +1,30 @@
-"""Packs folders, and unpacks what an agent may have tampered with."""
+"""Packs a snapshot's folders into an archive, and unpacks one that an agent may have altered."""
 
 import os
 import shutil
 import stat
+import subprocess
 import tarfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+_NEVER_KEPT = ".sortie/mcp.json"  # It may hold credentials, and each run writes its own.
+_LIST_TRACKED = ("git", "-c", "core.fsmonitor=", "ls-files", "-z")
+
 
 class TooLarge(Exception):
-    pass
+    """The archive would be over its size limit."""
 
 
 def pack(
     file: IO[bytes], folders: Mapping[str, Path], is_left_out: Callable[[str], bool], max_bytes: int
 ) -> None:
-    """Keeps files, folders and symbolic links, and follows none. Raises TooLarge and OSError."""
+    """Writes a gzipped tar of files, folders and symbolic links, and follows no link.
+
+    Raises TooLarge and OSError.
+    """
 
     def kept(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if file.tell() > max_bytes:
@@ -57,3 +65,34 @@ def unpack(file: IO[bytes], target: Path) -> None:
                 raise tarfile.TarError(f"{entry.name!r} is no file, folder or symbolic link")
     for name, mode in folders.items():
         (target / name).chmod(mode | stat.S_IRWXU)
+
+
+class Exclusions:
+    """What a snapshot leaves out. A glob for build output must not cost any of the work."""
+
+    def __init__(self, workspace: Path, globs: Sequence[str]) -> None:
+        """Runs git, so it blocks. Raises OSError."""
+        self._globs = [glob.strip("/") for glob in globs]
+        self._tracked = _tracked(workspace) if globs and (workspace / ".git").exists() else set()
+
+    def leave_out(self, entry: str) -> bool:
+        """Whether to skip this entry of the archive, where the workspace is under `workspace/`."""
+        folder, _, name = entry.partition("/")
+        path, globs = PurePosixPath(name), self._globs
+        if folder != "workspace":
+            return False
+        if name == _NEVER_KEPT:
+            return True
+        if path in self._tracked:  # The next run would commit its absence.
+            return False
+        if ".git" in path.parts:  # A branch may be called `build`.
+            globs = [glob for glob in globs if glob.startswith(".git")]
+        names = (n for step in (path, *path.parents) if step.name for n in (str(step), step.name))
+        return any(fnmatchcase(n, glob) for n in names for glob in globs)
+
+
+def _tracked(workspace: Path) -> set[PurePosixPath]:
+    """The files that git tracks, and their folders."""
+    listed = subprocess.run(_LIST_TRACKED, cwd=workspace, capture_output=True).stdout
+    paths = (PurePosixPath(name) for name in os.fsdecode(listed).split("\0"))
+    return {step for path in paths for step in (path, *path.parents)}
