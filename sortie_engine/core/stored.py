@@ -81,6 +81,8 @@ def _from_format_1(old: Json) -> Record:
     new, phase = _grouped(old, _RECORD_PARTS) | {"format": 2}, old["phase"]
     if phase["kind"] == "chore":
         phase["kind"] = "maintenance"
+    if "lease" in phase and phase["lease"].get("host"):
+        phase["lease"]["launcher"] = "ssh"
     if "run" in phase:
         # The feedback and the hop that started the run stay in the record until it ends.
         before_the_run = decode(Record, json.dumps(new | {"phase": {"kind": "idle"}}))

@@ -1,14 +1,18 @@
 """Opens the installed launcher kinds, and sends each run to the one that takes it."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from sortie_engine import kinds
-from sortie_engine.control.ports.launcher import Launcher, LauncherContext, Placement, ProbeResult
+from sortie_engine.control.ports.launcher import (
+    Launcher,
+    LauncherContext,
+    LaunchError,
+    Placement,
+    ProbeResult,
+)
 from sortie_engine.core.times import Millis
-from sortie_engine.workflow.checks.launchers import kind_of_run
-from sortie_engine.workflow.schema import Config
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,10 +24,11 @@ class LauncherRouter:
 
     launchers: Mapping[str, Launcher]  # By kind.
     default: str
-    configs: Callable[[], Mapping[str, Config]]
 
     def _launcher_of(self, run: Placement) -> Launcher:
-        return self.launchers[kind_of_run(self.configs()[run.workflow], run.host, self.default)]
+        if not (launcher := self.launchers.get(run.launcher or self.default)):
+            raise LaunchError(f'the launcher "{run.launcher}" is no longer installed.')
+        return launcher
 
     async def start(self, run: Placement, token: str) -> Millis:
         return await self._launcher_of(run).start(run, token)
@@ -41,4 +46,4 @@ async def open_launchers(context: LauncherContext, default: str) -> AsyncIterato
             for name, kind in kinds.launchers().items()
             if name == default or not kind.is_default
         }
-        yield LauncherRouter(launchers, default, context.configs)
+        yield LauncherRouter(launchers, default)

@@ -50,6 +50,11 @@ def json_schema() -> dict[str, Any]:
         models |= block.pop("$defs", {})
         schema["properties"][name] = {"anyOf": [block, {"type": "null"}]}
         models["Rule"]["properties"][name] = {"type": "object"}  # Its keys may be null.
+    for name, kind in kinds.launchers().items():
+        if kind.settings:
+            block = kind.settings.model_json_schema(schema_generator=_Described)
+            models |= block.pop("$defs", {})
+            schema["properties"][name] = block
     for name in sorted(kinds.names("notifiers")):
         fields = kinds.find("notifiers", name).model_json_schema(
             schema_generator=_SchemaWithDocstrings

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, dotted, error
+from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, dotted
 from sortie_engine.workflow import document, forge
 from sortie_engine.workflow.checks import agents, dispatch, keys, launchers, prices, tracker
 from sortie_engine.workflow.credentials import Credentials
@@ -121,16 +121,6 @@ def _name(config: Config) -> str:
     """The workflow's `name`, or one made from its tracker's kind and project."""
     derived = f"{config.tracker.kind}-{config.tracker.project}".lower()
     return config.name or re.sub(r"[^a-z0-9._-]+", "-", derived).strip("-")
-
-
-def _workspace_faults(config: Config) -> Iterator[Diagnostic]:
-    if config.worker.ssh_hosts:
-        return
-    root = Path(config.workspace.root).absolute()
-    nearest = next(folder for folder in (root, *root.parents) if os.access(folder, os.F_OK))
-    if config.workspace.root and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        text = f"cannot write to {nearest}. Choose another workspace.root."
-        yield error("workspace.root_writable", text, "workspace", "root")
 
 
 def _follows_from(fault: Diagnostic, refused: list[Diagnostic]) -> bool:

@@ -26,8 +26,6 @@ from sortie_engine.workflow.settings.tracker import CommentFeed, Polling, Tracke
 from sortie_engine.workflow.settings.worker import Worker
 from sortie_engine.workflow.settings.workspace import HooksSettings, WorkspaceSettings
 
-__all__ = ["Config", "Worker"]
-
 
 class Config(Section):
     """All settings of a workflow. Any other key is a block named after a tracker or agent kind."""

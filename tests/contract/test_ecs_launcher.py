@@ -122,8 +122,8 @@ async def test_a_stopped_task_says_when_the_issue_is_not_to_blame(
     ecs.stop(ecs.tasks[0], code, "its reason")
     seen = await launcher.probe(RUN, kill=False)
     assert seen.answer == "exited"
-    assert (seen.last_words and seen.last_words.failure.kind) == kind
-    assert not kind or "its reason" in seen.last_words.failure.message
+    assert (seen.undelivered_report and seen.undelivered_report.failure.kind) == kind
+    assert not kind or "its reason" in seen.undelivered_report.failure.message
 
 
 async def test_a_task_is_gone_only_once_ecs_says_so(launcher, ecs):

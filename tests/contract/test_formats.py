@@ -160,6 +160,13 @@ def test_a_runner_without_an_agent_is_still_known():
     assert read_record(json.dumps(old)).phase == Maintenance(Lease("a"), "clean")
 
 
+def test_a_live_run_on_a_host_stays_with_the_ssh_launcher():
+    old = stored_record("running")
+    assert read_record(json.dumps(old)).lease.launcher == ""
+    old["phase"]["lease"]["host"] = "builder"
+    assert read_record(json.dumps(old)).lease.launcher == "ssh"
+
+
 async def test_the_store_is_marked_as_format_2_by_the_first_change_and_not_by_a_look(stored):
     marker = Key("/deployment", "format")
     async with assembly.visit(stored) as context:

@@ -54,7 +54,7 @@ async def test_a_started_runner_is_alive_until_it_exits(launcher, place):
     assert await start(launcher, place) > 0
     assert await answer(launcher, place) == "alive"
     await asyncio.to_thread(place.let_runner_exit)
-    assert (await once_exited(launcher, place)).last_words is None
+    assert (await once_exited(launcher, place)).undelivered_report is None
     assert await answer(launcher, place) == "exited"
 
 
@@ -76,10 +76,10 @@ async def test_a_kill_ends_the_runner_and_may_be_repeated(launcher, place):
 async def test_a_probe_brings_the_report_that_was_not_delivered(launcher, place):
     await start(launcher, place)
     place.end_runner_unheard()
-    report = (await once_exited(launcher, place)).last_words
+    report = (await once_exited(launcher, place)).undelivered_report
     assert report.failure.kind == place.failure_reported
     # The service may fail before it commits the answer, and then asks again.
-    assert (await launcher.probe(place.run, kill=False)).last_words == report
+    assert (await launcher.probe(place.run, kill=False)).undelivered_report == report
 
 
 async def test_after_a_restart_a_new_launcher_finds_the_runner_and_can_kill_it(place):

@@ -101,7 +101,9 @@ class Instance(TrackerKind):
             runner.kill()
         if any(runner.is_alive for runner in runners):
             return ProbeResult("alive")
-        return ProbeResult("exited", next((r.last_words for r in runners if r.last_words), None))
+        return ProbeResult(
+            "exited", next((r.undelivered_report for r in runners if r.undelivered_report), None)
+        )
 
     # The tracker kind
 

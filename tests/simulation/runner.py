@@ -17,7 +17,7 @@ class Runner:
     def __init__(self, world, grant):
         self.world, self.grant = world, grant
         self.is_working = self.was_harmed = self.has_claimed = self._has_succeeded = False
-        self.cut_off_until, self.last_words = 0, None
+        self.cut_off_until, self.undelivered_report = 0, None
         self.tokens = self.tokens_acknowledged = self._seq = self._heard = 0
         self._renewed_at, self._lease = world.now(), world.workflow.config.worker.lease_ms
         self._task = world.spawn(self._live())
@@ -63,7 +63,7 @@ class Runner:
                 async with asyncio.timeout(self._lease / 4000):
                     await self._call(calls.finish, report)
             except TimeoutError:
-                self.last_words = report
+                self.undelivered_report = report
 
     async def _supervise(self):
         self.is_working = True

@@ -54,8 +54,9 @@ def test_the_diagram_has_exactly_the_phases_transitions():
 
 def test_every_file_that_the_architecture_names_exists():
     named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    folders = ROOT, ROOT / "sortie_engine"
     assert len(named) > 20
-    assert [name for name in named if not (ROOT / "sortie_engine" / name).exists()] == []
+    assert [name for name in named if not any((f / name).exists() for f in folders)] == []
 
 
 def anchors(page):

@@ -64,7 +64,7 @@ def _webhook(workflow: Workflow, seen: operator.Json) -> Finding:
         return Finding("webhook", "ok", f"The last delivery came at {last}.")
     if not seen["has_secret"]:
         text = "There is no tracker.webhook_secret, so Sortie polls."
-        is_expected = workflow.config.tracker.kind == "file"
+        is_expected = not workflow.expects_webhooks
         return Finding("webhook", "ok" if is_expected else "note", text)
     fix = "Run `sortie webhook install --url URL`, with an address that the tracker can reach."
     if last:

@@ -96,9 +96,11 @@ async def _perform(context: WorkflowContext, record: Record, effect: Effect) -> 
             return Done(claim_within=await runtime.launcher.start(placement, token))
         case ProbeRunner(run_id=run_id, kill=kill):
             seen = await runtime.launcher.probe(_placement(context, record, run_id), kill=kill)
-            if not seen.last_words:
+            if not seen.undelivered_report:
                 return Probed(seen.answer)
-            return Probed(seen.answer, finished_event(context, record, run_id, seen.last_words))
+            return Probed(
+                seen.answer, finished_event(context, record, run_id, seen.undelivered_report)
+            )
         case Move() as move:
             return await _move(context, record, effect, move)
         case Label(label=label, present=present):
@@ -125,8 +127,8 @@ async def _perform(context: WorkflowContext, record: Record, effect: Effect) -> 
 def _placement(context: WorkflowContext, record: Record, run_id: str) -> Placement:
     run, config = record.run, context.workflow.config
     has_successor = bool(run and stages.next_stage(config, run.route, run.cause.ending))
-    host = record.lease.host if record.lease else ""
-    return Placement(context.name, record.issue_id, run_id, host, has_successor)
+    host, launcher = (record.lease.host, record.lease.launcher) if record.lease else ("", "")
+    return Placement(context.name, record.issue_id, run_id, host, has_successor, launcher)
 
 
 async def _move(context: WorkflowContext, record: Record, effect: Effect, move: Move) -> Result:

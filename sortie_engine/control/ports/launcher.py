@@ -37,7 +37,7 @@ class LaunchError(Exception):
 @dataclass(frozen=True, slots=True)
 class ProbeResult:
     answer: Literal["alive", "exited", "unknown"]
-    last_words: Finish | None = None  # What an exited runner could not deliver.
+    undelivered_report: Finish | None = None  # The last one of a runner that has exited.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,7 @@ class Placement:
     run_id: str
     host: str  # One of worker.ssh_hosts, or empty.
     has_successor: bool = False  # Its rule has `next`, so another run is likely to follow.
+    launcher: str = ""  # The kind that took the run. Empty for the deployment's default.
 
 
 class Launcher(Protocol):
@@ -123,10 +124,7 @@ class LauncherKind(Protocol):
     """
 
     def takes(self, config: Config, host: str) -> bool:
-        """Whether a run of this workflow goes to this kind. `host` is the run's, or empty.
-
-        It is asked again for each probe, so the answer for a live run must not change.
-        """
+        """Whether a run of this workflow goes to this kind. `host` is the run's, or empty."""
         return False
 
     def check(self, config: Config) -> Iterable[Diagnostic]:

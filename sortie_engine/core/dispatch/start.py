@@ -18,6 +18,7 @@ from sortie_engine.core.runs import history, workspace
 from sortie_engine.core.runs.model import Lease, Run
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import Millis
+from sortie_engine.workflow.checks.launchers import kind_of_run
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.fields import folded
@@ -27,6 +28,11 @@ def new_id(record: Record, purpose: str, now: Millis) -> str:
     """An id that no other decision makes. It is not random, since the core is pure."""
     seed = digest(purpose, record.key, record.outbox.made, now)
     return base64.b32encode(bytes.fromhex(seed)).decode()[:26]
+
+
+def new_lease(runner_id: str, host: str, config: Config, host_failures: int = 0) -> Lease:
+    """A lease for a runner on that host, with the launcher that the workflow now has for it."""
+    return Lease(runner_id, host, host_failures, launcher=kind_of_run(config, host, default=""))
 
 
 def _route(record: Record, cause: Cause, issue: Issue, workflow: Workflow) -> Route:
@@ -95,9 +101,8 @@ def start_run(decision: Decision, issue: Issue, entry: QueueEntry, capacity: Cap
         states=entry.states,
         agent_failures=max((outage.failures for outage in agent_outages), default=0),
     )
-    phases.start(
-        decision, Lease(run.id, entry.host, host_outage.failures if host_outage else 0), run
-    )
+    host_failures = host_outage.failures if host_outage else 0
+    phases.start(decision, new_lease(run.id, entry.host, decision.config, host_failures), run)
     plan.clear_retry(decision)
     history.on_run_started(decision, run)
     workspace.set_repo(decision, run.repo)

@@ -2,12 +2,11 @@
 
 from sortie_engine.core import notes, outbox, phases
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.dispatch.start import new_id
+from sortie_engine.core.dispatch.start import new_id, new_lease
 from sortie_engine.core.effects import RUNNER_LANE, StartRunner
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Idle, MaintenanceTask
 from sortie_engine.core.runs import workspace
-from sortie_engine.core.runs.model import Lease
 from sortie_engine.core.tickets import sync
 from sortie_engine.core.times import DAY
 from sortie_engine.protocol import Finish
@@ -16,7 +15,7 @@ from sortie_engine.protocol import Finish
 def begin(decision: Decision, task: MaintenanceTask) -> None:
     """Has a runner launched where the workspace is."""
     record = decision.record
-    lease = Lease(new_id(record, task, decision.now), record.workspace.host)
+    lease = new_lease(new_id(record, task, decision.now), record.workspace.host, decision.config)
     phases.maintain(decision, lease, task)
     outbox.add(decision, RUNNER_LANE, StartRunner(lease.id))
 

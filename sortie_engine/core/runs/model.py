@@ -151,6 +151,7 @@ class Lease:
     until: Millis | None = None  # None until the runner has been launched.
     claimant: str = ""
     silences: int = 0  # Leases in a row that ended with the runner alive but mute.
+    launcher: str = ""  # The kind that a reload must not change. Empty for the default.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from sortie_engine.control.ports.launcher import LaunchError
-from sortie_engine.workflow.schema import Worker
+from sortie_engine.workflow.settings.worker import Worker
 
 
 class HostFault(LaunchError):

@@ -12,6 +12,7 @@ from sortie_engine.workflow.schema import Config
 def check(settings: dict[str, Any]) -> Iterator[Diagnostic]:
     """Finds unknown keys, and mistakes that parsing the settings would hide."""
     blocks = kinds.names("trackers") | kinds.names("agents")
+    blocks |= {name for name, kind in kinds.launchers().items() if kind.settings}
     for key, value in settings.items():
         if key == "ci_feedback":
             text = 'ci_feedback was replaced by reactions.ci_failure, with "kind" named "provider".'

@@ -19,7 +19,9 @@ from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.diagnostics import bad_value
 from sortie_engine.launchers.router import open_launchers
 from sortie_engine.stores.memory import MemoryStore
+from sortie_engine.workflow.json_schema import json_schema
 from sortie_engine.workflow.settings.aws import Ecs
+from tests.support.life import Life
 from tests.support.workflows import try_load, workflow
 
 
@@ -80,6 +82,19 @@ def test_only_the_kind_that_takes_the_runs_checks_the_workflow(box, tmp_path):
     assert fault.startswith("cannot write to /dev/null")
 
 
+def test_the_kinds_block_is_a_known_setting(box, tmp_path):
+    assert try_load(tmp_path, box={"image": "base:1"}).diagnostics == []
+    assert "image" in json_schema()["properties"]["box"]["properties"]
+
+
+def test_a_live_run_keeps_the_kind_that_took_it_across_a_reload(box, tmp_path):
+    one = Life(workflow(tmp_path, box={"image": "base:1"}))
+    one.read()
+    one.workflow = workflow(tmp_path)
+    one.step()
+    assert one.record.lease.launcher == "box"
+
+
 async def test_doctor_asks_the_kind_in_place_of_trying_local_agents(box, tmp_path, github):
     flow = workflow(tmp_path, tracker=github.settings, box={"image": "base:1"})
     parts = [finding.part for finding in await examine(flow, None)]
@@ -87,7 +102,7 @@ async def test_doctor_asks_the_kind_in_place_of_trying_local_agents(box, tmp_pat
     assert "agent" not in parts
 
 
-async def test_each_run_goes_to_the_kind_that_takes_it_or_else_to_the_default(box, tmp_path):
+async def test_each_run_goes_to_the_kind_that_it_names_or_else_to_the_default(box, tmp_path):
     configs = {
         "boxed": workflow(tmp_path, box={"image": "base:1"}).config,
         "plain": workflow(tmp_path).config,
@@ -100,9 +115,11 @@ async def test_each_run_goes_to_the_kind_that_takes_it_or_else_to_the_default(bo
     )
     async with open_launchers(context, "ecs") as router:
         assert set(router.launchers) == {"box", "ecs", "ssh"}
-        await router.start(Placement("boxed", "1", "IN-A-BOX", ""), "token")
+        await router.start(Placement("boxed", "1", "IN-A-BOX", "", launcher="box"), "token")
         with pytest.raises(LaunchError, match=r"Set server\.public_url"):  # The SSH launcher's.
-            await router.start(Placement("boxed", "2", "ON-A-HOST", "unlisted"), "token")
+            await router.start(
+                Placement("boxed", "2", "ON-A-HOST", "unlisted", launcher="ssh"), "token"
+            )
         on_ecs = await router.probe(Placement("plain", "3", "NEVER-STARTED", ""), kill=False)
     assert box.started == ["IN-A-BOX"]
     assert on_ecs.answer == "unknown"
