@@ -52,7 +52,7 @@ def json_schema() -> dict[str, Any]:
         models["Rule"]["properties"][name] = {"type": "object"}  # Its keys may be null.
     for name, kind in kinds.launchers().items():
         if kind.settings:
-            block = kind.settings.model_json_schema(schema_generator=_Described)
+            block = kind.settings.model_json_schema(schema_generator=_SchemaWithDocstrings)
             models |= block.pop("$defs", {})
             schema["properties"][name] = block
     for name in sorted(kinds.names("notifiers")):

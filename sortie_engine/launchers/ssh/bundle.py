@@ -16,7 +16,16 @@ from sortie_engine import __version__, distribution
 from sortie_engine.launchers.ssh import installer
 from sortie_engine.launchers.ssh.target import HostFault
 
-SERVICE_ONLY = ("asyncssh", "botocore", "fastapi", "genai-prices", "mangum", "pip", "uvloop")
+SERVICE_ONLY = (
+    "asyncssh",
+    "botocore",
+    "cachetools",
+    "fastapi",
+    "genai-prices",
+    "mangum",
+    "pip",
+    "uvloop",
+)
 _INSTALL_WITHIN_S = 600
 _NO_PYTHON = 70
 _RUN_PYTHON = (
