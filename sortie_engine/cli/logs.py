@@ -5,8 +5,10 @@ import json
 
 import click
 
-from sortie_engine.cli.operator import Ask, Json, operator_command
+from sortie_engine.cli.operator import Ask, operator_command
 from sortie_engine.cli.terminal import say
+from sortie_engine.operations import catalog
+from sortie_engine.operations.answers.history import TranscriptEvent
 from sortie_engine.operations.views.shapes import tool_input
 
 _RESULT_LINES_MAX = 8
@@ -19,13 +21,14 @@ _RESULT_LINES_MAX = 8
 async def logs(ask: Ask, as_json: bool, issue: str, follow: bool, run_id: str) -> None:
     """Print the transcript of an issue's run."""
     if not run_id:
-        detail = await ask("issue", identifier=issue)
-        if not (runs := list(filter(None, (detail["running"], *detail["history"]["runs"])))):
+        detail = await ask(catalog.issue, identifier=issue)
+        latest = detail["running"] or next(iter(detail["history"]["runs"]), None)
+        if not latest:
             raise click.ClickException(f"It has had no run. Try `sortie explain {issue}`.")
-        run_id = runs[0]["dispatch_id"]
+        run_id = latest["dispatch_id"]
     after = 0
     while True:
-        page = await ask("run_events", dispatch_id=run_id, after=after)
+        page = await ask(catalog.run_events, dispatch_id=run_id, after=after)
         for event in page["events"]:
             if as_json:
                 click.echo(json.dumps(event, ensure_ascii=False))
@@ -35,16 +38,16 @@ async def logs(ask: Ask, as_json: bool, issue: str, follow: bool, run_id: str) -
         if not page["more"] and not (follow and page["live"]):
             break
         await asyncio.sleep(0 if page["more"] else 0.5)
-    if not as_json and not page["live"]:
-        run = page["run"]
+    run = page["run"]
+    if not as_json and run["status"] != "running":
         say(
             f"The run ended: {run['status']}. {run['error'] or run['agent_text']}".rstrip(),
             bold=True,
         )
 
 
-def _show(event: Json) -> None:
-    at, text, detail = event["at"][11:19], event["text"], event["detail"]
+def _show(event: TranscriptEvent) -> None:
+    at, text, detail = (event["at"] or "")[11:19], event["text"], event["detail"]
     match event["event"]:
         case "message":
             say(f"{at}  " + text.rstrip().replace("\n", "\n" + " " * 10))

@@ -3,26 +3,43 @@
 import asyncio
 import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 from urllib.parse import quote
 
 import click
-from pydantic import ValidationError
 
 from sortie_engine import assembly
 from sortie_engine.cli import shared
 from sortie_engine.control.ports.store import StoreError
-from sortie_engine.operations.catalog import OPERATIONS, Rejected
+from sortie_engine.operations.catalog import OPERATIONS, AnswerT, Operation, Rejected
 from sortie_engine.operations.queries import Query
 
-Json = dict[str, Any]
-Ask = Callable[..., Awaitable[Json]]
+Json = Mapping[str, Any]
 TOKEN_VARIABLE = "SORTIE_SERVER_TOKEN"
 _UNAUTHORIZED = f"Set {TOKEN_VARIABLE} to server.token, or to the text of <db_path>.token."
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Calls an operation, so that a command need not know how the service is reached."""
+
+    workflow: str
+    send: Callable[[Operation[Any, Any], Query], Awaitable[Any]]
+
+    @overload
+    async def __call__(self, operation: Operation[Any, AnswerT], **given: object) -> AnswerT: ...
+
+    @overload
+    async def __call__(self, operation: str, **given: object) -> Json: ...
+
+    async def __call__(self, operation: Operation[Any, Any] | str, **given: object) -> Any:
+        chosen = OPERATIONS[operation] if isinstance(operation, str) else operation
+        return await self.send(chosen, chosen.parse(given | {"workflow": self.workflow}))
 
 
 def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:
@@ -68,21 +85,10 @@ def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:
     return click.command(body.__name__)(run)
 
 
-def _query(name: str, workflow: str, given: Json) -> Query:
-    try:
-        return OPERATIONS[name].query.model_validate(given | {"workflow": workflow})
-    except ValidationError as fault:
-        raise Rejected.of(fault) from None
-
-
 @asynccontextmanager
 async def _through_store(path: Path, env_file: Path | None, workflow: str) -> AsyncIterator[Ask]:
     async with assembly.visit(shared.load_workflow(path, env_file)) as context:
-
-        async def ask(name: str, **given: object) -> Json:
-            return await OPERATIONS[name].call([context], _query(name, workflow, given))
-
-        yield ask
+        yield Ask(workflow, lambda operation, query: operation.call([context], query))
 
 
 @asynccontextmanager
@@ -96,8 +102,7 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
     login = {"Authorization": f"Bearer {token}"} if token else None
     async with http.client(login, follow_redirects=True) as client:  # Lambda's large answers do.
 
-        async def ask(name: str, **given: object) -> Json:
-            operation, query = OPERATIONS[name], _query(name, workflow, given)
+        async def send(operation: Operation[Any, Any], query: Query) -> Json:
             values = {k: str(v) for k, v in query.model_dump(exclude_unset=True).items()}
             path = operation.path.format_map({k: quote(v, safe="") for k, v in values.items()})
             params = {k: v for k, v in values.items() if v and f"{{{k}}}" not in operation.path}
@@ -120,7 +125,7 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
                 raise Rejected(response.status_code, error["code"], text)
             return answer
 
-        yield ask
+        yield Ask(workflow, send)
 
 
 def print_json(answer: object) -> None:

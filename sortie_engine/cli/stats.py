@@ -4,8 +4,8 @@ import click
 
 from sortie_engine.cli.operator import Ask, operator_command, print_json
 from sortie_engine.cli.terminal import dollars, heading, say, table
-from sortie_engine.control.storage.rollups import DIMENSIONS
 from sortie_engine.core.times import duration_text
+from sortie_engine.operations import catalog
 
 
 @operator_command
@@ -13,19 +13,30 @@ from sortie_engine.core.times import duration_text
 @click.option("--until", default="", help="The same.")
 async def stats(ask: Ask, as_json: bool, since: str, until: str) -> None:
     """Sum up the runs that have ended."""
-    total = await ask("statistics", since=since, until=until)
+    total = await ask(catalog.statistics, since=since, until=until)
     if as_json:
         print_json(total)
         return
     if not total["runs"]:
         say("No run ended in that time.")
         return
-    p50, p95 = (duration_text(round(total[f"p{n}_duration_seconds"] * 1000)) for n in (50, 95))
+    p50, p95 = _duration(total["p50_duration_seconds"]), _duration(total["p95_duration_seconds"])
     cost = dollars(total["estimated_cost_usd"])
     say(f"{total['runs']:,} runs, {total['success_rate']:.0%} succeeded, {cost}", bold=True)
     say(f"Duration: median {p50}, p95 {p95}")
     say(f"Turns: {total['turns']:,}. Tokens: {total['tokens']:,}")
-    for name in (name for name in (*DIMENSIONS, "chain") if any(total[f"by_{name}"])):
+    breakdowns = {
+        "status": total["by_status"],
+        "agent": total["by_agent"],
+        "rule": total["by_rule"],
+        "template": total["by_template"],
+        "model": total["by_model"],
+        "trigger": total["by_trigger"],
+        "chain": total["by_chain"],
+    }
+    for name, groups in breakdowns.items():
+        if not any(groups):  # No run had a rule, say, so the only group has no name.
+            continue
         heading(f"By {name}")
         rows = [
             (
@@ -35,6 +46,10 @@ async def stats(ask: Ask, as_json: bool, since: str, until: str) -> None:
                 f"{g['tokens']:,}",
                 dollars(g["estimated_cost_usd"]),
             )
-            for value, g in total[f"by_{name}"].items()
+            for value, g in groups.items()
         ]
         table((name, "runs", "succeeded", "tokens", "cost"), rows)
+
+
+def _duration(seconds: float | None) -> str:
+    return duration_text(round((seconds or 0) * 1000))

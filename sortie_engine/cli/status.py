@@ -1,20 +1,21 @@
 """`sortie status`"""
 
-from sortie_engine.cli.operator import Ask, Json, operator_command, print_json
+from sortie_engine.cli.operator import Ask, operator_command, print_json
 from sortie_engine.cli.terminal import dollars, heading, say, table
-
-_WAITING = ("retrying", "between_stages", "held")
+from sortie_engine.operations import catalog
+from sortie_engine.operations.answers.rows import HeldRow
+from sortie_engine.operations.answers.state import ListedAttentionItem, WebhookHealth
 
 
 @operator_command
 async def status(ask: Ask, as_json: bool) -> None:
     """Show what needs a person, what is running, and what waits and why."""
-    state = await ask("overview")
+    state = await ask(catalog.overview)
     if as_json:
         print_json(state)
         return
     counts = state["counts"]
-    waiting = sum(counts[name] for name in _WAITING)
+    waiting = counts["retrying"] + counts["between_stages"] + counts["held"]
     say(f"{counts['running']} running, {waiting} waiting, {counts['parked']} parked", bold=True)
     for one in state["workflows"]:
         say(f"{one['workflow']}: {_intake(one['webhooks'])}")
@@ -36,7 +37,8 @@ async def status(ask: Ask, as_json: bool) -> None:
             for r in state["running"]
         ]
         table(("issue", "title", "rule", "cost", "doing"), rows)
-    if shown := [row for name in _WAITING for row in state[name]]:
+    shown: list[HeldRow] = [*state["retrying"], *state["between_stages"], *state["held"]]
+    if shown:
         heading(f"Waiting (first {len(shown)} of {waiting})" if waiting > len(shown) else "Waiting")
         table(
             ("issue", "title", "why"),
@@ -44,7 +46,7 @@ async def status(ask: Ask, as_json: bool) -> None:
         )
 
 
-def _intake(webhooks: Json) -> str:
+def _intake(webhooks: WebhookHealth) -> str:
     if not webhooks["next_sweep_at"]:
         return "no service has run yet"
     if webhooks["sweep_overdue"]:
@@ -55,7 +57,7 @@ def _intake(webhooks: Json) -> str:
     return f"{why}; the next sweep is at {webhooks['next_sweep_at']}"
 
 
-def _attention(items: list[Json]) -> None:
+def _attention(items: list[ListedAttentionItem]) -> None:
     if items:
         heading("Needs a person", "yellow")
     for item in items:

@@ -1,11 +1,12 @@
 """The parameters of the operations."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from sortie_engine.core.times import DAY, HOUR, MINUTE, Millis, parse_time
+from sortie_engine.operations.answers.common import ListOrAttention
 
 _END_OF_TIME = parse_time("9999-12-31T23:59:59.999Z")
 _AGE = re.compile(r"([0-9]{1,5})([mhd])")
@@ -23,15 +24,6 @@ def time_meant(text: str, now: Millis) -> Millis | None:
     return parse_time(text) if text else None
 
 
-ListName = Literal[
-    "running",
-    "retrying",
-    "budget_exhausted",
-    "parked",
-    "between_stages",
-    "held",
-    "pending_reactions",
-]
 Word = Annotated[str, Field(max_length=300)]
 Time = Annotated[Word, AfterValidator(_is_time)]
 
@@ -57,7 +49,7 @@ class Named(Query):
 
 
 class Listing(Paged):
-    list: Literal[ListName, "attention"]
+    list: ListOrAttention
 
 
 class ByIssue(Paged):

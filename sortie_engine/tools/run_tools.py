@@ -1,5 +1,6 @@
 """The tools that concern Sortie itself rather than the tracker."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sortie_engine.control.commit import apply, wait_for
@@ -9,6 +10,7 @@ from sortie_engine.core.effects import Effect, Notify
 from sortie_engine.core.events import AgentNotifies
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import SECOND, rfc3339
+from sortie_engine.operations.answers.state import WorkflowState
 from sortie_engine.operations.views import shapes, state
 from sortie_engine.tools.caller import Caller, ToolError
 from sortie_mcp.catalog import About, Arguments, Notice
@@ -20,7 +22,7 @@ async def _subject(caller: Caller, about: About) -> Record:
     return caller.record or await caller.context.tables.record(about.issue_id)
 
 
-async def status(caller: Caller, _: Arguments) -> dict[str, Any]:
+async def status(caller: Caller, _: Arguments) -> Mapping[str, object]:
     return _run_status(caller) if caller.record else await _service_status(caller)
 
 
@@ -37,7 +39,7 @@ def _run_status(caller: Caller) -> dict[str, Any]:
     }
 
 
-async def _service_status(caller: Caller) -> dict[str, Any]:
+async def _service_status(caller: Caller) -> WorkflowState:
     shown = await state.of_one(caller.context)
     for rows in (value for value in shown.values() if isinstance(value, list)):
         for row in rows:

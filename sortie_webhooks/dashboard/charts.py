@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from sortie_engine.operations.answers.history import Figures
 from sortie_webhooks.dashboard import wording
 
-Day = Mapping[str, Any]
 _BARS_MAX = 90  # Past this, a bar is a week.
 _ROUND_SECONDS = (2, 10, 30, 60, 120, 240, 600, 1200, 1800, 3600)
 
@@ -33,18 +33,18 @@ class Chart(NamedTuple):
     first: str
 
 
-def _outcomes(days: list[Day]) -> dict[str, float]:
+def _outcomes(days: list[Figures]) -> dict[str, float]:
     runs = sum(day["runs"] for day in days)
     good, bad = (sum(day["statuses"].get(s, 0) for day in days) for s in ("succeeded", "failed"))
     return {"succeeded": good, "failed": bad, "other": runs - good - bad}
 
 
-def _duration(days: list[Day]) -> dict[str, float]:
-    seconds = sum(day["mean_duration_seconds"] * day["runs"] for day in days)
+def _duration(days: list[Figures]) -> dict[str, float]:
+    seconds = sum((day["mean_duration_seconds"] or 0) * day["runs"] for day in days)
     return {"plain": seconds / (sum(day["runs"] for day in days) or 1)}
 
 
-def _cost(days: list[Day]) -> dict[str, float]:
+def _cost(days: list[Figures]) -> dict[str, float]:
     return {"plain": sum(day["estimated_cost_usd"] for day in days)}
 
 
@@ -74,7 +74,7 @@ def _chart(
     )
 
 
-def of_days(by_day: Mapping[str, Day], first: date, count: int) -> list[Chart]:
+def of_days(by_day: Mapping[str, Figures], first: date, count: int) -> list[Chart]:
     step, period = (1, "day") if count <= _BARS_MAX else (7, "week")
     dates = [first + timedelta(offset) for offset in range(count)]
     spans = [dates[max(end - step, 0) : end] for end in reversed(range(count, 0, -step))]

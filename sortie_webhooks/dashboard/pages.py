@@ -7,7 +7,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from sortie_engine.core.times import DAY, moment
-from sortie_engine.operations.catalog import OPERATIONS
+from sortie_engine.operations import catalog
+from sortie_engine.operations.catalog import AnswerT, Operation
 from sortie_webhooks.dashboard import charts, wording
 from sortie_webhooks.dashboard.drawing import draw, guarded
 from sortie_webhooks.errors import ApiError
@@ -17,41 +18,42 @@ from sortie_webhooks.service import Service
 _SPANS_DAYS = ("7", "30", "90", "365")
 
 
-async def _ask(service: Service, name: str, request: Request, **given: object) -> dict[str, Any]:
+async def _ask(
+    service: Service, operation: Operation[Any, AnswerT], request: Request, **given: object
+) -> AnswerT:
     """The operation's answer, to those of the page's own parameters that it knows."""
-    operation = OPERATIONS[name]
     asked = {**request.query_params, **request.path_params}
     known = {key: value for key, value in asked.items() if key in operation.query.model_fields}
     return await perform(service, operation, known | given)
 
 
 async def overview(service: Service, request: Request) -> Response:
-    state = await _ask(service, "overview", request)
-    lately = await _ask(service, "runs_by_issue", request, limit=5)
+    state = await _ask(service, catalog.overview, request)
+    lately = await _ask(service, catalog.runs_by_issue, request, limit=5)
     ended = [run for group in lately["groups"] for run in group["runs"][:1]]
     return draw(request, "overview", state=state, ended=ended)
 
 
 async def issues(service: Service, request: Request) -> Response:
     if request.query_params.get("list"):
-        return draw(request, "issues", page=await _ask(service, "issues", request))
+        return draw(request, "issues", page=await _ask(service, catalog.issues, request))
     if text := request.query_params.get("q", "").strip():
         with suppress(ApiError):
-            named = await _ask(service, "issue", request, identifier=text)
+            named = await _ask(service, catalog.issue, request, identifier=text)
             return RedirectResponse(wording.issue_path(named), 303)
-    return draw(request, "issues", page=await _ask(service, "runs_by_issue", request, q=text))
+    return draw(request, "issues", page=await _ask(service, catalog.runs_by_issue, request, q=text))
 
 
 async def issue(service: Service, request: Request) -> Response:
-    detail = await _ask(service, "issue", request)
+    detail = await _ask(service, catalog.issue, request)
     about = {"workflow": detail["workflow"], "issue": detail["issue_identifier"]}
-    past = await _ask(service, "runs", request, **about)
-    heard = await _ask(service, "deliveries", request, **about, cursor="", limit=8)
+    past = await _ask(service, catalog.runs, request, **about)
+    heard = await _ask(service, catalog.deliveries, request, **about, cursor="", limit=8)
     return draw(request, "issue", issue=detail, past=past, deliveries=heard["deliveries"])
 
 
 async def run(service: Service, request: Request) -> Response:
-    return draw(request, "run", page=await _ask(service, "run_events", request))
+    return draw(request, "run", page=await _ask(service, catalog.run_events, request))
 
 
 async def history(service: Service, request: Request) -> Response:
@@ -59,7 +61,7 @@ async def history(service: Service, request: Request) -> Response:
     if days not in _SPANS_DAYS:
         raise ApiError(400, "invalid_parameter", f"days must be one of {', '.join(_SPANS_DAYS)}.")
     first = moment(service.runtime.clock() - (int(days) - 1) * DAY).date()
-    total = await _ask(service, "statistics", request, since=first.isoformat())
+    total = await _ask(service, catalog.statistics, request, since=first.isoformat())
     return draw(
         request,
         "history",
@@ -67,13 +69,13 @@ async def history(service: Service, request: Request) -> Response:
         spans=_SPANS_DAYS,
         total=total,
         charts=charts.of_days(total["by_day"], first, int(days)),
-        page=await _ask(service, "runs", request, ended_since=first.isoformat(), limit=25),
+        page=await _ask(service, catalog.runs, request, ended_since=first.isoformat(), limit=25),
     )
 
 
 async def deliveries(service: Service, request: Request) -> Response:
-    health = await _ask(service, "health", request)
-    page = await _ask(service, "deliveries", request)
+    health = await _ask(service, catalog.health, request)
+    page = await _ask(service, catalog.deliveries, request)
     return draw(request, "deliveries", workflows=health["workflows"], page=page)
 
 

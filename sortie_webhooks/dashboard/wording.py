@@ -1,12 +1,14 @@
 """The templates' filters: figures and names as a person would say them."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 from urllib.parse import quote, urlencode
 
 from markupsafe import Markup, escape
 
+from sortie_engine.operations.answers.common import IssueName
+from sortie_engine.operations.answers.history import FinishedRun, LiveRun
+from sortie_engine.operations.answers.state import WorkflowHealth
 from sortie_engine.operations.views.shapes import tool_input
 
 STATUSES = {
@@ -52,14 +54,14 @@ def duration(seconds: float | None) -> str:
     return " ".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"
 
 
-def outcome(run: Mapping[str, Any]) -> tuple[str, str]:
+def outcome(run: LiveRun | FinishedRun) -> tuple[str, str]:
     """A name and a tone."""
     if run["status"] == "succeeded" and run["declared_outcome"] == "blocked":
         return "Asked for help", "warn"
     return STATUSES.get(run["status"], (run["status"], "calm"))
 
 
-def source(workflow: Mapping[str, Any]) -> str:
+def source(workflow: WorkflowHealth) -> str:
     tracker = workflow["config"]["tracker"]
     kind = tracker["kind"].title().replace("Github", "GitHub").replace("Gitlab", "GitLab")
     return f"{tracker['project']} on {kind}" if tracker["project"] else workflow["workflow"]
@@ -73,7 +75,7 @@ def issue_name(identifier: str) -> str:
     return f"#{identifier}" if identifier.isdecimal() else identifier
 
 
-def issue_path(row: Mapping[str, Any]) -> str:
+def issue_path(row: IssueName) -> str:
     name = quote(row["issue_identifier"], safe="")
     return f"/ui/issues/{name}?{urlencode({'workflow': row['workflow']})}"
 

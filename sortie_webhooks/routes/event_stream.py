@@ -36,7 +36,7 @@ async def stream(service: Service, run_ids: list[str], last_event_id: str) -> As
             )
             for event in events:
                 seen[run_id] = event["seq"]
-                yield _event("agent_event", event | {"dispatch_id": run_id}, seen)
+                yield _event("agent_event", {**event, "dispatch_id": run_id}, seen)
             if not has_more and not (found and found[2]):
                 ended.add(run_id)
                 yield _event("run_ended" if found else "reset", {"dispatch_id": run_id}, seen)

@@ -5,12 +5,11 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
-from pydantic import ValidationError
 
 from sortie_engine import __version__
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.core.times import SECOND, rfc3339
-from sortie_engine.operations.catalog import OPERATIONS, Operation, Rejected
+from sortie_engine.operations.catalog import OPERATIONS, AnswerT, Operation, Rejected
 from sortie_webhooks.access import require_operator
 from sortie_webhooks.errors import ApiError
 from sortie_webhooks.meters import Prometheus, gauges
@@ -105,22 +104,20 @@ def _add_live_routes(router: APIRouter, service: Service, meter: Prometheus) -> 
 
 
 async def perform(
-    service: Service, operation: Operation, given: Mapping[str, object]
-) -> dict[str, Any]:
+    service: Service, operation: Operation[Any, AnswerT], given: Mapping[str, object]
+) -> AnswerT:
     """Raises ApiError."""
     try:
         if operation.method == "POST" and service.is_draining:
             raise Rejected(409, "shutting_down", "Sortie is shutting down.")
-        try:
-            query = operation.query.model_validate(given)
-        except ValidationError as fault:
-            raise Rejected.of(fault) from None
-        return await operation.call(list(service.contexts.values()), query)
+        return await operation.call(list(service.contexts.values()), operation.parse(given))
     except Rejected as fault:
         raise ApiError(fault.status, fault.code, str(fault)) from None
 
 
-def _endpoint(service: Service, operation: Operation) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(
+    service: Service, operation: Operation[Any, Any]
+) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         named = request.query_params
         if len(named) < len(named.multi_items()):
@@ -134,7 +131,7 @@ def _endpoint(service: Service, operation: Operation) -> Callable[[Request], Awa
     return endpoint
 
 
-def _description(operation: Operation) -> dict[str, Any]:
+def _description(operation: Operation[Any, Any]) -> dict[str, Any]:
     """The parameters, as OpenAPI has them."""
     schema = operation.query.model_json_schema()
     return {

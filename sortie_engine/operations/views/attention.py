@@ -1,6 +1,7 @@
 """What needs a person. An item exists exactly as long as its cause."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.storage.rows import SweepState
@@ -11,14 +12,21 @@ from sortie_engine.core.notifications import ESCALATIONS
 from sortie_engine.core.pulls.watch import Watch
 from sortie_engine.core.record import Held, Parked, Record
 from sortie_engine.core.times import Millis
+from sortie_engine.operations.answers.state import (
+    AttentionAction,
+    AttentionItem,
+    AttentionKind,
+    OwnerFields,
+    Problem,
+)
 from sortie_engine.operations.views import shapes
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS
 
 
-def _item(
-    kind: str, subject: object, since: Millis, reason: str, why: str, clears: str = ""
-) -> Json:
+def _problem(
+    kind: AttentionKind, subject: object, since: Millis, reason: str, why: str, clears: str = ""
+) -> Problem:
     return {
         "id": digest(kind, subject, since or why)[:16],  # A new cause is not yet acknowledged.
         "kind": kind,
@@ -27,61 +35,67 @@ def _item(
         "reason_text": reason,
         "why_text": why,
         "clears_text": clears,
-        **_more({}),
+        "evidence": {},
+        "action": {"kind": "acknowledge"},
     }
 
 
-def _more(evidence: Json, action: str = "", url: str = "") -> Json:
-    """The facts behind an item, and the one thing that a client should offer."""
-    return {
-        "evidence": evidence,
-        "action": {"kind": action, "url": url} if url else {"kind": "acknowledge"},
-    }
+def _link(kind: Literal["open_issue", "open_pull_request"], url: str) -> AttentionAction:
+    return {"kind": kind, "url": url} if url else {"kind": "acknowledge"}
 
 
-def for_issue(record: Record) -> list[Json]:
-    return [shapes.issue(record) | item for item in _issue_items(record)]
+def for_issue(record: Record) -> list[AttentionItem]:
+    return [{**shapes.issue(record), **problem} for problem in _issue_problems(record)]
 
 
-def _issue_items(record: Record) -> Iterator[Json]:
+def _issue_problems(record: Record) -> Iterator[Problem]:
     match record.phase:
         case Parked(park=park, label_seen=seen):
             advice = release_advice(park.label)
             advice += "" if seen else " The label is not yet seen on the issue."
             reason, url = PARK_REASONS[park.reason], record.ticket.url if record.ticket else ""
-            item = _item("parked", record.key, park.since, reason, park.statement, advice)
-            yield item | _more({"reason": park.reason, "label": park.label}, "open_issue", url)
+            yield {
+                **_problem("parked", record.key, park.since, reason, park.statement, advice),
+                "evidence": {"reason": park.reason, "label": park.label},
+                "action": _link("open_issue", url),
+            }
         case Held(hold=held, since=since) if held.code in NEEDING_A_PERSON:
-            kind = "budget_held" if held.code in BUDGET_SETTINGS else held.code
-            item = _item(kind, record.key, since, NEEDING_A_PERSON[held.code], held.text)
-            yield item | _more({"reason": held.code})
+            kind: AttentionKind = "budget_held" if held.code in BUDGET_SETTINGS else held.code
+            yield {
+                **_problem(kind, record.key, since, NEEDING_A_PERSON[held.code], held.text),
+                "evidence": {"reason": held.code},
+            }
     if record.pull.watch:
         yield from _escalations(record, record.pull.watch)
     for lane, cause in record.outbox.faults.items():
         clears = (
             f"It clears when the next {lane} action for this issue succeeds, or the issue ends."
         )
-        yield _item("effect_failed", (record.key, lane), 0, "An action failed", cause, clears)
+        yield _problem("effect_failed", (record.key, lane), 0, "An action failed", cause, clears)
 
 
-def _escalations(record: Record, watch: Watch) -> Iterator[Json]:
+def _escalations(record: Record, watch: Watch) -> Iterator[Problem]:
     reason, clears = "The pull request needs a person", "It clears with its cause, or on a retry."
     for kind, tally in watch.tallies.items():
         if since := tally.escalated_at:
             why = f"{ESCALATIONS[kind].capitalize()}."
-            evidence = {
-                "reaction_kind": UPSTREAM_KINDS[kind],
-                "config_key": kind,
-                "pull_request": shapes.pull_request(watch),
-                "used_attempts": tally.runs,
+            yield {
+                **_problem("reaction_escalated", (record.key, kind), since, reason, why, clears),
+                "evidence": {
+                    "reaction_kind": UPSTREAM_KINDS[kind],
+                    "config_key": kind,
+                    "pull_request": shapes.pull_request(watch),
+                    "used_attempts": tally.runs,
+                },
+                "action": _link("open_pull_request", watch.url),
             }
-            item = _item("reaction_escalated", (record.key, kind), since, reason, why, clears)
-            yield item | _more(evidence, "open_pull_request", watch.url)
 
 
-def for_service(context: WorkflowContext, capacity: Capacity, swept: SweepState) -> list[Json]:
+def for_service(
+    context: WorkflowContext, capacity: Capacity, swept: SweepState
+) -> list[AttentionItem]:
     window = capacity.spent_window
-    causes = {
+    causes: dict[AttentionKind, tuple[str, str]] = {
         "workflow_reload_failed": ("The workflow does not load", context.workflow.fault),
         "sweep_failed": ("The tracker cannot be listed", swept.error),
         "tracker_setup": (
@@ -98,9 +112,14 @@ def for_service(context: WorkflowContext, capacity: Capacity, swept: SweepState)
             "`sortie resume` lets runs start again." if capacity.is_paused else "",
         ),
     }
-    items = [
-        _item(kind, context.name, 0, reason, why) for kind, (reason, why) in causes.items() if why
+    problems = [
+        _problem(kind, context.name, 0, reason, why)
+        for kind, (reason, why) in causes.items()
+        if why
     ]
     for name, outage in {**capacity.agent_outages, **capacity.host_outages}.items():
-        items.append(_item(outage.hold.code, name, 0, f"{name} is not available", outage.hold.text))
-    return [item | {"workflow": context.name} for item in items]
+        problems.append(
+            _problem(outage.hold.code, name, 0, f"{name} is not available", outage.hold.text)
+        )
+    owner: OwnerFields = {"workflow": context.name}
+    return [{**owner, **problem} for problem in problems]

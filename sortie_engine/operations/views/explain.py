@@ -12,14 +12,16 @@ from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.core.decision import Decided
 from sortie_engine.core.dispatch import admission, routing
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
+from sortie_engine.core.holds import release_advice
 from sortie_engine.core.issue import Issue, state_category
-from sortie_engine.core.record import Idle, Queued, Record
+from sortie_engine.core.record import Idle, Parked, Queued, Record
+from sortie_engine.operations.answers.issue import Explanation
 from sortie_engine.operations.views import health, history, rows, shapes
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
-async def explain(context: WorkflowContext, issue_id: str) -> Json:
+async def explain(context: WorkflowContext, issue_id: str) -> Explanation:
     record = await context.tables.record(issue_id)
     snapshot = await issues.read(context, issue_id)
     decided = await apply(context, issue_id, snapshot, is_rehearsal=True)
@@ -35,7 +37,8 @@ async def explain(context: WorkflowContext, issue_id: str) -> Json:
     )
     # Where nothing is planned, the issue moves on a delivery, or else with the sweep.
     planned = decided.record.sync.read_at if record.wake_at else None
-    return shapes.issue(decided.record) | {
+    return {
+        **shapes.issue(decided.record),
         "verdict": verdict,
         "next_look_at": time(min(filter(None, (planned, swept.next_at)), default=0)),
         "gates": [{"gate": text, "passed": passed} for text, passed in gates],
@@ -68,19 +71,16 @@ def _verdict(context: WorkflowContext, before: Record, snapshot: Snapshot, decid
         return "It is ready, and starts as soon as the service next looks at it."
     if isinstance(after.phase, Idle):
         return _why_idle(snapshot.issue, context.workflow.config.tracker, after)
-    held = rows.IN_LINE
+    text = rows.row(context, after)["status_text"]
+    details: list[str] = []
     if isinstance(after.phase, Queued) and (capacity := decided.facts.capacity):
-        _, verdict = admission.verdict_for(
-            after.phase.entry, capacity, context.workflow, decided.now
-        )
-        held = verdict or held
-    row = rows.row(context, after, held)
-    parts = (
-        f"{'Running. ' * bool(after.run)}{row['status_text'].rstrip('.')}.",
-        row.get("error"),
-        row.get("statement"),
-        row.get("release_text"),
-    )
+        _, hold = admission.verdict_for(after.phase.entry, capacity, context.workflow, decided.now)
+        text = hold.text if hold else text
+    elif isinstance(after.phase, Parked):
+        details = [after.phase.park.statement, release_advice(after.phase.park.label)]
+    elif "retrying" in rows.lists_with(after) and after.plan.retry:
+        details = [after.plan.retry.error]
+    parts = [f"{'Running. ' * bool(after.run)}{text.rstrip('.')}.", *details]
     return "\n".join(filter(None, parts))
 
 

@@ -1,6 +1,7 @@
 """Whether work can come in to a workflow, and the settings that it runs under."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import webhooks_work
@@ -8,12 +9,18 @@ from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.core.effects import PULL_LANE
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import SECOND, Millis
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.operations.answers.state import (
+    HealthCheck,
+    HealthChecks,
+    PollCheck,
+    WorkflowHealth,
+)
+from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.schema import Config
 
 _SWEEP_OVERDUE_AFTER = 90 * SECOND
 # Only what can hold no credential: no command, script, address or agent's block.
-_SHOWN: Json = {
+_SHOWN: dict[str, Any] = {
     "tracker": {
         *("kind", "project", "active_states", "terminal_states"),
         *("in_progress_state", "handoff_state"),
@@ -30,7 +37,7 @@ _SHOWN: Json = {
 
 def of(
     context: WorkflowContext, swept: SweepState, delivered_at: Millis, needy: Iterable[Record]
-) -> Json:
+) -> WorkflowHealth:
     return {
         "workflow": context.name,
         "config": _config(context.workflow.config),
@@ -51,7 +58,7 @@ def is_overdue(swept: SweepState, now: Millis) -> bool:
     return 0 < swept.next_at < now - _SWEEP_OVERDUE_AFTER
 
 
-def _config(config: Config) -> Json:
+def _config(config: Config) -> dict[str, Any]:
     shown = config.model_dump(mode="json", include=_SHOWN)
     shown["dispatch"] |= {"chains": config.dispatch.chains, "hop_ceiling": config.hop_limit}
     return shown | {
@@ -63,7 +70,7 @@ def _config(config: Config) -> Json:
     }
 
 
-def _check(error: str, checked_at: Millis) -> Json:
+def _check(error: str, checked_at: Millis) -> HealthCheck:
     return {
         "status": "fail" if error else "pass",
         "checked_at": time(checked_at),
@@ -73,12 +80,13 @@ def _check(error: str, checked_at: Millis) -> Json:
     }
 
 
-def _checks(context: WorkflowContext, swept: SweepState, needy: Iterable[Record]) -> Json:
+def _checks(context: WorkflowContext, swept: SweepState, needy: Iterable[Record]) -> HealthChecks:
     fault, now = context.workflow.fault, context.clock()
     pull_faults = (
         record.outbox.faults[PULL_LANE] for record in needy if PULL_LANE in record.outbox.faults
     )
-    sweeps = {
+    poll: PollCheck = {
+        **_check(swept.error, swept.checked_at),
         "last_success_at": time(swept.succeeded_at),
         "consecutive_failures": swept.failures,
         "next_poll_at": time(swept.next_at),
@@ -86,7 +94,7 @@ def _checks(context: WorkflowContext, swept: SweepState, needy: Iterable[Record]
     return {
         "database": _check("", now),  # This answer has just been read from it.
         "preflight": _check(fault or " ".join(swept.problems), now),
-        "workflow": _check(fault, now) | {"file": context.workflow.path.name},
-        "poll": _check(swept.error, swept.checked_at) | sweeps,
+        "workflow": {**_check(fault, now), "file": context.workflow.path.name},
+        "poll": poll,
         "scm": _check(next(pull_faults, ""), now),
     }

@@ -3,28 +3,36 @@
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.metrics import NO_NAME
+from sortie_engine.control.metrics import NO_NAME, review_verdict
 from sortie_engine.control.storage.rows import Receipt
 from sortie_engine.control.storage.table import Table, stamp
 from sortie_engine.control.storage.tables import Tables
 from sortie_engine.core.record import Record, Running, Settling
-from sortie_engine.core.runs.model import RunSummary
+from sortie_engine.core.runs.model import RunSummary, SelfReview
 from sortie_engine.core.runs.stages import led_to
-from sortie_engine.core.times import Millis
-from sortie_engine.operations.views import attention, outlook, rows, shapes, stages
-from sortie_engine.operations.views.shapes import Json, time
-from sortie_engine.protocol import decode
+from sortie_engine.core.times import Millis, rfc3339
+from sortie_engine.operations.answers.history import (
+    DeliveryPage,
+    FinishedRun,
+    LiveRun,
+    RunGroup,
+    RunGroupPage,
+    RunPage,
+    SelfReviewResult,
+    TranscriptEvent,
+)
+from sortie_engine.operations.views import rows, shapes, stages
+from sortie_engine.operations.views.shapes import time
+from sortie_engine.protocol import RunEvent, decode
 
 _LOOKED_AT_MAX = 2000  # For one page. A rare filter gives short pages, with a cursor.
 _BATCHES_A_PAGE = 100
 _EVENTS_A_PAGE = 1000
 _RECENT_EVENTS = 50
 _MESSAGE_MAX_CHARS = 1000
-_TICKET_KEYS = ("title", "url", "issue_type", "labels", "state")
 
 
 class StoredRow(NamedTuple):
@@ -98,9 +106,49 @@ class Wanted(NamedTuple):
         return fits
 
 
+def finished_run(context: WorkflowContext, summary: RunSummary) -> FinishedRun:
+    config, review, used = context.workflow.config, summary.review, shapes.usage(summary.spend)
+    return {
+        "workflow": context.name,
+        "issue_id": summary.issue_id,
+        "issue_identifier": summary.identifier,
+        "issue_title": summary.title,
+        "run_id": summary.id,
+        "dispatch_id": summary.id,
+        **shapes.route(summary.route, summary.model),
+        "attempt": summary.attempt or None,
+        "trigger": summary.trigger,
+        **shapes.reaction(summary.trigger),
+        "status": summary.status,
+        "error": summary.error or None,
+        "declared_outcome": summary.signal or None,
+        "agent_text": summary.statement,
+        "started_at": rfc3339(summary.started_at),
+        "completed_at": rfc3339(summary.ended_at),
+        "duration_seconds": (summary.ended_at - summary.started_at) / 1000,
+        "turns_completed": summary.turns,
+        **used,
+        "model_usage": [{"model": summary.model, **used}] if summary.spend.is_measured else [],
+        "self_review": _self_review(review) if review else None,
+        "session_id": summary.session_id,
+        "ssh_host": summary.host,
+        "chain_id": summary.chain_id,
+        "stage_chain": stages.chain_with(config, summary.route.rule),
+        "stage_target": led_to(config, summary) or None,
+    }
+
+
+def _self_review(review: SelfReview) -> SelfReviewResult:
+    return {
+        "final_verdict": review_verdict(review),
+        "total_iterations": review.iteration,
+        "cap_reached": review.status == "cap_reached",
+    }
+
+
 async def runs(
     contexts: Sequence[WorkflowContext], issue_id: str, wanted: Wanted, cursor: str, limit: int
-) -> Json:
+) -> RunPage:
     ends = [] if wanted.ended_until is None else [stamp(wanted.ended_until)]
     start = min([cursor, *ends] if cursor else ends, default="")
     oldest = stamp(max(wanted.since or 0, wanted.ended_since or 0))
@@ -110,14 +158,14 @@ async def runs(
 
     page, more = await newest(contexts, table, start, limit, wanted.test(), oldest)
     return {
-        "runs": [rows.finished(item.context, decode(RunSummary, item.body)) for item in page],
+        "runs": [finished_run(item.context, decode(RunSummary, item.body)) for item in page],
         "next_cursor": more,
     }
 
 
 async def runs_by_issue(
     contexts: Sequence[WorkflowContext], text: str, wanted: Wanted, cursor: str, limit: int
-) -> Json:
+) -> RunGroupPage:
     """Issues by the end of their latest run, which is the one that the filters look at."""
     page, more = await newest(
         contexts, lambda tables: tables.last_runs, cursor, limit, wanted.test(text)
@@ -126,72 +174,18 @@ async def runs_by_issue(
     return {"groups": await groups(last_runs), "next_cursor": more}
 
 
-async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> list[Json]:
-    async def group(context: WorkflowContext, last: RunSummary) -> Json:
+async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> list[RunGroup]:
+    async def group(context: WorkflowContext, last: RunSummary) -> RunGroup:
         latest = await context.tables.runs_of(last.issue_id).newest(5)
         return {
             "workflow": context.name,
             "issue_id": last.issue_id,
             "issue_identifier": last.identifier,
             "issue_title": last.title,
-            "runs": [rows.finished(context, run) for run in latest],
+            "runs": [finished_run(context, run) for run in latest],
         }
 
     return await asyncio.gather(*(group(*pair) for pair in last_runs))
-
-
-async def issue(context: WorkflowContext, record: Record) -> Json:
-    totals, ticket = record.budget.totals, record.ticket
-    attempt = (
-        record.run.cause.attempt
-        if record.run
-        else record.plan.retry.attempt
-        if record.plan.retry
-        else 0
-    )
-    listed = next((name for name in rows.lists_with(record) if name != "attention"), "history")
-    row, reactions = rows.row(context, record), list(rows.reactions(context, record))
-    if listed == "running":
-        row["last_message"] = await last_message(context, row["dispatch_id"])
-    past, events = await asyncio.gather(
-        runs([context], record.issue_id, Wanted(), "", 50), _recent_events(context, record)
-    )
-    return {
-        **shapes.issue(record),
-        "status": listed,
-        "status_text": row["status_text"],
-        "status_text_full": row["status_text"],
-        "issue": {key: getattr(ticket, key) for key in _TICKET_KEYS} if ticket else {},
-        "tracked": {},  # Upstream's is always empty, too.
-        "stage_position": row["stage_position"],
-        "next_outcomes": outlook.next_outcomes(context.workflow.config, record),
-        "pr_loop": rows.pull_request_loop(context, record),
-        "is_handed_off": rows.is_handed_off(context, record),
-        "workspace": {"path": record.workspace.path or None, "host": record.workspace.host or None},
-        "attempts": {"restart_count": max(attempt - 1, 0), "current_retry_attempt": attempt},
-        **{
-            name: row if listed == name else None
-            for name in ("running", "budget_exhausted", "parked", "between_stages", "held")
-        },
-        "retry": row if listed == "retrying" else None,
-        "pending_reactions": reactions,
-        "pull_request": record.pull.request and asdict(record.pull.request),
-        "attention": attention.for_issue(record),
-        "recent_events": events,
-        "last_error": (record.history.last_run and record.history.last_run.error) or None,
-        "history": past
-        | {
-            "hops": list(stages.hops(record, past["runs"])),
-            "last_stage": stages.last(past["runs"]),
-            "totals": {
-                "run_count": totals.sessions,
-                "unmeasured_runs": totals.unmeasured_sessions,
-                "uncached_tokens": totals.tokens,
-                "estimated_cost_usd": totals.micro_usd / 1e6,
-                "cost_complete": shapes.is_cost_complete(record),
-            },
-        },
-    }
 
 
 async def last_message(context: WorkflowContext, run_id: str) -> str:
@@ -199,7 +193,7 @@ async def last_message(context: WorkflowContext, run_id: str) -> str:
     return last[0].events[-1].text[:_MESSAGE_MAX_CHARS] if last else ""
 
 
-async def _recent_events(context: WorkflowContext, record: Record) -> list[Json]:
+async def recent_events(context: WorkflowContext, record: Record) -> list[TranscriptEvent]:
     latest = (
         record.phase.run
         if isinstance(record.phase, Running | Settling)
@@ -214,40 +208,49 @@ async def _recent_events(context: WorkflowContext, record: Record) -> list[Json]
 
 async def run(
     contexts: Sequence[WorkflowContext], run_id: str
-) -> tuple[WorkflowContext, Json, bool] | None:
+) -> tuple[WorkflowContext, LiveRun | FinishedRun, bool] | None:
     """The run's project and row, and whether it is still live."""
     for context in contexts:
         if not (pointer := await context.tables.run_ids.get(run_id)):
             continue
         issue_id, name = pointer
         if name and (summary := await context.tables.history.get(name)):
-            return context, rows.finished(context, summary), False
+            return context, finished_run(context, summary), False
         record = await context.tables.record(issue_id)
         if isinstance(record.phase, Running | Settling) and record.phase.run.id == run_id:
-            return context, rows.row(context, record) | {"status": "running"}, True
+            live: LiveRun = {**rows.running(context, record), "status": "running"}
+            return context, live, True
     return None
 
 
-async def transcript(context: WorkflowContext, run_id: str, after: int) -> tuple[list[Json], bool]:
+async def transcript(
+    context: WorkflowContext, run_id: str, after: int
+) -> tuple[list[TranscriptEvent], bool]:
     """The events past that number, and whether more are stored."""
     table = context.tables.transcript_of(run_id)
     batches = await table.page(after=stamp(after), limit=_BATCHES_A_PAGE)
-    events: list[Json] = []
+    events: list[TranscriptEvent] = []
     for count, batch in enumerate(batches, 1):
-        events += (
-            {"seq": e.seq, "at": time(e.at), "event": e.kind, "text": e.text, "detail": e.detail}
-            | {"message": e.text[:_MESSAGE_MAX_CHARS]}
-            for e in table.parse(batch).events
-            if e.seq > after
-        )
+        events += (_event(event) for event in table.parse(batch).events if event.seq > after)
         if len(events) >= _EVENTS_A_PAGE:
             return events, count < len(batches) or count == _BATCHES_A_PAGE
     return events, len(batches) == _BATCHES_A_PAGE
 
 
+def _event(event: RunEvent) -> TranscriptEvent:
+    return {
+        "seq": event.seq,
+        "at": time(event.at),
+        "event": event.kind,
+        "text": event.text,
+        "detail": event.detail,
+        "message": event.text[:_MESSAGE_MAX_CHARS],
+    }
+
+
 async def deliveries(
     contexts: Sequence[WorkflowContext], issue_id: str, cursor: str, limit: int
-) -> Json:
+) -> DeliveryPage:
     quoted = f'"{_in_json(issue_id)}"'
 
     def concerns(item: StoredRow) -> bool:
@@ -259,8 +262,15 @@ async def deliveries(
     receipts = ((item.context.name, decode(Receipt, item.body)) for item in page)
     return {
         "deliveries": [
-            asdict(r) | {"workflow": name, "at": time(r.at), "ignored": r.ignored or None}
-            for name, r in receipts
+            {
+                "at": time(receipt.at),
+                "id": receipt.id,
+                "event": receipt.event,
+                "issue_ids": receipt.issue_ids,
+                "ignored": receipt.ignored or None,
+                "workflow": name,
+            }
+            for name, receipt in receipts
         ],
         "next_cursor": more,
     }

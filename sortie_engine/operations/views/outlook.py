@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from sortie_engine.core.record import Held, Parked, Queued, Record, Running, Settling
 from sortie_engine.core.runs import stages
 from sortie_engine.core.runs.model import Run
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.operations.answers.issue import NextOutcome
+from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.schema import Config
 
 _PULL_OUTCOMES = {
@@ -18,7 +19,7 @@ _PULL_OUTCOMES = {
 }
 
 
-def next_outcomes(config: Config, record: Record) -> list[Json]:
+def next_outcomes(config: Config, record: Record) -> list[NextOutcome]:
     return [{"condition": when, "text": then} for when, then in _outcomes(config, record)]
 
 

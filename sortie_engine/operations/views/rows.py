@@ -5,85 +5,136 @@ from collections.abc import Iterator
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.core.comments.status_comment import DOING
 from sortie_engine.core.dispatch.budgets import used_sessions
+from sortie_engine.core.dispatch.model import Hop
 from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, Hold, release_advice
 from sortie_engine.core.issue import same
-from sortie_engine.core.pulls.watch import Tally
+from sortie_engine.core.pulls.watch import Watch
 from sortie_engine.core.record import Held, Idle, Parked, Queued, Record, Running, Settling
-from sortie_engine.core.runs.model import Run, RunSummary
-from sortie_engine.core.runs.stages import led_to
-from sortie_engine.core.times import Millis
+from sortie_engine.core.times import rfc3339
+from sortie_engine.operations.answers.common import (
+    KnownRouteFields,
+    ListName,
+    ListOrAttention,
+    PullRequestLoop,
+    ReactionProgress,
+    RouteFields,
+)
+from sortie_engine.operations.answers.rows import (
+    BetweenStagesRow,
+    BudgetExhaustedRow,
+    BudgetFields,
+    FeedbackFields,
+    HeldRow,
+    HopFields,
+    IdleRow,
+    LastMessageFields,
+    ParkedRow,
+    PullRequestFields,
+    ReactionRow,
+    RetryFields,
+    RetryingRow,
+    Row,
+    RowFields,
+    RunningRow,
+    StatusFields,
+)
 from sortie_engine.operations.views import shapes, stages
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.agent import AgentSettings
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS, AutoMerge, Fix, Reaction, Watcher
 
-_HELD_LISTS: dict[str, str] = {
+_HELD_LISTS: dict[str, ListName] = {
     "retry_backoff": "retrying",
     "stage_hop_unconfirmed": "between_stages",
     **dict.fromkeys(BUDGET_SETTINGS, "budget_exhausted"),
 }
-_PHASE_LISTS = {"running": "running", "settling": "running", "parked": "parked", "queued": "held"}
-IN_LINE = Hold("agent_slots_full", "Waiting for its turn.")
+_PHASE_LISTS: dict[str, ListName] = {
+    "running": "running",
+    "settling": "running",
+    "parked": "parked",
+    "queued": "held",
+}
+_IN_LINE = Hold("agent_slots_full", "Waiting for its turn.")
 
 
-def list_of(phase: str, hold_code: str) -> str:
-    return _HELD_LISTS.get(hold_code, "held") if phase == "held" else _PHASE_LISTS.get(phase, "")
+def list_of(phase: str, hold_code: str) -> ListName | None:
+    return _HELD_LISTS.get(hold_code, "held") if phase == "held" else _PHASE_LISTS.get(phase)
 
 
-def lists_with(record: Record) -> list[str]:
+def lists_with(record: Record) -> list[ListOrAttention]:
     """The state's lists that the issue is in, the one that gives its status first."""
     phase = record.phase
     listed = list_of(phase.kind, phase.hold.code if isinstance(phase, Held) else "")
-    belongs = {
-        listed: listed,
-        "pending_reactions": record.pull.watch,
-        "attention": record.needs_a_person,
+    names: list[ListOrAttention] = [listed] if listed else []
+    if record.pull.watch:
+        names.append("pending_reactions")
+    if record.needs_a_person:
+        names.append("attention")
+    return names
+
+
+def row(context: WorkflowContext, record: Record) -> Row:
+    """The issue's row, of the type that its phase calls for.
+
+    A caller that knows the phase uses one of the functions below, and so gets that type.
+    """
+    match lists_with(record):
+        case ["running", *_]:
+            return running(context, record)
+        case ["parked", *_]:
+            return parked(context, record)
+        case ["retrying", *_]:
+            return retrying(context, record)
+        case ["between_stages", *_]:
+            return between_stages(context, record)
+        case ["budget_exhausted", *_]:
+            return budget_exhausted(context, record)
+        case ["held", *_]:
+            return held(context, record)
+    return _idle(context, record)
+
+
+def _status(context: WorkflowContext, record: Record, text: str) -> StatusFields:
+    return {
+        **shapes.issue(record),
+        "status_text": text,
+        "status_text_full": text,
+        "stage_position": stages.position(context.workflow.config, record),
     }
-    return [name for name, is_member in belongs.items() if is_member]
 
 
-def row(context: WorkflowContext, record: Record, queue_hold: Hold = IN_LINE) -> Json:
-    match record.phase:
-        case Running(run=run) | Settling(run=run):
-            details = _running(context, record, run)
-        case Parked(park=park, label_seen=seen):
-            details = shapes.route(park.route) | {
-                "status_text": PARK_REASONS[park.reason],
-                "release_text": release_advice(park.label),
-                "reason": park.reason,
-                "statement": park.statement,
-                "parked_state": park.state,
-                "label": park.label,
-                "label_applied": seen,
-                "parked_at": time(park.since),
-            }
-        case Held(hold=held, since=since):
-            details = _held(context, record, held, since)
-        case Queued(since=since):
-            details = _held(context, record, queue_hold, since)
-        case _ if record.pull.watch:
-            pull = shapes.pull_request(record.pull.watch)
-            details = {"status_text": "Watching its pull request", "pull_request": pull}
-        case _:
-            details = {"status_text": "Handed off" if is_handed_off(context, record) else "At rest"}
-    return (
-        shapes.issue(record)
-        | shapes.last_route(record)
-        | details
-        | {
-            "status_text_full": details["status_text"],
-            "stage_position": stages.position(context.workflow.config, record),
-            "stage_lineage": stages.lineage(record),
-        }
-    )
+def _common(context: WorkflowContext, record: Record, text: str) -> RowFields:
+    return {**_status(context, record, text), "stage_lineage": stages.lineage(record)}
 
 
-def finished(context: WorkflowContext, run: RunSummary) -> Json:
-    config = context.workflow.config
-    return shapes.run(context.name, run) | {
-        "stage_chain": stages.chain_with(config, run.route.rule),
-        "stage_target": led_to(config, run) or None,
+def _idle(context: WorkflowContext, record: Record) -> IdleRow:
+    watch = record.pull.watch
+    at_rest = "Handed off" if is_handed_off(context, record) else "At rest"
+    return {
+        **_common(context, record, "Watching its pull request" if watch else at_rest),
+        **shapes.known_route(record),
+        **_pull_request(watch),
+    }
+
+
+def _pull_request(watch: Watch | None) -> PullRequestFields:
+    return {"pull_request": shapes.pull_request(watch)} if watch else {}
+
+
+def parked(context: WorkflowContext, record: Record) -> ParkedRow:
+    assert isinstance(record.phase, Parked)
+    park = record.phase.park
+    return {
+        **_common(context, record, PARK_REASONS[park.reason]),
+        **shapes.known_route(record, park.route),
+        "release_text": release_advice(park.label),
+        "reason": park.reason,
+        "statement": park.statement,
+        "parked_state": park.state,
+        "label": park.label,
+        "label_applied": record.phase.label_seen,
+        "parked_at": time(park.since),
     }
 
 
@@ -93,15 +144,16 @@ def is_handed_off(context: WorkflowContext, record: Record) -> bool:
     return bool(is_there) and isinstance(record.phase, Idle)
 
 
-def _feedback(record: Record) -> Json:
+def _feedback(record: Record) -> FeedbackFields:
     """What on the pull request the run is for, if anything."""
-    about = shapes.reaction(record.pull.feedback[0].kind if record.pull.feedback else "")
-    if record.pull.feedback and record.pull.watch:
-        about["pull_request"] = shapes.pull_request(record.pull.watch)
-    return about
+    feedback = record.pull.feedback
+    return {
+        **shapes.reaction(feedback[0].kind if feedback else ""),
+        **_pull_request(record.pull.watch if feedback else None),
+    }
 
 
-def _budgets(agent: AgentSettings, record: Record) -> Json:
+def _budgets(agent: AgentSettings, record: Record) -> BudgetFields:
     totals = record.budget.totals
     return {
         "used_sessions": used_sessions(record),
@@ -115,8 +167,12 @@ def _budgets(agent: AgentSettings, record: Record) -> Json:
     }
 
 
-def _running(context: WorkflowContext, record: Record, run: Run) -> Json:
-    agent = context.workflow.config.agent
+def running(
+    context: WorkflowContext, record: Record, last_message: str | None = None
+) -> RunningRow:
+    """The last message is in the transcript, so only a caller that has read it can pass it."""
+    assert isinstance(record.phase, Running | Settling)
+    run, agent = record.phase.run, context.workflow.config.agent
     can_stall = agent.stall_timeout_ms > 0 and run.steps.is_prompting
     stall_at = max(run.activity.last_event_at, run.steps.last_prompt_at) + agent.stall_timeout_ms
     turn = (
@@ -124,20 +180,21 @@ def _running(context: WorkflowContext, record: Record, run: Run) -> Json:
         if run.activity.tool
         else f"Turn {run.steps.turn}"
     )
-    return shapes.route(run.route) | {
-        "status_text": DOING.get(run.steps.doing, turn),
+    said: LastMessageFields = {} if last_message is None else {"last_message": last_message}
+    return {
+        **_common(context, record, DOING.get(run.steps.doing, turn)),
+        **shapes.route(run.route, run.model),
         "dispatch_id": run.id,
         "session_id": run.session.id,
-        "configured_model": run.model,
         "attempt": run.cause.attempt or None,
         "trigger": run.cause.trigger,
         **_feedback(record),
-        "dispatched_at": time(run.started_at),
+        "dispatched_at": rfc3339(run.started_at),
         "turn_count": run.steps.turn,
         "last_event": run.activity.last_event,
         "last_event_at": time(run.activity.last_event_at),
         "stall_at": time(stall_at) if can_stall else None,
-        "started_at": time(run.started_at),
+        "started_at": rfc3339(run.started_at),
         "workspace_path": record.workspace.path,
         "ssh_host": record.lease.host if record.lease else record.workspace.host,
         "tokens_measured": run.spend.is_measured,
@@ -145,33 +202,86 @@ def _running(context: WorkflowContext, record: Record, run: Run) -> Json:
         "self_review_active": run.steps.doing in ("verify", "review", "fix"),
         "self_review_iteration": run.steps.review.iteration if run.steps.review else 0,
         **_budgets(agent, record),
+        **said,
     }
 
 
-def _held(context: WorkflowContext, record: Record, held: Hold, since: Millis) -> Json:
-    hold = {"reason": held.code, "reason_text": held.text, "held_since": time(since)}
-    details: Json = {"status_text": held.text, "hold": hold | {"blockers": record.sync.blockers}}
-    if held.code == "retry_backoff" and (retry := record.plan.retry):
-        details |= {"attempt": retry.attempt, "due_at": time(retry.due_at), "error": retry.error}
-        details |= shapes.route(retry.route) | {"trigger": retry.trigger} | _feedback(record)
-    elif held.code == "stage_hop_unconfirmed" and (hop := record.plan.hop):
-        details |= {"source_rule": hop.source, "target_rule": hop.target}
-        details |= {"target_label": hop.label, "hopped_at": time(hop.at)}
-        details |= _route_of(context.workflow.config, hop.target)
-    elif held.code in BUDGET_SETTINGS:
-        details |= _budgets(context.workflow.config.agent, record)
-        details |= {"reason": held.code, "exhausted_at": time(since)}
-    return details
+def held(context: WorkflowContext, record: Record, queue_hold: Hold | None = None) -> HeldRow:
+    """The row of a held or queued issue.
+
+    A record does not say why it is still queued, so a caller that knows passes `queue_hold`.
+    """
+    phase = record.phase
+    assert isinstance(phase, Held | Queued)
+    hold = phase.hold if isinstance(phase, Held) else queue_hold or _IN_LINE
+    return {
+        **_common(context, record, hold.text),
+        **shapes.known_route(record),
+        "hold": {
+            "reason": hold.code,
+            "reason_text": hold.text,
+            "held_since": time(phase.since),
+            "blockers": record.sync.blockers,
+        },
+    }
 
 
-def _route_of(config: Config, name: str) -> Json:
+def retrying(context: WorkflowContext, record: Record) -> RetryingRow:
+    retry = record.plan.retry
+    return {
+        **held(context, record),
+        **shapes.known_route(record, retry.route if retry else None),
+        **_retry(record),
+    }
+
+
+def _retry(record: Record) -> RetryFields:
+    if not (retry := record.plan.retry):
+        return {}
+    return {
+        **_feedback(record),
+        "attempt": retry.attempt,
+        "due_at": time(retry.due_at),
+        "error": retry.error,
+        "trigger": retry.trigger,
+    }
+
+
+def between_stages(context: WorkflowContext, record: Record) -> BetweenStagesRow:
+    hop = record.plan.hop
+    route: KnownRouteFields = {**_route_of(context.workflow.config, hop.target)} if hop else {}
+    return {**held(context, record), **route, **_hop(hop)}
+
+
+def _hop(hop: Hop | None) -> HopFields:
+    if not hop:
+        return {}
+    return {
+        "source_rule": hop.source,
+        "target_rule": hop.target,
+        "target_label": hop.label,
+        "hopped_at": time(hop.at),
+    }
+
+
+def budget_exhausted(context: WorkflowContext, record: Record) -> BudgetExhaustedRow:
+    fields = held(context, record)
+    return {
+        **fields,
+        **_budgets(context.workflow.config.agent, record),
+        "reason": fields["hold"]["reason"],
+        "exhausted_at": fields["hold"]["held_since"],
+    }
+
+
+def _route_of(config: Config, name: str) -> RouteFields:
     rule = config.rule(name)
     agent = (rule and rule.agent) or config.default_agent
     model = config.agent_settings(agent, rule).get("model", "")
     return {"rule_name": name, "agent_kind": agent, "configured_model": model}
 
 
-def reactions(context: WorkflowContext, record: Record) -> Iterator[Json]:
+def reactions(context: WorkflowContext, record: Record) -> Iterator[ReactionRow]:
     if not (watch := record.pull.watch):
         return
     config = context.workflow.config
@@ -180,12 +290,9 @@ def reactions(context: WorkflowContext, record: Record) -> Iterator[Json]:
         text = "Needs a person" if tally.escalated_at else "Watching its pull request"
         window = settings.watch_window_ms if isinstance(settings, Reaction) else 0
         yield (
-            shapes.issue(record)
-            | shapes.last_route(record)
-            | {
-                "status_text": text,
-                "status_text_full": text,
-                "stage_position": stages.position(config, record),
+            {
+                **_status(context, record, text),
+                **shapes.known_route(record),
                 "kind": UPSTREAM_KINDS[kind],
                 "config_key": key,
                 "pull_request": shapes.pull_request(watch),
@@ -204,14 +311,17 @@ def _attempts_max(settings: Watcher) -> int | None:
     return settings.runs_max if isinstance(settings, Fix) else None
 
 
-def pull_request_loop(context: WorkflowContext, record: Record) -> Json:
+def pull_request_loop(context: WorkflowContext, record: Record) -> PullRequestLoop:
     """What each reaction has done. The tallies end with the watch."""
-    loop: Json = {}
-    for name, _ in context.workflow.config.reactions.enabled():
-        tally = record.pull.watch.tally(name) if record.pull.watch else Tally()
-        result = "escalated" if tally.escalated_at else "acted" if tally.runs else "quiet"
-        loop[name] = {
-            "result": result if record.pull.watch else "unrecorded",
-            "continuations": tally.runs,
-        }
-    return loop
+    enabled = context.workflow.config.reactions.enabled()
+    return {name: _progress(record.pull.watch, name) for name, _ in enabled}
+
+
+def _progress(watch: Watch | None, reaction: str) -> ReactionProgress:
+    if not watch:
+        return {"result": "unrecorded", "continuations": 0}
+    tally = watch.tally(reaction)
+    return {
+        "result": "escalated" if tally.escalated_at else "acted" if tally.runs else "quiet",
+        "continuations": tally.runs,
+    }

@@ -2,46 +2,58 @@
 
 import json
 from contextlib import suppress
-from typing import Any
 
-from sortie_engine.control.metrics import review_verdict
 from sortie_engine.core.dispatch.model import Route
 from sortie_engine.core.pulls.watch import Watch
 from sortie_engine.core.record import Record
-from sortie_engine.core.runs.model import RunSummary, Spend
+from sortie_engine.core.runs.model import Spend
 from sortie_engine.core.times import Millis, rfc3339
+from sortie_engine.operations.answers.common import (
+    CostStatus,
+    IssueFields,
+    KnownRouteFields,
+    ReactionFields,
+    RouteFields,
+    Tokens,
+    Usage,
+    WatchedPullRequest,
+)
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS
-
-Json = dict[str, Any]
 
 
 def time(at: Millis | None) -> str | None:
     return rfc3339(at) if at else None
 
 
-def tokens(spend: Spend) -> Json:
-    counts = {
-        "input_tokens": spend.input_tokens,
-        "output_tokens": spend.output_tokens,
-        "total_tokens": spend.input_tokens + spend.output_tokens,
-        "cache_read_tokens": spend.cache_read_tokens,
-        "cache_write_tokens": spend.cache_write_tokens,
-    }
-    return counts if spend.is_measured else dict.fromkeys(counts)
+def tokens(spend: Spend) -> Tokens:
+    def count(number: int) -> int | None:
+        return number if spend.is_measured else None
 
-
-def cost(spend: Spend) -> Json:
-    status = "estimated" if spend.is_priced else "partial" if spend.micro_usd else "unpriced"
-    is_known = spend.is_measured and status != "unpriced"
     return {
-        "estimated_cost_usd": spend.micro_usd / 1e6 if is_known else None,
-        "cost_status": status if spend.is_measured else "unmeasured",
+        "input_tokens": count(spend.input_tokens),
+        "output_tokens": count(spend.output_tokens),
+        "total_tokens": count(spend.input_tokens + spend.output_tokens),
+        "cache_read_tokens": count(spend.cache_read_tokens),
+        "cache_write_tokens": count(spend.cache_write_tokens),
     }
 
 
-def usage(spend: Spend) -> Json:
-    uncached = spend.budget_tokens if spend.is_measured else None
-    return {"tokens": tokens(spend), "uncached_tokens": uncached} | cost(spend)
+def _cost_status(spend: Spend) -> CostStatus:
+    if not spend.is_measured:
+        return "unmeasured"
+    if spend.is_priced:
+        return "estimated"
+    return "partial" if spend.micro_usd else "unpriced"
+
+
+def usage(spend: Spend) -> Usage:
+    status = _cost_status(spend)
+    return {
+        "tokens": tokens(spend),
+        "uncached_tokens": spend.budget_tokens if spend.is_measured else None,
+        "estimated_cost_usd": spend.micro_usd / 1e6 if status in ("estimated", "partial") else None,
+        "cost_status": status,
+    }
 
 
 def is_cost_complete(record: Record) -> bool:
@@ -58,71 +70,49 @@ def tool_input(text: str) -> str:
     return text
 
 
-def issue(record: Record) -> Json:
-    row: Json = {
+def issue(record: Record) -> IssueFields:
+    fields: IssueFields = {
         "workflow": record.workflow,
         "issue_id": record.issue_id,
         "issue_identifier": record.identifier,
     }
-    if ticket := record.ticket:
-        row |= {"issue_title": ticket.title, "issue_url": ticket.url}
-        row |= {"issue_labels": ticket.labels, "state": ticket.state}
-        row |= {"issue_type": ticket.issue_type}
-    return row
+    if not (ticket := record.ticket):
+        return fields
+    return {
+        **fields,
+        "issue_title": ticket.title,
+        "issue_url": ticket.url,
+        "issue_labels": ticket.labels,
+        "state": ticket.state,
+        "issue_type": ticket.issue_type,
+    }
 
 
-def pull_request(watch: Watch) -> Json:
-    about = {"number": watch.number, "repository": watch.repo, "url": watch.url}
-    return about | {"branch": watch.own_branch, "head_sha": watch.head_sha}
+def pull_request(watch: Watch) -> WatchedPullRequest:
+    return {
+        "number": watch.number,
+        "repository": watch.repo,
+        "url": watch.url,
+        "branch": watch.own_branch,
+        "head_sha": watch.head_sha,
+    }
 
 
-def route(chosen: Route | None) -> Json:
-    return {"rule_name": chosen.rule, "agent_kind": chosen.agent} if chosen else {}
+def route(chosen: Route, model: str) -> RouteFields:
+    return {"rule_name": chosen.rule, "agent_kind": chosen.agent, "configured_model": model}
 
 
-def last_route(record: Record) -> Json:
+def known_route(record: Record, planned: Route | None = None) -> KnownRouteFields:
+    """The last run's route and model. A route that is planned for the next run goes first."""
     last = record.history.last_run
-    return route(last.route) | {"configured_model": last.model} if last else {}
+    fields: KnownRouteFields = {**route(last.route, last.model)} if last else {}
+    if planned:
+        fields["rule_name"], fields["agent_kind"] = planned.rule, planned.agent
+    return fields
 
 
-def reaction(kind: str) -> Json:
+def reaction(kind: str) -> ReactionFields:
     """Nulls for a trigger that is no reaction."""
     key = "label_commands" if kind.startswith("label_") else kind
     name = UPSTREAM_KINDS.get(kind)
     return {"reaction_kind": name, "reaction_config_key": name and key}
-
-
-def run(workflow: str, summary: RunSummary) -> Json:
-    review, used = summary.review, usage(summary.spend)
-    return {
-        "workflow": workflow,
-        "issue_id": summary.issue_id,
-        "issue_identifier": summary.identifier,
-        "issue_title": summary.title,
-        "run_id": summary.id,
-        "dispatch_id": summary.id,
-        **route(summary.route),
-        "configured_model": summary.model,
-        "attempt": summary.attempt or None,
-        "trigger": summary.trigger,
-        **reaction(summary.trigger),
-        "status": summary.status,
-        "error": summary.error or None,
-        "declared_outcome": summary.signal or None,
-        "agent_text": summary.statement,
-        "started_at": time(summary.started_at),
-        "completed_at": time(summary.ended_at),
-        "duration_seconds": (summary.ended_at - summary.started_at) / 1000,
-        "turns_completed": summary.turns,
-        **used,
-        "model_usage": [{"model": summary.model} | used] if summary.spend.is_measured else [],
-        "self_review": review
-        and {
-            "final_verdict": review_verdict(review),
-            "total_iterations": review.iteration,
-            "cap_reached": review.status == "cap_reached",
-        },
-        "session_id": summary.session_id,
-        "ssh_host": summary.host,
-        "chain_id": summary.chain_id,
-    }

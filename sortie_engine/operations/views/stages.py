@@ -1,10 +1,11 @@
 """Where a run or an issue stands in its chain, by the workflow as it is now."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from sortie_engine.core.record import Parked, Record, Running, Settling
-from sortie_engine.operations.views.shapes import Json
+from sortie_engine.operations.answers.common import StageLineage, StagePosition
+from sortie_engine.operations.answers.history import FinishedRun
+from sortie_engine.operations.answers.issue import LastStage, StageHop
 from sortie_engine.workflow.schema import Config
 
 
@@ -13,7 +14,7 @@ def chain_with(config: Config, rule: str) -> list[str] | None:
     return next((chain for chain in config.dispatch.chains if rule in chain), None)
 
 
-def position(config: Config, record: Record) -> Json | None:
+def position(config: Config, record: Record) -> StagePosition | None:
     phase, hop = record.phase, record.plan.hop
     if isinstance(phase, Running | Settling):
         rule = phase.run.route.rule
@@ -26,29 +27,40 @@ def position(config: Config, record: Record) -> Json | None:
         rule = route.rule if route else hop.target if hop else ""
     if not (chain := chain_with(config, rule)):
         return None
-    hops = {"hop_count": hop.count if hop else 0, "hop_ceiling": config.hop_limit}
-    return {"chain": chain, "current": rule} | hops
+    return {
+        "chain": chain,
+        "current": rule,
+        "hop_count": hop.count if hop else 0,
+        "hop_ceiling": config.hop_limit,
+    }
 
 
-def lineage(record: Record) -> Json | None:
+def lineage(record: Record) -> StageLineage | None:
     if not (hop := record.plan.hop):
         return None
     return {"chain_id": hop.chain_id, "previous": hop.source, "previous_outcome": hop.outcome}
 
 
-def hops(record: Record, newest_first: Sequence[Json]) -> Iterator[Json]:
-    """Those that were made: the chain of a run went on under another rule."""
+def hops(record: Record, newest_first: Sequence[FinishedRun]) -> Iterator[StageHop]:
+    """The hops that were really made: a run's chain went on under the rule that it led to."""
     hop = record.plan.hop
-    ahead = [{"chain_id": hop.chain_id, "rule_name": hop.target}] if hop else []
-    for later, run in pairwise([*ahead, *newest_first]):
-        if later["chain_id"] == run["chain_id"] and later["rule_name"] == run["stage_target"]:
-            yield {key: run[key] for key in ("run_id", "chain_id", "completed_at")} | {
+    following = (hop.chain_id, hop.target) if hop else None
+    for run in newest_first:
+        target = run["stage_target"]
+        if target and following == (run["chain_id"], target):
+            yield {
+                "run_id": run["run_id"],
+                "chain_id": run["chain_id"],
+                "completed_at": run["completed_at"],
                 "source_rule": run["rule_name"],
-                "target_rule": run["stage_target"],
+                "target_rule": target,
                 "result": "advanced",
             }
+        following = run["chain_id"], run["rule_name"]
 
 
-def last(newest_first: Sequence[Json]) -> Json | None:
-    staged = (run for run in newest_first if run["stage_chain"])
-    return next(({"chain": run["stage_chain"], "rule": run["rule_name"]} for run in staged), None)
+def last(newest_first: Sequence[FinishedRun]) -> LastStage | None:
+    for run in newest_first:
+        if chain := run["stage_chain"]:
+            return {"chain": chain, "rule": run["rule_name"]}
+    return None

@@ -17,23 +17,39 @@ from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.holds import Hold, hold
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs.model import Run
-from sortie_engine.core.times import Millis, moment
-from sortie_engine.operations.queries import ListName
+from sortie_engine.core.times import Millis, moment, rfc3339
+from sortie_engine.operations.answers.common import IssueName, ListOrAttention, PullRequestLoop
+from sortie_engine.operations.answers.state import (
+    ActiveBetweenStages,
+    ActiveBudgetExhausted,
+    ActiveParked,
+    ActiveReaction,
+    ActiveRetrying,
+    ActiveRow,
+    ActiveRunning,
+    AgentTotals,
+    Lists,
+    RateLimit,
+    State,
+    WorkflowHealth,
+    WorkflowState,
+)
 from sortie_engine.operations.views import attention, health, history, rows
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.operations.views.shapes import time
 
-LISTS = get_args(ListName)
+_LISTS: tuple[ListOrAttention, ...] = get_args(ListOrAttention)
+_RecordsByList = dict[ListOrAttention, list[Record]]
 ROWS_MAX = 50  # Of each list and workflow. `issues` pages through the rest.
-_SUMS = ("active_estimated_cost_usd", "cost_unpriced_running", "spent_today_usd")
 _STARTING = hold("starting")
 
 
-async def members(context: WorkflowContext) -> dict[str, list[str]]:
+async def members(context: WorkflowContext) -> dict[ListOrAttention, list[str]]:
     """The ids in each list, and under "attention" those that need a person."""
-    ids: dict[str, list[str]] = defaultdict(list)
+    ids: dict[ListOrAttention, list[str]] = defaultdict(list)
     lives, watched = await asyncio.gather(context.tables.live.all(), context.tables.watched.names())
     for issue_id, live in lives.items():
-        ids[rows.list_of(live.phase, live.hold)].append(issue_id)
+        if name := rows.list_of(live.phase, live.hold):
+            ids[name].append(issue_id)
         if live.needs_a_person:
             ids["attention"].append(issue_id)
     ids["pending_reactions"] = watched
@@ -46,10 +62,10 @@ async def records(context: WorkflowContext, issue_ids: Iterable[str]) -> dict[st
 
 
 def _regrouped(
-    ids: dict[str, list[str]], known: dict[str, Record]
-) -> tuple[dict[str, list[Record]], dict[str, int]]:
+    ids: dict[ListOrAttention, list[str]], known: dict[str, Record]
+) -> tuple[_RecordsByList, dict[ListOrAttention, int]]:
     """The lists and their lengths. A record may have moved on since its id was read."""
-    listed: dict[str, list[Record]] = {name: [] for name in (*LISTS, "attention")}
+    listed: _RecordsByList = {name: [] for name in _LISTS}
     for record in known.values():
         for name in rows.lists_with(record):
             listed[name].append(record)
@@ -59,7 +75,7 @@ def _regrouped(
     }
 
 
-async def of_one(context: WorkflowContext) -> Json:
+async def of_one(context: WorkflowContext) -> WorkflowState:
     workflow, tables, now = context.workflow, context.tables, context.clock()
     ids, (swept, delivered_at), capacity, acknowledged, today, usage = await asyncio.gather(
         members(context),
@@ -73,7 +89,7 @@ async def of_one(context: WorkflowContext) -> Json:
         entry.issue_id: held or _STARTING
         for entry, held in admission.admit(capacity, workflow, now)
     }
-    first = {name: ids[name][:ROWS_MAX] for name in (*LISTS, "attention")}
+    first = {name: ids[name][:ROWS_MAX] for name in _LISTS}
     first["held"] = list(dict.fromkeys([*list(queue)[: ROWS_MAX // 2], *first["held"]]))[:ROWS_MAX]
     known = await records(context, chain(first["held"], ids["running"], *first.values()))
     listed, counts = _regrouped(ids, known)
@@ -82,38 +98,55 @@ async def of_one(context: WorkflowContext) -> Json:
     items += (item for record in shown["attention"] for item in attention.for_issue(record))
     unread = sum(item["id"] not in acknowledged for item in items)
     runs = [record.run for record in listed["running"] if record.run]
-    one: Json = {
-        "counts": counts | {"attention": unread + counts["attention"] - len(shown["attention"])},
-        **{
-            name: [rows.row(context, r, queue.get(r.issue_id, rows.IN_LINE)) for r in shown[name]]
-            for name in LISTS[:-1]
-        },
-        "pending_reactions": [
-            row for r in shown["pending_reactions"] for row in rows.reactions(context, r)
-        ],
-        "attention": [item | {"acknowledged_at": acknowledged.get(item["id"])} for item in items],
+    counts["attention"] += unread - len(shown["attention"])
+    lists = _lists(context, shown, capacity, queue)
+    return {
+        "counts": counts,
+        **lists,
+        "attention": [{**item, "acknowledged_at": acknowledged.get(item["id"])} for item in items],
         "active_estimated_cost_usd": sum(run.spend.micro_usd for run in runs) / 1e6,
         "spend_ceiling": [
             {
-                "reason": w.code,
-                "used_usd": w.used_usd,
-                "budget_usd": w.limit_usd,
-                "resets_at": time(w.resets_at),
+                "reason": window.code,
+                "used_usd": window.used_usd,
+                "budget_usd": window.limit_usd,
+                "resets_at": time(window.resets_at),
             }
-            for w in capacity.windows
+            for window in capacity.windows
         ],
         "cost_unpriced_running": sum(not run.spend.is_priced for run in runs),
         "spent_today_usd": today / 1e6,
         "agent_totals": _agent_totals(usage, runs, context.clock()),
         "rate_limits": _rate_limits(capacity),
+        "active": _active(context, lists, known),
+        **health.of(context, swept, delivered_at, shown["attention"]),
     }
-    for row in one["held"]:
+
+
+def _lists(
+    context: WorkflowContext, shown: _RecordsByList, capacity: Capacity, queue: dict[str, Hold]
+) -> Lists:
+    held = [rows.held(context, record, queue.get(record.issue_id)) for record in shown["held"]]
+    for row in held:
         row["hold"]["resets_at"] = _resets_at(capacity, queue.get(row["issue_id"]))
-    active = {"active": _active(context, one, known)}
-    return one | active | health.of(context, swept, delivered_at, shown["attention"])
+    return {
+        "running": [rows.running(context, record) for record in shown["running"]],
+        "retrying": [rows.retrying(context, record) for record in shown["retrying"]],
+        "budget_exhausted": [
+            rows.budget_exhausted(context, record) for record in shown["budget_exhausted"]
+        ],
+        "parked": [rows.parked(context, record) for record in shown["parked"]],
+        "between_stages": [
+            rows.between_stages(context, record) for record in shown["between_stages"]
+        ],
+        "held": held,
+        "pending_reactions": [
+            row for record in shown["pending_reactions"] for row in rows.reactions(context, record)
+        ],
+    }
 
 
-async def intake(context: WorkflowContext) -> Json:
+async def intake(context: WorkflowContext) -> WorkflowHealth:
     ids, swept, delivered_at = await asyncio.gather(
         members(context), sweep_state(context), last_delivery_at(context)
     )
@@ -121,12 +154,16 @@ async def intake(context: WorkflowContext) -> Json:
     return health.of(context, swept, delivered_at, needy.values())
 
 
-def _agent_totals(usage: dict[str, int], runs: Sequence[Run], now: Millis) -> Json:
+def _agent_totals(usage: dict[str, int], runs: Sequence[Run], now: Millis) -> AgentTotals:
     """Of every run so far, the live ones included."""
     ended = Counter(usage)
     tokens = {n: ended[n] + sum(getattr(run.spend, n) for run in runs) for n in TOKEN_COUNTS}
     elapsed = sum(now - run.started_at for run in runs)
-    return tokens | {
+    return {
+        "input_tokens": tokens["input_tokens"],
+        "output_tokens": tokens["output_tokens"],
+        "cache_read_tokens": tokens["cache_read_tokens"],
+        "cache_write_tokens": tokens["cache_write_tokens"],
         "total_tokens": tokens["input_tokens"] + tokens["output_tokens"],
         "seconds_running": (ended["duration_ms"] + elapsed) / 1000,
         "unmeasured_sessions": ended["unmeasured_sessions"],
@@ -141,7 +178,7 @@ def _resets_at(capacity: Capacity, held: Hold | None) -> str | None:
     return time(max(ends, default=0))
 
 
-def _rate_limits(capacity: Capacity) -> Json:
+def _rate_limits(capacity: Capacity) -> dict[str, RateLimit]:
     return {
         scope: {"status": "exhausted", "since": time(outage.since), "resets_at": time(outage.until)}
         for scope, outage in capacity.agent_outages.items()
@@ -149,18 +186,32 @@ def _rate_limits(capacity: Capacity) -> Json:
     }
 
 
-def _active(context: WorkflowContext, one: Json, known: dict[str, Record]) -> list[Json]:
+def _active(context: WorkflowContext, lists: Lists, known: dict[str, Record]) -> list[ActiveRow]:
     """Each issue once, under the first list that has it."""
-    found: dict[str, Json] = {}
-    for name in (name for name in LISTS if name != "held"):
-        for row in one[name]:
-            if (issue_id := row["issue_id"]) not in found:
-                loop = rows.pull_request_loop(context, known[issue_id])
-                found[issue_id] = row | {"status": name, "pr_loop": loop}
-    return list(found.values())
+
+    def loop(row: IssueName) -> PullRequestLoop:
+        return rows.pull_request_loop(context, known[row["issue_id"]])
+
+    every: list[ActiveRow] = []
+    for running in lists["running"]:
+        every.append(ActiveRunning(**running, status="running", pr_loop=loop(running)))
+    for retrying in lists["retrying"]:
+        every.append(ActiveRetrying(**retrying, status="retrying", pr_loop=loop(retrying)))
+    for spent in lists["budget_exhausted"]:
+        every.append(ActiveBudgetExhausted(**spent, status="budget_exhausted", pr_loop=loop(spent)))
+    for parked in lists["parked"]:
+        every.append(ActiveParked(**parked, status="parked", pr_loop=loop(parked)))
+    for hopping in lists["between_stages"]:
+        every.append(ActiveBetweenStages(**hopping, status="between_stages", pr_loop=loop(hopping)))
+    for watched in lists["pending_reactions"]:
+        every.append(ActiveReaction(**watched, status="pending_reactions", pr_loop=loop(watched)))
+    first: dict[str, ActiveRow] = {}
+    for row in every:
+        first.setdefault(row["issue_id"], row)
+    return list(first.values())
 
 
-async def of_all(contexts: Sequence[WorkflowContext]) -> Json:
+async def of_all(contexts: Sequence[WorkflowContext]) -> State:
     """The first workflow's state, with the lists and counts of all."""
     states = await asyncio.gather(*map(of_one, contexts))
     for context, one in zip(contexts, states, strict=True):
@@ -168,22 +219,48 @@ async def of_all(contexts: Sequence[WorkflowContext]) -> Json:
         said = (history.last_message(context, row["dispatch_id"]) for row in one["running"])
         for row, text in zip(one["running"], await asyncio.gather(*said), strict=True):
             row["last_message"] = text
-    own = ("workflow", "config", "webhooks", "health", "spend_ceiling")
-    return states[0] | {
-        "generated_at": time(contexts[0].clock()),
+    return {
+        **states[0],
+        "generated_at": rfc3339(contexts[0].clock()),
         "version": __version__,
-        **{name: [row for one in states for row in one[name]] for name in (*LISTS, "attention")},
-        "counts": {
-            name: sum(one["counts"][name] for one in states) for name in states[0]["counts"]
-        },
-        **{name: sum(one[name] for one in states) for name in _SUMS},
+        "running": [row for one in states for row in one["running"]],
+        "retrying": [row for one in states for row in one["retrying"]],
+        "budget_exhausted": [row for one in states for row in one["budget_exhausted"]],
+        "parked": [row for one in states for row in one["parked"]],
+        "between_stages": [row for one in states for row in one["between_stages"]],
+        "held": [row for one in states for row in one["held"]],
+        "pending_reactions": [row for one in states for row in one["pending_reactions"]],
+        "attention": [row for one in states for row in one["attention"]],
         "active": [row for one in states for row in one["active"]],
-        "agent_totals": {
-            name: sum(one["agent_totals"][name] for one in states)
-            for name in states[0]["agent_totals"]
-        },
+        "counts": {name: sum(one["counts"][name] for one in states) for name in _LISTS},
+        "active_estimated_cost_usd": sum(one["active_estimated_cost_usd"] for one in states),
+        "cost_unpriced_running": sum(one["cost_unpriced_running"] for one in states),
+        "spent_today_usd": sum(one["spent_today_usd"] for one in states),
+        "agent_totals": _summed([one["agent_totals"] for one in states]),
         "rate_limits": {
             scope: limit for one in states for scope, limit in one["rate_limits"].items()
         },
-        "workflows": [{key: one[key] for key in own} for one in states],
+        "workflows": [
+            {
+                "workflow": one["workflow"],
+                "config": one["config"],
+                "webhooks": one["webhooks"],
+                "health": one["health"],
+                "spend_ceiling": one["spend_ceiling"],
+            }
+            for one in states
+        ],
+    }
+
+
+def _summed(totals: Sequence[AgentTotals]) -> AgentTotals:
+    return {
+        "input_tokens": sum(one["input_tokens"] for one in totals),
+        "output_tokens": sum(one["output_tokens"] for one in totals),
+        "cache_read_tokens": sum(one["cache_read_tokens"] for one in totals),
+        "cache_write_tokens": sum(one["cache_write_tokens"] for one in totals),
+        "total_tokens": sum(one["total_tokens"] for one in totals),
+        "seconds_running": sum(one["seconds_running"] for one in totals),
+        "unmeasured_sessions": sum(one["unmeasured_sessions"] for one in totals),
+        "running_unreported": sum(one["running_unreported"] for one in totals),
     }

@@ -9,13 +9,14 @@ from sortie_engine.control.storage import rollups
 from sortie_engine.control.storage.rollups import DIMENSIONS, FIGURES
 from sortie_engine.control.storage.table import time_in
 from sortie_engine.core.times import Millis, moment
+from sortie_engine.operations.answers.history import Figures, Statistics, StoredSpan
 from sortie_engine.operations.views import stages
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.operations.views.shapes import time
 
 Groups = dict[str, list[list[int]]]
 
 
-def _figures(groups: Groups) -> Json:
+def _figures(groups: Groups) -> Figures:
     every = [figures for listed in groups.values() for figures in listed] or [[0] * len(FIGURES)]
     runs, turns, tokens, micro_usd, duration = map(sum, zip(*every, strict=True))
     by_status = Counter[str]()
@@ -32,6 +33,10 @@ def _figures(groups: Groups) -> Json:
     }
 
 
+def _figures_of_each(named: dict[str, Groups]) -> dict[str, Figures]:
+    return {name: _figures(groups) for name, groups in sorted(named.items())}
+
+
 def _percentile(durations: Counter[str], share: float) -> float | None:
     buckets = sorted(durations, key=int)
     reached = zip(buckets, accumulate(durations[bucket] for bucket in buckets), strict=True)
@@ -39,7 +44,7 @@ def _percentile(durations: Counter[str], share: float) -> float | None:
     return None if bucket is None else round(rollups.bucket_ms(bucket) / 1000, 2)
 
 
-async def summary(contexts: Sequence[WorkflowContext], since: Millis, until: Millis) -> Json:
+async def summary(contexts: Sequence[WorkflowContext], since: Millis, until: Millis) -> Statistics:
     overall: Groups = defaultdict(list)
     days: dict[Millis, Groups] = defaultdict(lambda: defaultdict(list))
     durations = Counter[str]()
@@ -67,16 +72,18 @@ async def summary(contexts: Sequence[WorkflowContext], since: Millis, until: Mil
         **_figures(overall),
         "p50_duration_seconds": _percentile(durations, 0.5),
         "p95_duration_seconds": _percentile(durations, 0.95),
-        **{
-            f"by_{name}": {value: _figures(g) for value, g in sorted(split[name].items())}
-            for name in DIMENSIONS
-        },
-        "by_chain": {name: _figures(groups) for name, groups in sorted(chains.items())},
+        "by_status": _figures_of_each(split["status"]),
+        "by_agent": _figures_of_each(split["agent"]),
+        "by_rule": _figures_of_each(split["rule"]),
+        "by_template": _figures_of_each(split["template"]),
+        "by_model": _figures_of_each(split["model"]),
+        "by_trigger": _figures_of_each(split["trigger"]),
+        "by_chain": _figures_of_each(chains),
         "by_day": {moment(day).date().isoformat(): _figures(days[day]) for day in sorted(days)},
     }
 
 
-async def span(contexts: Sequence[WorkflowContext]) -> Json:
+async def span(contexts: Sequence[WorkflowContext]) -> StoredSpan:
     """When the first and the last stored run ended."""
     ends = [
         time_in(item.name)

@@ -1,0 +1,163 @@
+"""What has happened: finished runs, transcripts, deliveries, and sums over them."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from typing_extensions import TypedDict
+
+from sortie_engine.core.dispatch.model import Trigger
+from sortie_engine.core.runs.model import RunStatus, Signal
+from sortie_engine.operations.answers.common import (
+    Cursor,
+    IssueName,
+    ReactionFields,
+    RouteFields,
+    Time,
+    Usage,
+    note,
+)
+from sortie_engine.operations.answers.rows import RunningRow
+
+
+class ModelUsage(Usage):
+    """All of a run is put under its configured model."""
+
+    model: str
+
+
+class SelfReviewResult(TypedDict):
+    final_verdict: Annotated[str, note("`pass`, `iterate` if the cap was reached, or `none`.")]
+    total_iterations: int
+    cap_reached: bool
+
+
+class FinishedRun(IssueName, RouteFields, ReactionFields, Usage):
+    issue_title: str
+    run_id: str
+    dispatch_id: Annotated[str, note("The same as `run_id`.")]
+    attempt: Annotated[int | None, note("The number of the retry. Null for a first run.")]
+    trigger: Trigger
+    status: RunStatus
+    error: str | None
+    declared_outcome: Annotated[Signal | None, note("What the agent wrote to `.sortie/status`.")]
+    agent_text: Annotated[str, note("The reason that the agent gave with it.")]
+    started_at: Time
+    completed_at: Time
+    duration_seconds: float
+    turns_completed: int
+    model_usage: list[ModelUsage]
+    self_review: SelfReviewResult | None
+    session_id: str
+    ssh_host: str
+    chain_id: Annotated[str, note("Shared by the runs of one pass through a chain of stages.")]
+    stage_chain: Annotated[list[str] | None, note("Its rule's chain, in the present workflow.")]
+    stage_target: Annotated[str | None, note("The rule of the stage that it led to.")]
+
+
+class RunPage(TypedDict):
+    runs: list[FinishedRun]
+    next_cursor: Cursor
+
+
+class RunGroup(IssueName):
+    """An issue with its last five runs, newest first."""
+
+    issue_title: str
+    runs: list[FinishedRun]
+
+
+class RunGroupPage(TypedDict):
+    groups: list[RunGroup]
+    next_cursor: Cursor
+
+
+class TranscriptEvent(TypedDict):
+    seq: Annotated[int, note("Its number in the run. Pass the last one as `after` for more.")]
+    at: Time | None
+    event: Literal["message", "tool_call", "tool_result", "output", "info", "warn"]
+    text: str
+    message: Annotated[str, note("The first 1,000 characters of `text`.")]
+    detail: Annotated[dict[str, str | int], note("Depends on the event, such as a tool's name.")]
+
+
+class LiveRun(RunningRow):
+    status: Literal["running"]
+
+
+class RunTranscript(TypedDict):
+    """A run, and a page of its transcript."""
+
+    dispatch_id: str
+    run: LiveRun | FinishedRun
+    live: bool
+    first_seq: int | None
+    events: list[TranscriptEvent]
+    more: Annotated[bool, note("Whether further events may be stored already.")]
+
+
+class Delivery(TypedDict):
+    """A webhook delivery that was accepted."""
+
+    workflow: str
+    id: str
+    at: Time | None
+    event: str
+    issue_ids: Sequence[str]
+    ignored: Annotated[str | None, note("Why it concerned nothing.")]
+
+
+class DeliveryPage(TypedDict):
+    deliveries: list[Delivery]
+    next_cursor: Cursor
+
+
+class Figures(TypedDict):
+    """Sums over some finished runs."""
+
+    runs: int
+    statuses: Annotated[dict[str, int], note("How many ended with each status.")]
+    success_rate: Annotated[float | None, note("From 0 to 1. Null if there are no runs.")]
+    turns: int
+    tokens: int
+    estimated_cost_usd: float
+    mean_duration_seconds: float | None
+
+
+class Statistics(Figures):
+    """The figures of the runs that ended in a span of time, in all and by group."""
+
+    since: Time | None
+    until: Time | None
+    p50_duration_seconds: float | None
+    p95_duration_seconds: float | None
+    by_status: dict[str, Figures]
+    by_agent: dict[str, Figures]
+    by_rule: dict[str, Figures]
+    by_template: dict[str, Figures]
+    by_model: dict[str, Figures]
+    by_trigger: dict[str, Figures]
+    by_chain: Annotated[dict[str, Figures], note("By the chain's rules, joined with ` > `.")]
+    by_day: Annotated[dict[str, Figures], note("By the date in UTC.")]
+
+
+class StoredSpan(TypedDict):
+    """When the first and the last stored run ended."""
+
+    first: Time | None
+    last: Time | None
+
+
+class Rate(TypedDict):
+    """A model's prices, in US dollars for a million tokens. Null where none is known."""
+
+    workflow: str
+    agent: str
+    model: str
+    input_per_mtok: float | None
+    output_per_mtok: float | None
+    cache_read_per_mtok: float | None
+    cache_write_per_mtok: float | None
+
+
+class Prices(TypedDict):
+    rates: list[Rate]

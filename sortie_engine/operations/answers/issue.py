@@ -1,0 +1,152 @@
+"""One issue in full, and the explanation of why it is or is not running."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from typing_extensions import TypedDict
+
+from sortie_engine.operations.answers.common import (
+    IssueFields,
+    ListName,
+    PullRequestLoop,
+    Time,
+    note,
+)
+from sortie_engine.operations.answers.history import Delivery, RunPage, TranscriptEvent
+from sortie_engine.operations.answers.rows import (
+    BetweenStagesRow,
+    BudgetExhaustedRow,
+    HeldRow,
+    ParkedRow,
+    ReactionRow,
+    RetryingRow,
+    RunningRow,
+    StatusFields,
+)
+from sortie_engine.operations.answers.state import AttentionItem
+
+IssueStatus = Literal[ListName, "history"]
+
+
+class Ticket(TypedDict, total=False):
+    """What the ticket said when it was last read. Empty until the first read."""
+
+    title: str
+    url: str
+    issue_type: str
+    labels: Sequence[str]
+    state: str
+
+
+class NextOutcome(TypedDict):
+    """Something that can happen to the issue next, and what Sortie then does."""
+
+    condition: str
+    text: str
+
+
+class WorkspaceLocation(TypedDict):
+    path: str | None
+    host: Annotated[str | None, note("The SSH host that has it, if any.")]
+
+
+class Attempts(TypedDict):
+    restart_count: int
+    current_retry_attempt: int
+
+
+class PullRequest(TypedDict):
+    """The issue's pull request, whether or not it is still being watched."""
+
+    owner: str
+    repo: str
+    number: int
+    branch: str
+    url: str
+
+
+class StageHop(TypedDict):
+    """A move from one stage to the next, with the run that led to it."""
+
+    run_id: str
+    chain_id: str
+    completed_at: Time
+    source_rule: str
+    target_rule: str
+    result: Literal["advanced"]
+
+
+class LastStage(TypedDict):
+    """The latest run's place in a chain, among those runs that were in one."""
+
+    chain: list[str]
+    rule: str
+
+
+class IssueTotals(TypedDict):
+    """What the issue has used in its whole life, the live run included."""
+
+    run_count: int
+    unmeasured_runs: int
+    uncached_tokens: int
+    estimated_cost_usd: float
+    cost_complete: Annotated[bool, note("If false, the cost is a lower bound.")]
+
+
+class IssueHistory(RunPage):
+    """The issue's last 50 runs. `GET /runs` takes the cursor for earlier ones."""
+
+    hops: list[StageHop]
+    last_stage: LastStage | None
+    totals: IssueTotals
+
+
+class IssueDetail(StatusFields):
+    """Of `running`, `retry`, `budget_exhausted`, `parked`, `between_stages` and `held`, the one
+    that fits `status` has the issue's row. The others are null.
+    """
+
+    status: Annotated[IssueStatus, note("The list that it is in, or `history` for none.")]
+    issue: Ticket
+    tracked: Annotated[dict[str, str], note("Always empty, as it is upstream.")]
+    next_outcomes: list[NextOutcome]
+    pr_loop: PullRequestLoop
+    is_handed_off: bool
+    workspace: WorkspaceLocation
+    attempts: Attempts
+    running: RunningRow | None
+    retry: RetryingRow | None
+    budget_exhausted: BudgetExhaustedRow | None
+    parked: ParkedRow | None
+    between_stages: BetweenStagesRow | None
+    held: HeldRow | None
+    pending_reactions: list[ReactionRow]
+    pull_request: PullRequest | None
+    attention: list[AttentionItem]
+    recent_events: Annotated[list[TranscriptEvent], note("The last 50 of its latest run.")]
+    last_error: str | None
+    history: IssueHistory
+
+
+class GateResult(TypedDict):
+    """A condition for starting a run, and whether the issue meets it."""
+
+    gate: str
+    passed: bool
+
+
+class RuleResult(TypedDict):
+    """A dispatch rule, and why it does not take the issue unless it does."""
+
+    rule: str
+    chosen: bool
+    reason_text: str
+
+
+class Explanation(IssueFields):
+    verdict: Annotated[str, note("The answer, for a person to read.")]
+    next_look_at: Annotated[Time | None, note("When it is read again if no delivery comes.")]
+    gates: list[GateResult]
+    rules: list[RuleResult]
+    deliveries: Annotated[list[Delivery], note("The last five that concerned it.")]
+    notes: Annotated[list[str], note("Anything about the service that may delay it.")]

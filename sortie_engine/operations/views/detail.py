@@ -1,0 +1,113 @@
+"""One issue in full: its row, its pull request, its runs, and what can happen to it next."""
+
+import asyncio
+
+from sortie_engine.control.context import WorkflowContext
+from sortie_engine.core.record import Record, Running, Settling
+from sortie_engine.operations.answers.issue import (
+    Attempts,
+    IssueDetail,
+    IssueStatus,
+    IssueTotals,
+    PullRequest,
+    Ticket,
+)
+from sortie_engine.operations.views import attention, history, outlook, rows, shapes, stages
+
+_RUNS_MAX = 50
+
+
+async def issue(context: WorkflowContext, record: Record) -> IssueDetail:
+    status, row = _status(record), rows.row(context, record)
+    running = None
+    if isinstance(record.phase, Running | Settling):
+        said = await history.last_message(context, record.phase.run.id)
+        running = rows.running(context, record, said)
+    past, events = await asyncio.gather(
+        history.runs([context], record.issue_id, history.Wanted(), "", _RUNS_MAX),
+        history.recent_events(context, record),
+    )
+    last_run = record.history.last_run
+    return {
+        **shapes.issue(record),
+        "status": status,
+        "status_text": row["status_text"],
+        "status_text_full": row["status_text"],
+        "issue": _ticket(record),
+        "tracked": {},
+        "stage_position": row["stage_position"],
+        "next_outcomes": outlook.next_outcomes(context.workflow.config, record),
+        "pr_loop": rows.pull_request_loop(context, record),
+        "is_handed_off": rows.is_handed_off(context, record),
+        "workspace": {"path": record.workspace.path or None, "host": record.workspace.host or None},
+        "attempts": _attempts(record),
+        "running": running,
+        "budget_exhausted": (
+            rows.budget_exhausted(context, record) if status == "budget_exhausted" else None
+        ),
+        "parked": rows.parked(context, record) if status == "parked" else None,
+        "between_stages": (
+            rows.between_stages(context, record) if status == "between_stages" else None
+        ),
+        "held": rows.held(context, record) if status == "held" else None,
+        "retry": rows.retrying(context, record) if status == "retrying" else None,
+        "pending_reactions": list(rows.reactions(context, record)),
+        "pull_request": _pull_request(record),
+        "attention": attention.for_issue(record),
+        "recent_events": events,
+        "last_error": last_run.error if last_run and last_run.error else None,
+        "history": {
+            **past,
+            "hops": list(stages.hops(record, past["runs"])),
+            "last_stage": stages.last(past["runs"]),
+            "totals": _totals(record),
+        },
+    }
+
+
+def _status(record: Record) -> IssueStatus:
+    for name in rows.lists_with(record):
+        if name != "attention":
+            return name
+    return "history"
+
+
+def _ticket(record: Record) -> Ticket:
+    if not (ticket := record.ticket):
+        return {}
+    return {
+        "title": ticket.title,
+        "url": ticket.url,
+        "issue_type": ticket.issue_type,
+        "labels": ticket.labels,
+        "state": ticket.state,
+    }
+
+
+def _attempts(record: Record) -> Attempts:
+    current = record.run.cause if record.run else record.plan.retry
+    attempt = current.attempt if current else 0
+    return {"restart_count": max(attempt - 1, 0), "current_retry_attempt": attempt}
+
+
+def _pull_request(record: Record) -> PullRequest | None:
+    if not (pull := record.pull.request):
+        return None
+    return {
+        "owner": pull.owner,
+        "repo": pull.repo,
+        "number": pull.number,
+        "branch": pull.branch,
+        "url": pull.url,
+    }
+
+
+def _totals(record: Record) -> IssueTotals:
+    totals = record.budget.totals
+    return {
+        "run_count": totals.sessions,
+        "unmeasured_runs": totals.unmeasured_sessions,
+        "uncached_tokens": totals.tokens,
+        "estimated_cost_usd": totals.micro_usd / 1e6,
+        "cost_complete": shapes.is_cost_complete(record),
+    }
