@@ -8,10 +8,20 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from typing_extensions import TypedDict
 
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.storage.table import DamagedRow
 from sortie_engine.logs import log
+
+
+class ErrorDetails(TypedDict):
+    code: str
+    message: str
+
+
+class ErrorAnswer(TypedDict):
+    error: ErrorDetails
 
 
 class ApiError(Exception):
@@ -38,7 +48,7 @@ async def _answer(request: Request, fault: Exception) -> Response:
             error = ApiError(503, "store_unavailable", "The store cannot be reached. Try again.")
         case _:
             error = ApiError(500, "internal_error", "Something went wrong. The log has more.")
-    body = {"error": {"code": error.code, "message": str(error)}}
+    body: ErrorAnswer = {"error": {"code": error.code, "message": str(error)}}
     return JSONResponse(body, error.status, error.headers)
 
 

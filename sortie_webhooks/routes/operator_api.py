@@ -1,24 +1,47 @@
-"""The probes, and the routes for operators."""
+"""The probes, which are open to all, and the routes that need the operator's token."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+from typing_extensions import TypedDict
 
 from sortie_engine import __version__
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.core.times import SECOND, rfc3339
+from sortie_engine.operations import catalog
+from sortie_engine.operations.answers.common import note
+from sortie_engine.operations.answers.state import ServiceState, State, Verdict
 from sortie_engine.operations.catalog import OPERATIONS, AnswerT, Operation, Rejected
+from sortie_engine.operations.views.gauges import gauges
 from sortie_webhooks.access import require_operator
 from sortie_webhooks.errors import ApiError
-from sortie_webhooks.meters import Prometheus, gauges
+from sortie_webhooks.meters import Prometheus
 from sortie_webhooks.routes import event_stream
 from sortie_webhooks.service import Service
 
+PREFIX = "/api/v1"
 
-def _verdict(is_fine: bool) -> str:
-    return "pass" if is_fine else "fail"
+
+class Liveness(TypedDict):
+    status: Verdict
+
+
+class ReadinessChecks(TypedDict):
+    database: Verdict
+    preflight: Annotated[Verdict, note("Fails if no workflow loads.")]
+    workflow: Annotated[Verdict, note("Always passes, since the service cannot start without.")]
+    background_tasks: Annotated[Verdict, note("Fails while `failing_tasks` names any.")]
+
+
+class Readiness(TypedDict):
+    status: Verdict
+    version: str
+    uptime_seconds: float
+    checks: ReadinessChecks
+    failing_tasks: Annotated[list[str], note("Those that crashed, and have not run long since.")]
+    task_restarts: Annotated[dict[str, int], note("By task, since the service started.")]
 
 
 def probes(service: Service) -> APIRouter:
@@ -26,33 +49,46 @@ def probes(service: Service) -> APIRouter:
 
     @router.get("/livez")
     async def livez() -> Response:
+        """Whether the service is up, and not shutting down."""
         is_up = not service.is_draining
-        return JSONResponse({"status": _verdict(is_up)}, 200 if is_up else 503)
+        answer: Liveness = {"status": _verdict(is_up)}
+        return JSONResponse(answer, 200 if is_up else 503)
 
     @router.get("/readyz")
     async def readyz() -> Response:
-        checks = {
-            "database": True,
-            "preflight": any(not p.workflow.fault for p in service.contexts.values()),
-            "workflow": True,
-            "background_tasks": not service.supervisor.failing(),
+        """Whether the store answers, a workflow loads and the background tasks run."""
+        failing = service.supervisor.failing()
+        has_workflow = any(not context.workflow.fault for context in service.contexts.values())
+        checks: ReadinessChecks = {
+            "database": _verdict(await _store_answers(service)),
+            "preflight": _verdict(has_workflow),
+            "workflow": "pass",
+            "background_tasks": _verdict(not failing),
         }
-        try:
-            await service.runtime.shared.switches()
-        except StoreError:
-            checks["database"] = False
-        is_ready = all(checks.values()) and not service.is_draining
-        body = {
+        is_ready = "fail" not in checks.values() and not service.is_draining
+        answer: Readiness = {
             "status": _verdict(is_ready),
             "version": __version__,
             "uptime_seconds": (service.runtime.clock() - service.started_at) / SECOND,
-            "checks": {name: _verdict(passed) for name, passed in checks.items()},
-            "failing_tasks": service.supervisor.failing(),
+            "checks": checks,
+            "failing_tasks": failing,
             "task_restarts": service.supervisor.restarts,
         }
-        return JSONResponse(body, 200 if is_ready else 503)
+        return JSONResponse(answer, 200 if is_ready else 503)
 
     return router
+
+
+def _verdict(is_fine: bool) -> Verdict:
+    return "pass" if is_fine else "fail"
+
+
+async def _store_answers(service: Service) -> bool:
+    try:
+        await service.runtime.shared.switches()
+    except StoreError:
+        return False
+    return True
 
 
 def routes(service: Service) -> APIRouter:
@@ -61,22 +97,25 @@ def routes(service: Service) -> APIRouter:
 
     router = APIRouter(tags=["operators"], dependencies=[Depends(operator)])
 
-    @router.get("/api/v1/openapi.json", include_in_schema=False)
+    @router.get(f"{PREFIX}/openapi.json", include_in_schema=False)
     async def openapi(request: Request) -> Response:
-        return JSONResponse(request.app.openapi())
+        from sortie_webhooks.routes.openapi import describe  # Most processes never need it.
+
+        app = request.app
+        app.openapi_schema = app.openapi_schema or describe(app)
+        return JSONResponse(app.openapi_schema)
 
     if isinstance(meter := service.runtime.meter, Prometheus):
         _add_live_routes(router, service, meter)
     for name, operation in OPERATIONS.items():
         router.add_api_route(
-            f"/api/v1{operation.path}",
+            PREFIX + operation.path,
             _endpoint(service, operation),
             methods=[operation.method],
             name=name,
             operation_id=name,
             status_code=operation.status,
             description=operation.handler.__doc__,
-            openapi_extra=_description(operation),
         )
     return router
 
@@ -89,7 +128,7 @@ def _add_live_routes(router: APIRouter, service: Service, meter: Prometheus) -> 
         """In Prometheus's text format."""
         return PlainTextResponse(meter.text(await gauges(service.contexts.values())))
 
-    @router.get("/api/v1/events")
+    @router.get(f"{PREFIX}/events")
     async def events(request: Request) -> Response:
         """Server-sent events. Each `run` parameter adds that run's transcript."""
         run_ids = request.query_params.getlist("run")
@@ -125,23 +164,12 @@ def _endpoint(
         if operation.path == "/{identifier}" and request.path_params["identifier"] == "refresh":
             raise ApiError(405, "method_not_allowed", "Use POST.", {"Allow": "POST"})
         answer = await perform(service, operation, {**named, **request.path_params})
-        started = {"started_at": rfc3339(service.started_at)} if operation.path == "/state" else {}
-        return JSONResponse(answer | started, operation.status)
+        if operation is catalog.overview:
+            answer = _with_start(answer, service)
+        return JSONResponse(answer, operation.status)
 
     return endpoint
 
 
-def _description(operation: Operation[Any, Any]) -> dict[str, Any]:
-    """The parameters, as OpenAPI has them."""
-    schema = operation.query.model_json_schema()
-    return {
-        "parameters": [
-            {
-                "name": name,
-                "in": "path" if f"{{{name}}}" in operation.path else "query",
-                "required": name in schema.get("required", ()),
-                "schema": shape,
-            }
-            for name, shape in schema["properties"].items()
-        ]
-    }
+def _with_start(state: State, service: Service) -> ServiceState:
+    return {**state, "started_at": rfc3339(service.started_at)}

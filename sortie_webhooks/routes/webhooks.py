@@ -1,7 +1,10 @@
 """Where trackers send their webhooks."""
 
+from collections.abc import Sequence
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
+from typing_extensions import TypedDict
 
 from sortie_engine.control.intake import webhooks
 from sortie_engine.control.metrics import sample
@@ -9,6 +12,13 @@ from sortie_engine.core.times import MINUTE
 from sortie_engine.logs import log
 from sortie_webhooks.errors import ApiError, read_body
 from sortie_webhooks.service import Service
+
+
+class DeliveryReceipt(TypedDict):
+    """The ids of the issues that will be read again, or else why the delivery was `ignored`."""
+
+    issues: Sequence[str]
+    ignored: str | None
 
 
 def routes(service: Service) -> APIRouter:
@@ -46,6 +56,7 @@ def routes(service: Service) -> APIRouter:
             issues=",".join(receipt.issue_ids),
             ignored=receipt.ignored,
         )
-        return JSONResponse({"issues": receipt.issue_ids, "ignored": receipt.ignored or None})
+        answer: DeliveryReceipt = {"issues": receipt.issue_ids, "ignored": receipt.ignored or None}
+        return JSONResponse(answer)
 
     return router

@@ -261,11 +261,12 @@ def test_metrics_count_a_run_and_grafana_asks_only_for_names_that_exist(sortie, 
     assert asked - {name for name, *_ in scraped()} == set()
 
 
-def test_schemathesis_finds_no_server_error(sortie, github):
+def test_schemathesis_finds_no_server_error_and_no_answer_that_is_not_as_described(sortie, github):
     sortie.configure(github)
     give_a_past(sortie, runs=30, issues=10, days=3)
     url = sortie.serve_as_written(github).instance.url
-    options = """--checks not_a_server_error --phases coverage,fuzzing --max-examples 15 --seed 1
+    options = """--checks not_a_server_error,response_schema_conformance,content_type_conformance
+        --phases coverage,fuzzing --max-examples 15 --seed 1
         --generation-database none --request-timeout 60 --suppress-health-check all
         --exclude-path /api/v1/events"""  # That answer never ends.
     program = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/api/v1/openapi.json"]
