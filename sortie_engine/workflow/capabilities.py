@@ -10,6 +10,10 @@ from contextlib import suppress
 from sortie_engine import kinds
 
 
+def display_name(kind: str) -> str:
+    return getattr(kinds.find("trackers", kind), "display_name", "") or kind.title()
+
+
 def states_are_labels(kind: str) -> bool:
     return getattr(kinds.find("trackers", kind), "states_are_labels", False)
 

@@ -10,6 +10,7 @@ from sortie_engine.operations.answers.common import IssueName
 from sortie_engine.operations.answers.history import FinishedRun, LiveRun
 from sortie_engine.operations.answers.state import WorkflowHealth
 from sortie_engine.operations.views.shapes import tool_input
+from sortie_engine.workflow import capabilities
 
 STATUSES = {
     "running": ("Running", "busy"),
@@ -63,7 +64,7 @@ def outcome(run: LiveRun | FinishedRun) -> tuple[str, str]:
 
 def source(workflow: WorkflowHealth) -> str:
     tracker = workflow["config"]["tracker"]
-    kind = tracker["kind"].title().replace("Github", "GitHub").replace("Gitlab", "GitLab")
+    kind = capabilities.display_name(tracker["kind"])
     return f"{tracker['project']} on {kind}" if tracker["project"] else workflow["workflow"]
 
 

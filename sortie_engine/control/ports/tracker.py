@@ -259,6 +259,8 @@ class TrackerKind(Protocol):
     plug-ins keep working.
     """
 
+    display_name: str = ""
+    """How the dashboard spells it. By default, the entry point's name with capitals."""
     states_are_labels: bool = False
     """Whether an issue's state is one of its labels, so that its history shows `labeled`."""
     is_forge: bool = False

@@ -20,6 +20,7 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 class GitHubKind(TrackerKind):
+    display_name = "GitHub"
     states_are_labels = True
     is_forge = True
     takes_app_login = True

@@ -23,6 +23,7 @@ from sortie_engine.workflow.schema import Config
 
 
 class GitLabKind(TrackerKind):
+    display_name = "GitLab"
     states_are_labels = True
     is_forge = True
     init_defaults = InitDefaults(host_keyword="gitlab", public_host="gitlab.com")

@@ -91,6 +91,14 @@ async def test_only_what_changes_something_is_an_action(context):
     assert answer.status_code == 404
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"), [("github", "GitHub"), ("gitlab", "GitLab"), ("jira", "Jira")]
+)
+def test_a_tracker_is_spelled_as_its_kind_says_or_else_with_a_capital(kind, name):
+    shown = {"workflow": "shop", "config": {"tracker": {"kind": kind, "project": "acme/shop"}}}
+    assert wording.source(shown) == f"acme/shop on {name}"
+
+
 def test_a_sentence_gets_markup_for_its_code_and_times_only():
     assert wording.sentence("<b> `a<b` at 2026-03-10T15:00:00Z") == (
         "&lt;b&gt; <code>a&lt;b</code> at "
