@@ -3,6 +3,7 @@
 import gc
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import click
 
@@ -42,13 +43,26 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = import_module(f"{__name__}.{_MODULES.get(cmd_name, cmd_name.replace('-', '_'))}")
+        module = _import(_MODULES.get(cmd_name, cmd_name.replace("-", "_")))
         command: click.Command = getattr(module, "command", None) or getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
+
+
+def _import(name: str) -> ModuleType:
+    """Imports a subcommand's module with the garbage collector off.
+
+    Imports create many objects and free almost none, so searching those would only cost time.
+    """
+    gc.disable()
+    try:
+        return import_module(f"{__name__}.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
