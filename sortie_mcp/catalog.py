@@ -1,4 +1,7 @@
-"""What the tools are called and what they take. It is quick to import, unlike what they do."""
+"""The tools' names and arguments.
+
+They are kept apart from the tools' code, `sortie_engine.tools`, which is slow to import.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -15,6 +18,7 @@ OPERATIONS = (
 )
 
 
+# The names and docstrings of these models would show in the schemas that agents are given.
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -71,18 +75,19 @@ OUTSIDE_A_RUN = {
 
 
 def in_a_run(workflow: Workflow) -> Mapping[str, Tool]:
-    is_heard = workflow.subscribers("agent.message")
-    return _IN_A_RUN | {"notify_operator": _NOTIFY} if is_heard else _IN_A_RUN
+    """The tools for a run's agent. `notify_operator` is offered only if someone would get it."""
+    has_subscribers = workflow.subscribers("agent.message")
+    return _IN_A_RUN | {"notify_operator": _NOTIFY} if has_subscribers else _IN_A_RUN
 
 
 def summaries(workflow: Workflow, agent: str) -> dict[str, str]:
-    """For the first prompt of an agent that can reach the tools."""
+    """Each tool's summary, for the first prompt. Empty if the agent cannot reach tools."""
     tools = in_a_run(workflow) if kinds.find("agents", agent).has_tools else {}
     return {name: tool.summary for name, tool in tools.items()}
 
 
 def listing(tools: Mapping[str, Tool]) -> list[dict[str, Any]]:
-    """As MCP has it."""
+    """The tools in the form of MCP's `tools/list`."""
     return [
         {"name": name, "description": tool.summary, "inputSchema": _schema(tool.arguments)}
         for name, tool in tools.items()

@@ -22,20 +22,22 @@ from sortie_engine.protocol import TOOL_SERVER
 
 
 class Toolbox(Protocol):
+    """The tools that a server offers: those of a run, or those of `sortie mcp-server`."""
+
     def listing(self) -> list[dict[str, Any]]: ...
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]: ...
 
 
 async def serve_stdio(toolbox: Toolbox) -> None:
-    """Returns when standard input closes."""
+    """Serves a client on standard input and output, until the input closes."""
     await _serve(toolbox, None)
 
 
 async def serve_connection(
     toolbox: Toolbox, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """The same, for a client whose stdio is relayed."""
+    """Serves a client whose standard input and output `relay` has joined to a socket."""
     try:
         await _serve(toolbox, _TextLines(reader, writer))
     except* ConnectionError:
@@ -62,7 +64,7 @@ async def _serve(toolbox: Toolbox, wire: Any) -> None:
 
 
 class _TextLines:
-    """What the SDK asks of a file."""
+    """Makes a socket look like the text file that the SDK expects."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer

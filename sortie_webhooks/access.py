@@ -16,6 +16,7 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip
 
 
 def require_operator(service: Service, request: Request) -> None:
+    """Raises ApiError unless the request may use the API. A dashboard cookie is not enough."""
     refuse_other_sites(request)
     if not is_operator(service, request):
         text = "Send server.token, or the token file beside the database, as a bearer token."
@@ -23,15 +24,18 @@ def require_operator(service: Service, request: Request) -> None:
 
 
 def refuse_other_sites(request: Request) -> None:
+    """Guards against cross-site request forgery: another site's page may change nothing."""
     if request.method not in ("GET", "HEAD", "OPTIONS") and _is_cross_origin(request):
         raise ApiError(403, "cross_origin_request_rejected", "Another site may not do this.")
 
 
 def is_operator(service: Service, request: Request) -> bool:
+    """Whether the request has the token, or needs none because the service is local."""
     return _is_open(service, request) or is_token(service, bearer(request))
 
 
 def is_token(service: Service, offered: str) -> bool:
+    """Whether that is the operator's token, compared in constant time."""
     return bool(offered) and _same(offered, service.operator_token)
 
 
@@ -42,10 +46,12 @@ def cookie_name(request: Request) -> str:
 
 
 def new_session(service: Service) -> str:
+    """The value of a dashboard cookie: its expiry and a signature, so nothing is stored."""
     return _session(service, str(service.runtime.clock() + SESSION_LASTS))
 
 
 def has_session(service: Service, request: Request) -> bool:
+    """Whether the request has a dashboard cookie that is authentic and has not expired."""
     offered = request.cookies.get(cookie_name(request), "")
     until = offered.partition(".")[0]
     return _same(offered, _session(service, until)) and int(until) > service.runtime.clock()
@@ -62,7 +68,11 @@ def _same(offered: str, secret: str) -> bool:
 
 
 def _is_open(service: Service, request: Request) -> bool:
-    """A webhook secret suggests a tunnel; a foreign Host, a proxy or DNS rebinding."""
+    """Whether the request is surely from this machine, and so needs no token.
+
+    A webhook secret suggests that a tunnel leads here. A forwarding header means a proxy, and a
+    foreign Host means a proxy or DNS rebinding.
+    """
     has_secret = any(context.workflow.takes_webhooks for context in service.contexts.values())
     if (
         not service.may_be_open

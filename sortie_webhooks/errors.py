@@ -25,6 +25,8 @@ class ErrorAnswer(TypedDict):
 
 
 class ApiError(Exception):
+    """Raised in a route to answer with that status, code and message."""
+
     def __init__(
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
@@ -53,6 +55,7 @@ async def _answer(request: Request, fault: Exception) -> Response:
 
 
 def install(app: FastAPI) -> None:
+    """Makes the app answer every exception in that shape, those of the framework too."""
     for kind in (
         ApiError,
         HTTPException,
@@ -65,7 +68,7 @@ def install(app: FastAPI) -> None:
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
-    """Refuses a body that is too large without reading it whole."""
+    """Reads a request's body. One that is too large is refused without being read whole."""
     too_large = ApiError(
         413, "too_large", f"The body is over {max_bytes:,} bytes.", {"Connection": "close"}
     )
@@ -81,5 +84,6 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
 
 
 def bearer(request: Request) -> str:
+    """The bearer token of the request, or an empty string."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""

@@ -11,6 +11,8 @@ _FIRST_BUCKET_S = {"poll_duration_seconds": 0.1, "delivery_to_start_seconds": 0.
 
 
 class Prometheus:
+    """Keeps counters and histograms in this process, for `GET /metrics`."""
+
     def __init__(self) -> None:
         import prometheus_client  # Lambda has no use for it.
 
@@ -34,6 +36,7 @@ class Prometheus:
             series.observe(sample.value)
 
     def text(self, levels: Iterable[Sample]) -> bytes:
+        """The counters so far and the given gauges, in the text format of Prometheus."""
         now, known = self._client.CollectorRegistry(), {}
         for name, value, labels in levels:
             if name not in known:
@@ -45,7 +48,10 @@ class Prometheus:
 
 
 class CloudWatch:
-    """Labels stay searchable in the log. As dimensions, each value would be billed as a metric."""
+    """Prints a few samples to the log in CloudWatch's embedded metric format.
+
+    Labels stay searchable in the log. As dimensions, each value would be billed as a metric.
+    """
 
     _BILLED = frozenset(
         {

@@ -1,4 +1,4 @@
-"""What the routes share."""
+"""The state of one running service, which all its routes share."""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ class Service:
     started_at: Millis
     operator_token: str = field(repr=False)
     may_be_open: bool  # It listens on loopback only, and the operator has set no token.
-    orders_wait: Millis = 25 * SECOND
+    orders_wait: Millis = 25 * SECOND  # How long a runner's long poll is held open.
     supervisor: Supervisor = field(default_factory=Supervisor)
     is_draining: bool = False
     refusal_logged_at: Millis = 0

@@ -32,11 +32,14 @@ COMMANDS = {
     "mcp-server": "Serve Sortie's tools to an MCP client on stdio.",
     "host": "Start runners on this machine. The service calls it over SSH.",
 }
-_MODULES = dict.fromkeys(("stop", "retry", "release"), "orders")
+# The commands that share a module. Each of the others has one of its own name.
+_MODULES = {"stop": "actions", "retry": "actions", "release": "actions", "resume": "pause"}
 _OWN_FLAGS = ("-h", "--help", "-V", "--version")
 
 
 class _Commands(click.Group):
+    """Lists the commands from `COMMANDS`, so that `--help` imports none of them."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -72,6 +75,7 @@ def _sortie() -> None:
 
 
 def main() -> None:
+    """The entry point. Without a known command, the arguments are those of `serve`."""
     gc.set_threshold(20_000)  # The default would search the fresh imports for garbage many times.
     arguments = sys.argv[1:]
     if arguments == ["-dumpversion"]:
@@ -89,6 +93,7 @@ def main() -> None:
 
 
 def suggest_command(word: str) -> str:
+    """A "did you mean" hint for a mistyped command, or an empty string."""
     from sortie_engine.diagnostics import did_you_mean
 
     return did_you_mean(word, COMMANDS)

@@ -1,4 +1,4 @@
-"""`sortie deploy`"""
+"""`sortie deploy`: creates or updates the AWS stack that runs some workflows."""
 
 from pathlib import Path
 
@@ -37,6 +37,7 @@ def command(
 
 
 def _read(path: Path, env_file: Path | None) -> tuple[Workflow, list[Path]]:
+    """The workflow and the files to upload with it. Its file of secrets is left out."""
     workflow = shared.require(loaded := load(source := shared.source(path, env_file)))
     for warning in loaded.diagnostics:
         click.echo(warning, err=True)
@@ -46,10 +47,16 @@ def _read(path: Path, env_file: Path | None) -> tuple[Workflow, list[Path]]:
 
 
 def _show(plan: Plan, name: str, outputs: dict[str, str]) -> None:
-    url, trackers = outputs["Url"].rstrip("/"), [w.config.tracker for w in plan.workflows]
+    url, trackers = (
+        outputs["Url"].rstrip("/"),
+        [workflow.config.tracker for workflow in plan.workflows],
+    )
     rows = [
         ("Stack", name),
-        *(("Webhook", f"{url}/webhooks/{k}") for k in dict.fromkeys(t.kind for t in trackers)),
+        *(
+            ("Webhook", f"{url}/webhooks/{kind}")
+            for kind in dict.fromkeys(tracker.kind for tracker in trackers)
+        ),
         ("Dashboard", f"{url}/ui/"),
         ("Token", f"operator_token in {outputs['Secret']}"),
         ("Logs", outputs["Logs"]),

@@ -1,4 +1,4 @@
-"""`sortie destroy`"""
+"""`sortie destroy`: deletes an AWS stack, but keeps the history and the workspaces."""
 
 from pathlib import Path
 
@@ -17,13 +17,17 @@ from sortie_engine.deploy.stack import Stack, default_name
 def command(path: Path, stack: str | None, yes: bool, env_file: Path | None) -> None:
     """Delete what `sortie deploy` made, but for the table and the bucket."""
     with stacks.plain_errors():
-        doomed = Stack(stack or default_name(shared.load_workflow(path, env_file).name), click.echo)
-        outputs = doomed.outputs()
-        click.echo(f"This stops every run of {doomed.name}, and deletes its URL, secret and logs.")
+        deployed = Stack(
+            stack or default_name(shared.load_workflow(path, env_file).name), click.echo
+        )
+        outputs = deployed.outputs()
+        click.echo(
+            f"This stops every run of {deployed.name}, and deletes its URL, secret and logs."
+        )
         for kind, content in (("Table", "history and spend"), ("Bucket", "workspaces")):
             if kind in outputs:
                 click.echo(f"It keeps the {kind.lower()} {outputs[kind]} ({content}).")
         if not yes:
             click.confirm("Go on?", abort=True)
-        rollout.destroy(doomed)
-        click.echo(f"Deleted {doomed.name}.")
+        rollout.destroy(deployed)
+        click.echo(f"Deleted {deployed.name}.")

@@ -1,4 +1,4 @@
-"""`sortie explain`"""
+"""`sortie explain`: prints why an issue is or is not running, gate by gate."""
 
 import click
 
@@ -28,7 +28,8 @@ async def explain(ask: Ask, as_json: bool, issue: str) -> None:
     if answer["rules"]:
         heading("Rules")
         table(
-            ("rule", "result"), [(r["rule"], r["reason_text"] or "chosen") for r in answer["rules"]]
+            ("rule", "result"),
+            [(rule["rule"], rule["reason_text"] or "chosen") for rule in answer["rules"]],
         )
     heading("Deliveries")
     if answer["deliveries"]:

@@ -1,4 +1,4 @@
-"""`sortie logs`"""
+"""`sortie logs`: prints or follows a run's transcript."""
 
 import asyncio
 import json

@@ -43,7 +43,10 @@ class Ask:
 
 
 def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:
-    """Makes a command of `async def body(ask, as_json, **own_options)`."""
+    """Makes a command of `async def body(ask, as_json, **own_options)`.
+
+    It adds the options that say how to reach the service, and reports a refusal as an error.
+    """
 
     @wraps(body)
     def run(
@@ -87,12 +90,14 @@ def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:
 
 @asynccontextmanager
 async def _through_store(path: Path, env_file: Path | None, workflow: str) -> AsyncIterator[Ask]:
+    """Calls operations in this process, on the store, so that no service need be running."""
     async with assembly.visit(shared.load_workflow(path, env_file)) as context:
         yield Ask(workflow, lambda operation, query: operation.call([context], query))
 
 
 @asynccontextmanager
 async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
+    """Calls operations on a running service, such as one whose store is out of reach."""
     import httpx
 
     from sortie_engine import http
@@ -100,12 +105,21 @@ async def over_http(url: str, workflow: str) -> AsyncIterator[Ask]:
     base = url.partition("#")[0].rstrip("/").removesuffix("/ui")  # The dashboard's link will do.
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     login = {"Authorization": f"Bearer {token}"} if token else None
-    async with http.client(login, follow_redirects=True) as client:  # Lambda's large answers do.
+    # Lambda redirects to an answer that is too large to return.
+    async with http.client(login, follow_redirects=True) as client:
 
         async def send(operation: Operation[Any, Any], query: Query) -> Json:
-            values = {k: str(v) for k, v in query.model_dump(exclude_unset=True).items()}
-            path = operation.path.format_map({k: quote(v, safe="") for k, v in values.items()})
-            params = {k: v for k, v in values.items() if v and f"{{{k}}}" not in operation.path}
+            values = {
+                key: str(value) for key, value in query.model_dump(exclude_unset=True).items()
+            }
+            path = operation.path.format_map(
+                {key: quote(value, safe="") for key, value in values.items()}
+            )
+            params = {
+                key: value
+                for key, value in values.items()
+                if value and f"{{{key}}}" not in operation.path
+            }
             try:
                 response = await client.request(
                     operation.method, f"{base}/api/v1{path}", params=params

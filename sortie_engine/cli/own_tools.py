@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 def serve(workflow: Workflow) -> None:
+    """Serves the tools on standard input and output, until the client leaves."""
+
     async def until_hung_up() -> None:
         async with AsyncExitStack() as opened:
             await serve_stdio(_OwnTools(workflow, opened))

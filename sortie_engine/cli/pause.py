@@ -1,4 +1,4 @@
-"""`sortie pause`"""
+"""`sortie pause` and `sortie resume`: set a switch in the store, which every instance reads."""
 
 import asyncio
 from pathlib import Path
@@ -12,7 +12,9 @@ from sortie_engine.deploy.stack import Stack, default_name
 from sortie_engine.workflow.model import Workflow
 
 
-def switch(name: str, about: str, done: str) -> click.Command:
+def _switch_command(name: str, about: str, done: str) -> click.Command:
+    """Makes either command. They differ only in their words and in the value that they set."""
+
     @click.command(name, help=about)
     @click.option("--workflow", "path", type=shared.FILE, default=shared.DEFAULT_WORKFLOW)
     @stacks.option
@@ -39,6 +41,7 @@ async def _in_store(workflow: Workflow, name: str) -> str:
     return str(database) if store.kind == "sqlite" else f"the table {store.table}"
 
 
-command = switch(
+pause = _switch_command(
     "pause", "Start no more runs. Live ones go on.", "Paused {}. `sortie resume` ends the pause."
 )
+resume = _switch_command("resume", "Start runs again after a pause.", "Resumed {}.")

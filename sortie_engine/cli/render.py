@@ -1,4 +1,4 @@
-"""`sortie render`"""
+"""`sortie render`: prints a rendered template or prompt, so that it can be checked before a run."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`sortie serve`"""
+"""`sortie serve`: runs the service, or one pass of it with `--once` or `--dry-run`."""
 
 import json
 import os

@@ -18,6 +18,7 @@ _ADVICE = {
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Reports a failure of AWS or of a deployment as one line with advice, and no traceback."""
     try:
         yield
     except (DeployError, StoreError, OSError) as fault:

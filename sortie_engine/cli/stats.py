@@ -1,4 +1,4 @@
-"""`sortie stats`"""
+"""`sortie stats`: prints the outcomes, durations and cost of finished runs."""
 
 import click
 
@@ -41,12 +41,12 @@ async def stats(ask: Ask, as_json: bool, since: str, until: str) -> None:
         rows = [
             (
                 value or "-",
-                f"{g['runs']:,}",
-                f"{g['success_rate']:.0%}",
-                f"{g['tokens']:,}",
-                dollars(g["estimated_cost_usd"]),
+                f"{figures['runs']:,}",
+                f"{figures['success_rate']:.0%}",
+                f"{figures['tokens']:,}",
+                dollars(figures["estimated_cost_usd"]),
             )
-            for value, g in groups.items()
+            for value, figures in groups.items()
         ]
         table((name, "runs", "succeeded", "tokens", "cost"), rows)
 

@@ -1,4 +1,4 @@
-"""`sortie status`"""
+"""`sortie status`: prints what needs a person, what runs and what waits."""
 
 from sortie_engine.cli.operator import Ask, operator_command, print_json
 from sortie_engine.cli.terminal import dollars, heading, say, table
@@ -28,13 +28,13 @@ async def status(ask: Ask, as_json: bool) -> None:
         heading("Running", "green")
         rows = [
             (
-                r["issue_identifier"],
-                r["issue_title"],
-                r["rule_name"] or "-",
-                dollars(r["estimated_cost_usd"]),
-                r["status_text"],
+                row["issue_identifier"],
+                row["issue_title"],
+                row["rule_name"] or "-",
+                dollars(row["estimated_cost_usd"]),
+                row["status_text"],
             )
-            for r in state["running"]
+            for row in state["running"]
         ]
         table(("issue", "title", "rule", "cost", "doing"), rows)
     shown: list[HeldRow] = [*state["retrying"], *state["between_stages"], *state["held"]]
@@ -42,7 +42,10 @@ async def status(ask: Ask, as_json: bool) -> None:
         heading(f"Waiting (first {len(shown)} of {waiting})" if waiting > len(shown) else "Waiting")
         table(
             ("issue", "title", "why"),
-            [(r["issue_identifier"], r.get("issue_title", ""), r["status_text"]) for r in shown],
+            [
+                (row["issue_identifier"], row.get("issue_title", ""), row["status_text"])
+                for row in shown
+            ],
         )
 
 

@@ -44,8 +44,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     widths[-1] = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths), 24)
     for number, line in enumerate(lines):
         cells = (
-            c.ljust(w) if len(c) <= w else c[: w - 1] + "…"
-            for c, w in zip(line, widths, strict=True)
+            cell.ljust(width) if len(cell) <= width else cell[: width - 1] + "…"
+            for cell, width in zip(line, widths, strict=True)
         )
         click.secho("  " + "  ".join(cells).rstrip(), dim=number == 0 or None)
 

@@ -25,10 +25,16 @@ def command(path: Path, form: str, upstream: bool, env_file: Path | None) -> int
         diagnostics += differences(loaded.workflow)
     if form == "json":
         items = [
-            {"severity": d.severity, "check": d.check, "message": d.message} for d in diagnostics
+            {
+                "severity": diagnostic.severity,
+                "check": diagnostic.check,
+                "message": diagnostic.message,
+            }
+            for diagnostic in diagnostics
         ]
         lists = {
-            f"{kind}s": [i for i in items if i["severity"] == kind] for kind in ("error", "warning")
+            f"{kind}s": [item for item in items if item["severity"] == kind]
+            for kind in ("error", "warning")
         }
         click.echo(json.dumps({"valid": loaded.workflow is not None, **lists}))
     else:

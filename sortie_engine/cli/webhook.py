@@ -1,4 +1,4 @@
-"""`sortie webhook install`"""
+"""`sortie webhook install`: sets the tracker's webhook up, or says how to do it by hand."""
 
 import asyncio
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""What an operator can ask and do, alike through the API, the dashboard and the command line."""
+"""Every operation that the API, the dashboard and the command line offer, with its route.
+
+A handler's docstring is published as its description in OpenAPI.
+"""
 
 import asyncio
 import secrets
@@ -38,19 +41,28 @@ from sortie_engine.operations.answers.issue import Explanation, IssueDetail
 from sortie_engine.operations.answers.rows import IssuePage
 from sortie_engine.operations.answers.state import Health, State
 from sortie_engine.operations.queries import (
-    ByIssue,
+    AttentionQuery,
     EventsQuery,
     GroupsQuery,
-    Item,
-    Listing,
-    Named,
+    HistoryQuery,
+    IssueQuery,
+    ListQuery,
     Query,
-    Reaction,
+    ReactionQuery,
     RunsQuery,
-    Span,
-    time_meant,
+    SpanQuery,
+    resolve_time,
 )
-from sortie_engine.operations.views import detail, explain, history, rows, shapes, state, stats
+from sortie_engine.operations.views import (
+    detail,
+    explain,
+    history,
+    rows,
+    shapes,
+    state,
+    stats,
+    transcripts,
+)
 
 Contexts = Sequence[WorkflowContext]
 QueryT = TypeVar("QueryT", bound=Query)
@@ -59,6 +71,8 @@ _OPERATOR = Actor("operator", access="write")
 
 
 class Rejected(Exception):
+    """An operation cannot be carried out. It has the HTTP status and the error code to answer."""
+
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
@@ -96,13 +110,13 @@ class Operation(Generic[QueryT, AnswerT]):
             raise Rejected(400, "invalid_parameter", "; ".join(faults)) from None
 
     async def call(self, contexts: Contexts, query: QueryT) -> AnswerT:
-        """Raises Rejected and StoreError."""
+        """Runs the handler on the workflows that the query names. Raises Rejected, StoreError."""
         chosen = [context for context in contexts if query.workflow in ("", context.name)]
         if not chosen:
             raise Rejected(
                 404,
                 "workflow_not_found",
-                f"The workflows are: {', '.join(p.name for p in contexts)}.",
+                f"The workflows are: {', '.join(context.name for context in contexts)}.",
             )
         return await self.handler(chosen, query)
 
@@ -127,7 +141,10 @@ def _operation(
     return register
 
 
-async def _known(contexts: Contexts, identifier: str) -> list[tuple[WorkflowContext, Record]]:
+async def _find_records(
+    contexts: Contexts, identifier: str
+) -> list[tuple[WorkflowContext, Record]]:
+    """The issue's record, or nothing. Of several workflows, the one at work on it is meant."""
     found = []
     for context in contexts:
         record = await context.tables.find(identifier.removeprefix("#"))
@@ -142,10 +159,11 @@ async def _known(contexts: Contexts, identifier: str) -> list[tuple[WorkflowCont
     return found
 
 
-async def _one(
+async def _find_issue(
     contexts: Contexts, identifier: str, wanted: str = "issue"
 ) -> tuple[WorkflowContext, Record]:
-    if not (found := await _known(contexts, identifier)):
+    """Like `_find_records`, but a missing record is the error `<wanted>_not_found`."""
+    if not (found := await _find_records(contexts, identifier)):
         raise Rejected(404, f"{wanted}_not_found", "Sortie has no record of that issue.")
     return found[0]
 
@@ -162,19 +180,24 @@ async def health(contexts: Contexts, _: Query) -> Health:
     return {"workflows": [await state.intake(context) for context in contexts]}
 
 
-@_operation("GET /issues", Listing)
-async def issues(contexts: Contexts, query: Listing) -> IssuePage:
+@_operation("GET /issues", ListQuery)
+async def issues(contexts: Contexts, query: ListQuery) -> IssuePage:
     """The whole of one of the state's lists."""
-    named = [
-        (f"{p.name} {i:0>12}", p, i) for p in contexts for i in (await state.members(p))[query.list]
-    ]
-    rest = sorted((entry for entry in named if entry[0] > query.cursor), key=lambda entry: entry[0])
-    page = rest[: query.limit]
-    records = await asyncio.gather(*(context.tables.record(i) for _, context, i in page))
-    loaded = zip((context for _, context, _ in page), records, strict=True)
+    by_cursor = {
+        f"{context.name} {issue_id:0>12}": (context, issue_id)  # Padded, so numbers sort in order.
+        for context in contexts
+        for issue_id in (await state.members(context))[query.list]
+    }
+    remaining = sorted(cursor for cursor in by_cursor if cursor > query.cursor)
+    page = [by_cursor[cursor] for cursor in remaining[: query.limit]]
+    records = await asyncio.gather(*(context.tables.record(issue_id) for context, issue_id in page))
     return {
-        "issues": [rows.row(p, r) for p, r in loaded if query.list in rows.lists_with(r)],
-        "next_cursor": page[-1][0] if len(rest) > len(page) else None,
+        "issues": [
+            rows.row(context, record)
+            for (context, _), record in zip(page, records, strict=True)
+            if query.list in rows.lists_with(record)
+        ],
+        "next_cursor": remaining[query.limit - 1] if len(remaining) > query.limit else None,
     }
 
 
@@ -183,11 +206,11 @@ async def runs(contexts: Contexts, query: RunsQuery) -> RunPage:
     """Finished runs, newest first. `since` and `until` are about when they started."""
     issue_id, now = query.issue_id, contexts[0].clock()
     if query.issue:
-        context, record = await _one(contexts, query.issue)
+        context, record = await _find_issue(contexts, query.issue)
         contexts, issue_id = [context], record.issue_id
     times = query.since, query.until, query.ended_since, query.ended_until
-    wanted = history.Wanted(
-        query.rule, query.status, query.stage, *(time_meant(text, now) for text in times)
+    wanted = history.RunFilter(
+        query.rule, query.status, query.stage, *(resolve_time(text, now) for text in times)
     )
     return await history.runs(contexts, issue_id, wanted, query.cursor, query.limit)
 
@@ -195,9 +218,9 @@ async def runs(contexts: Contexts, query: RunsQuery) -> RunPage:
 @_operation("GET /runs/issues", GroupsQuery)
 async def runs_by_issue(contexts: Contexts, query: GroupsQuery) -> RunGroupPage:
     """Issues with their last five runs. `q` searches identifiers and titles."""
-    wanted = history.Wanted(query.rule, query.status, query.stage)
+    wanted = history.RunFilter(query.rule, query.status, query.stage)
     if query.issue:
-        context, record = await _one(contexts, query.issue)
+        context, record = await _find_issue(contexts, query.issue)
         groups = await history.groups(
             [(context, record.history.last_run)] if record.history.last_run else []
         )
@@ -208,10 +231,10 @@ async def runs_by_issue(contexts: Contexts, query: GroupsQuery) -> RunGroupPage:
 @_operation("GET /runs/{dispatch_id}/events", EventsQuery)
 async def run_events(contexts: Contexts, query: EventsQuery) -> RunTranscript:
     """A run and its transcript, from past the event numbered `after`."""
-    if not (found := await history.run(contexts, query.dispatch_id)):
+    if not (found := await transcripts.find_run(contexts, query.dispatch_id)):
         raise Rejected(404, "run_events_not_retained", "That run is unknown, or no longer kept.")
     context, run, is_live = found
-    events, has_more = await history.transcript(context, query.dispatch_id, query.after)
+    events, has_more = await transcripts.events_after(context, query.dispatch_id, query.after)
     first = events[0]["seq"] if events else None
     return {
         "dispatch_id": query.dispatch_id,
@@ -223,23 +246,23 @@ async def run_events(contexts: Contexts, query: EventsQuery) -> RunTranscript:
     }
 
 
-@_operation("GET /deliveries", ByIssue)
-async def deliveries(contexts: Contexts, query: ByIssue) -> DeliveryPage:
+@_operation("GET /deliveries", HistoryQuery)
+async def deliveries(contexts: Contexts, query: HistoryQuery) -> DeliveryPage:
     """The webhook deliveries that were accepted, newest first."""
     issue_id = ""
     if query.issue:
-        context, record = await _one(contexts, query.issue)
+        context, record = await _find_issue(contexts, query.issue)
         contexts, issue_id = [context], record.issue_id
     return await history.deliveries(contexts, issue_id, query.cursor, query.limit)
 
 
-@_operation("GET /stats", Span)
-async def statistics(contexts: Contexts, query: Span) -> Statistics:
+@_operation("GET /stats", SpanQuery)
+async def statistics(contexts: Contexts, query: SpanQuery) -> Statistics:
     """Outcomes, duration, tokens and cost: in all, by day, and by status, agent, rule and more."""
     now = contexts[0].clock()
-    until = time_meant(query.until, now)
+    until = resolve_time(query.until, now)
     return await stats.summary(
-        contexts, time_meant(query.since, now) or 0, now + 1 if until is None else until
+        contexts, resolve_time(query.since, now) or 0, now + 1 if until is None else until
     )
 
 
@@ -255,7 +278,7 @@ async def prices(contexts: Contexts, _: Query) -> Prices:
     return {
         "rates": [
             {
-                "workflow": p.name,
+                "workflow": context.name,
                 "agent": rate["agent"],
                 "model": rate["model"],
                 "input_per_mtok": rate["input_per_mtok"],
@@ -263,21 +286,23 @@ async def prices(contexts: Contexts, _: Query) -> Prices:
                 "cache_read_per_mtok": rate["cache_read_per_mtok"],
                 "cache_write_per_mtok": rate["cache_write_per_mtok"],
             }
-            for p in contexts
-            for rate in p.prices.in_force(p.workflow.config)
+            for context in contexts
+            for rate in context.prices.in_force(context.workflow.config)
         ]
     }
 
 
-@_operation("GET /issues/{identifier}/explain", Named)
-async def explanation(contexts: Contexts, query: Named) -> Explanation:
+@_operation("GET /issues/{identifier}/explain", IssueQuery)
+async def explanation(contexts: Contexts, query: IssueQuery) -> Explanation:
     """Why the issue is or is not running. This one reads the tracker."""
-    found = await _known(contexts, query.identifier)
+    found = await _find_records(contexts, query.identifier)
     if found:
         return await explain.explain(found[0][0], found[0][1].issue_id)
     if len(contexts) > 1:
         raise Rejected(
-            409, "issue_ambiguous", f"Name its workflow: {', '.join(p.name for p in contexts)}."
+            409,
+            "issue_ambiguous",
+            f"Name its workflow: {', '.join(context.name for context in contexts)}.",
         )
     name = query.identifier.removeprefix("#")
     return await explain.explain(contexts[0], await explain.issue_id_of(contexts[0], name))
@@ -293,42 +318,42 @@ def _queued(context: WorkflowContext, record: Record, text: str) -> QueuedForIss
     }
 
 
-async def _command(contexts: Contexts, query: Named, verb: Verb, text: str) -> CommandQueued:
-    context, record = await _one(
+async def _command(contexts: Contexts, query: IssueQuery, verb: Verb, text: str) -> CommandQueued:
+    """Gives a command in the operator's name, as `/sortie <verb>` in a comment would."""
+    context, record = await _find_issue(
         contexts, query.identifier, "retry" if verb == "retry" else "issue"
     )
     command = Commanded(verb, secrets.token_hex(6), _OPERATOR, context.clock())
     if isinstance(answer := await apply(context, record.issue_id, command), Refused):
         raise Rejected(409, "not_applicable", answer.reason)
-    await marks.request(
-        context, Task(context.name, "read", record.issue_id)
-    )  # This may not be the service.
+    # The CLI runs this in a process of its own, so the service is woken through the store.
+    await marks.request(context, Task(context.name, "read", record.issue_id))
     waiting = record.plan.retry
     return {**_queued(context, record, text), "attempt": waiting.attempt if waiting else None}
 
 
-@_operation("POST /issues/{identifier}/stop", Named, 202)
-async def stop(contexts: Contexts, query: Named) -> CommandQueued:
+@_operation("POST /issues/{identifier}/stop", IssueQuery, 202)
+async def stop(contexts: Contexts, query: IssueQuery) -> CommandQueued:
     """Stops the issue's run, and parks it."""
     return await _command(contexts, query, "stop", "It is being stopped and parked.")
 
 
-@_operation("POST /issues/{identifier}/release", Named, 202)
-async def release(contexts: Contexts, query: Named) -> CommandQueued:
+@_operation("POST /issues/{identifier}/release", IssueQuery, 202)
+async def release(contexts: Contexts, query: IssueQuery) -> CommandQueued:
     """Releases a parked issue."""
     return await _command(contexts, query, "resume", "It is released.")
 
 
-@_operation("POST /retries/{identifier}/run", Named, 202)
-async def retry(contexts: Contexts, query: Named) -> CommandQueued:
+@_operation("POST /retries/{identifier}/run", IssueQuery, 202)
+async def retry(contexts: Contexts, query: IssueQuery) -> CommandQueued:
     """Runs an issue again now: one that waits for a retry, is parked, or was handed off."""
     return await _command(contexts, query, "retry", "It runs again as soon as its gates allow.")
 
 
-@_operation("POST /reactions/{identifier}/{kind}/check", Reaction, 202)
-async def check_pull_request(contexts: Contexts, query: Reaction) -> CheckQueued:
+@_operation("POST /reactions/{identifier}/{kind}/check", ReactionQuery, 202)
+async def check_pull_request(contexts: Contexts, query: ReactionQuery) -> CheckQueued:
     """Looks at the issue's pull request now."""
-    context, record = await _one(contexts, query.identifier, "reaction")
+    context, record = await _find_issue(contexts, query.identifier, "reaction")
     names = {row[key] for row in rows.reactions(context, record) for key in ("kind", "config_key")}
     if not record.pull.watch or query.kind not in names:
         raise Rejected(404, "reaction_not_found", "No such reaction watches that issue.")
@@ -340,11 +365,13 @@ async def check_pull_request(contexts: Contexts, query: Reaction) -> CheckQueued
     }
 
 
-@_operation("POST /attention/{id}/acknowledge", Item)
-async def acknowledge(contexts: Contexts, query: Item) -> Acknowledgement:
+@_operation("POST /attention/{id}/acknowledge", AttentionQuery)
+async def acknowledge(contexts: Contexts, query: AttentionQuery) -> Acknowledgement:
     """Takes an item out of the count. It stays in the list while its cause lasts."""
     for context in contexts:
-        for item in (i for i in (await state.of_one(context))["attention"] if i["id"] == query.id):
+        for item in (await state.of_one(context))["attention"]:
+            if item["id"] != query.id:
+                continue
             now, earlier = context.clock(), item["acknowledged_at"]
             await context.runtime.store.write(
                 [
@@ -376,7 +403,7 @@ async def refresh(contexts: Contexts, _: Query) -> RefreshQueued:
     }
 
 
-@_operation("GET /{identifier}", Named)  # Last, since its path fits many others.
-async def issue(contexts: Contexts, query: Named) -> IssueDetail:
+@_operation("GET /{identifier}", IssueQuery)  # Last, since its path fits many others.
+async def issue(contexts: Contexts, query: IssueQuery) -> IssueDetail:
     """One issue: what it is doing, its pull request, and its runs."""
-    return await detail.issue(*await _one(contexts, query.identifier))
+    return await detail.issue(*await _find_issue(contexts, query.identifier))

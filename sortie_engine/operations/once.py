@@ -33,9 +33,9 @@ async def preview(context: WorkflowContext, issue_id: str) -> str:
 
 
 async def dry_run(context: WorkflowContext) -> None:
-    """Runs the real decisions on a scratch store, whose effects nobody carries out."""
+    """Logs what would start. It makes the real decisions on a scratch store, with no effects."""
     issues = sorted(await context.tracker.active_issues(), key=admission.rank)
-    chosen, context.logs_decisions = 0, False  # They would tell of starts that do not happen.
+    chosen, context.logs_decisions = 0, False  # Their log would report false starts.
     for issue in issues:
         record = await act_on(context, Record(context.name, issue.id), IssueRead(issue))
         reason: str = ""
@@ -61,7 +61,7 @@ async def dry_run(context: WorkflowContext) -> None:
 
 
 async def is_settled(context: WorkflowContext) -> bool:
-    """Whether nothing runs, and nothing could happen without a wait."""
+    """Whether a --once pass can end: nothing runs, and nothing can happen without a wait."""
     if await context.tables.marks.due(limit=1):
         return False
     for issue_id in await context.tables.live.names():

@@ -1,4 +1,4 @@
-"""The parameters of the operations."""
+"""The operations' parameters, from the path and the query string alike. Unknown ones are errors."""
 
 import re
 from typing import Annotated
@@ -12,75 +12,84 @@ _END_OF_TIME = parse_time("9999-12-31T23:59:59.999Z")
 _AGE = re.compile(r"([0-9]{1,5})([mhd])")
 
 
-def _is_time(text: str) -> str:
+def _check_time(text: str) -> str:
     if text and not _AGE.fullmatch(text) and not 0 < parse_time(text) < _END_OF_TIME:
         raise ValueError("must be a date, an RFC 3339 time, or an age such as 24h")
     return text
 
 
-def time_meant(text: str, now: Millis) -> Millis | None:
+def resolve_time(text: str, now: Millis) -> Millis | None:
+    """The time that a checked parameter means. An age, such as 24h, counts back from now."""
     if age := _AGE.fullmatch(text):
         return max(now - int(age[1]) * {"m": MINUTE, "h": HOUR, "d": DAY}[age[2]], 0)
     return parse_time(text) if text else None
 
 
-Word = Annotated[str, Field(max_length=300)]
-Time = Annotated[Word, AfterValidator(_is_time)]
+ShortText = Annotated[str, Field(max_length=300)]
+TimeOrAge = Annotated[ShortText, AfterValidator(_check_time)]
 
 
 class Query(BaseModel):
+    """What every operation takes. Validators are built at first use, to start quickly."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    workflow: Word = ""
+    workflow: ShortText = ""
 
 
-class Paged(Query):
+class PageQuery(Query):
     cursor: Annotated[str, Field(max_length=500)] = ""
     limit: Annotated[int, Field(ge=1, le=200)] = 50
 
 
-class Span(Query):
-    since: Time = ""
-    until: Time = ""
+class SpanQuery(Query):
+    since: TimeOrAge = ""
+    until: TimeOrAge = ""
 
 
-class Named(Query):
-    identifier: Word
+class IssueQuery(Query):
+    identifier: ShortText
 
 
-class Listing(Paged):
+class ListQuery(PageQuery):
     list: ListOrAttention
 
 
-class ByIssue(Paged):
-    issue: Word = ""
+class HistoryQuery(PageQuery):
+    """A page of the history of one issue, or of all."""
+
+    issue: ShortText = ""
 
 
-class RunsQuery(ByIssue, Span):
-    ended_since: Time = ""
-    ended_until: Time = ""
-    issue_id: Word = ""
-    rule: Word = ""
-    status: Word = ""
-    stage: Word = ""
+class RunsQuery(HistoryQuery, SpanQuery):
+    ended_since: TimeOrAge = ""
+    ended_until: TimeOrAge = ""
+    issue_id: ShortText = ""
+    rule: ShortText = ""
+    status: ShortText = ""
+    stage: ShortText = ""
 
 
-class GroupsQuery(ByIssue):
-    q: Word = ""
-    rule: Word = ""
-    status: Word = ""
-    stage: Word = ""
+class GroupsQuery(HistoryQuery):
+    """A page of issues with their runs. `q` searches identifiers and titles."""
+
+    q: ShortText = ""
+    rule: ShortText = ""
+    status: ShortText = ""
+    stage: ShortText = ""
     limit: Annotated[int, Field(ge=1, le=50)] = 20
 
 
 class EventsQuery(Query):
-    dispatch_id: Word
+    """A page of a run's transcript."""
+
+    dispatch_id: ShortText
     after: Annotated[int, Field(ge=0, le=2**48)] = 0
 
 
-class Reaction(Named):
-    kind: Word
+class ReactionQuery(IssueQuery):
+    kind: ShortText
 
 
-class Item(Query):
-    id: Word
+class AttentionQuery(Query):
+    id: ShortText

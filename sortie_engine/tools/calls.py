@@ -32,6 +32,7 @@ async def answer_run(context: WorkflowContext, grant: Grant, call: ToolCall) -> 
 
 
 async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Carries a call out. A failure is an answer too, so that the agent can correct itself."""
     context = caller.context
     offered = catalog.in_a_run(context.workflow) if caller.record else catalog.OUTSIDE_A_RUN
     if name not in offered:
@@ -40,7 +41,7 @@ async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[s
         parsed = offered[name].arguments.model_validate(arguments)
         return {"success": True, "data": await _HANDLERS[name](caller, parsed)}
     except ValidationError as fault:
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in fault.errors())
+        faults = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in fault.errors())
         kind, message = "invalid_input", "; ".join(faults)
     except TrackerError as fault:
         kind, message = f"tracker_{fault.kind}", fault.message

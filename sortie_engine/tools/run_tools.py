@@ -19,10 +19,12 @@ _DELIVERY_WAIT = 10 * SECOND
 
 
 async def _subject(caller: Caller, about: About) -> Record:
+    """The record that a call is about: in a run, always that of the run's own issue."""
     return caller.record or await caller.context.tables.record(about.issue_id)
 
 
 async def status(caller: Caller, _: Arguments) -> Mapping[str, object]:
+    """`sortie_status`: an agent's own run, or for a person's client the workflow's state."""
     return _run_status(caller) if caller.record else await _service_status(caller)
 
 
@@ -41,13 +43,15 @@ def _run_status(caller: Caller) -> dict[str, Any]:
 
 async def _service_status(caller: Caller) -> WorkflowState:
     shown = await state.of_one(caller.context)
+    # A title may be an outsider's unapproved text. `tracker_api` shows it once it is approved.
     for rows in (value for value in shown.values() if isinstance(value, list)):
         for row in rows:
-            row.pop("issue_title", None)  # It may be unapproved; tracker_api shows it if it is not.
+            row.pop("issue_title", None)
     return shown
 
 
 async def history(caller: Caller, about: About) -> dict[str, Any]:
+    """`workspace_history`: the issue's last ten runs."""
     record = await _subject(caller, about)
     entries = [
         {
@@ -64,10 +68,12 @@ async def history(caller: Caller, about: About) -> dict[str, Any]:
 
 
 async def budget(caller: Caller, about: About) -> dict[str, Any]:
+    """`cost_budget`: what the issue has used, and what is left."""
     return budgets.report(await _subject(caller, about), caller.context.workflow.config.agent)
 
 
 async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
+    """`notify_operator`: queues a message, and waits briefly to say whether it was delivered."""
     assert caller.record is not None
     context, issue_id = caller.context, caller.record.issue_id
     title, body = context.mask(notice.title), context.mask(notice.body)
@@ -77,7 +83,9 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
     if isinstance(decision, Refused):
         raise ToolError("rate_limited", decision.reason)
     sent = [
-        e for e in decision.record.outbox.effects if getattr(e.action, "event", "") == message.event
+        effect
+        for effect in decision.record.outbox.effects
+        if getattr(effect.action, "event", "") == message.event
     ]
     queued = sent[-1].action
     assert isinstance(queued, Notify)
@@ -86,7 +94,10 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
         return [effect for effect in record.outbox.effects if effect.action == queued]
 
     record = await wait_for(
-        context, issue_id, lambda r: all(e.failures for e in unsent(r)), _DELIVERY_WAIT
+        context,
+        issue_id,
+        lambda latest: all(effect.failures for effect in unsent(latest)),
+        _DELIVERY_WAIT,
     )
     # One that is not delivered yet stays queued, so the agent need not send it again.
     return {"delivered": not unsent(record), "notification_id": queued.fields["notification_id"]}

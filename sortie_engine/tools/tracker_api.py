@@ -31,7 +31,7 @@ def _required(request: Request, name: str) -> str:
 
 
 def _own_id(caller: Caller, request: Request) -> str | None:
-    """If the request is about the run's own issue, which takes no round trip to find."""
+    """The id of the run's own issue if the request names it, which saves a request to find it."""
     own, named = caller.record, _required(request, "issue_id")
     return own.issue_id if own and named in (own.issue_id, own.identifier) else None
 
@@ -47,14 +47,17 @@ async def _issue_id(caller: Caller, request: Request) -> str:
     return _own_id(caller, request) or (await _issue(caller, request)).id
 
 
-async def _readable(caller: Caller, issue: Issue) -> Issue:
+async def _as_agents_may_read(caller: Caller, issue: Issue) -> Issue:
+    """Withholds an outsider's unapproved text, which could carry instructions for the agent."""
     context = caller.context
     access = await context.members.access(issue.author)
     record = await context.tables.record(issue.id)
     if trust.is_approved(record, issue, access, context.workflow.config):
         return trust.as_read_by_agents(issue, access)
-    if record.run and (brief := await context.tables.approved_texts.get(issue.id)):
-        return replace(issue, title=brief.title, description=brief.description, branch_name="")
+    if record.run and (approved := await context.tables.approved_texts.get(issue.id)):
+        return replace(
+            issue, title=approved.title, description=approved.description, branch_name=""
+        )
     return replace(issue, title=_WITHHELD, description=_WITHHELD, branch_name="")
 
 
@@ -70,7 +73,7 @@ async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
         )
     if issue.blocked_by is None:
         issue = replace(issue, blocked_by=await caller.context.tracker.blockers(issue))
-    return issue_fields(await _readable(caller, issue), comments)
+    return issue_fields(await _as_agents_may_read(caller, issue), comments)
 
 
 async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, Any]]:
@@ -82,12 +85,20 @@ async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, An
 
 
 async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:
-    issues = [i for i in await caller.context.tracker.active_issues() if i.in_filter is not False]
+    issues = [
+        issue
+        for issue in await caller.context.tracker.active_issues()
+        if issue.in_filter is not False
+    ]
     await caller.context.members.looked_up(issue.author for issue in issues)
-    return [issue_fields(await _readable(caller, issue)) for issue in issues]
+    return [issue_fields(await _as_agents_may_read(caller, issue)) for issue in issues]
 
 
-async def _permit(caller: Caller, issue_id: str, write: Write | None) -> None:
+async def _authorize_write(caller: Caller, issue_id: str, write: Write | None) -> None:
+    """Checks a write against the run's scope and limit, and records that an agent made it.
+
+    Without that record, the write could later be taken for a person's approval.
+    """
     context, own = caller.context, caller.record
     is_own = own is not None and own.issue_id == issue_id
     if own and not is_own and context.workflow.config.tools.write_scope == "issue":
@@ -108,7 +119,7 @@ async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
         is_active = state_category(issue, context.workflow.config.tracker) == "active"
         if not is_active and not same(issue.state, caller.run.tool_use.moved_to):
             raise ToolError("tracker_payload_error", "Someone has moved the issue. Leave it there.")
-    await _permit(caller, issue.id, Move(state, expected=issue.state, purpose="agent"))
+    await _authorize_write(caller, issue.id, Move(state, expected=issue.state, purpose="agent"))
     await context.tracker.move(issue, state)
     await marks.request(context, Task(context.name, "read", issue.id))
     return {"transitioned": True}
@@ -117,7 +128,7 @@ async def _transition_issue(caller: Caller, request: Request) -> dict[str, Any]:
 async def _add_comment(caller: Caller, request: Request) -> dict[str, Any]:
     context, text = caller.context, _required(request, "body")
     issue_id, marker = await _issue_id(caller, request), secrets.token_hex(12)
-    await _permit(caller, issue_id, None)
+    await _authorize_write(caller, issue_id, None)
     posted = await context.tracker.comment(issue_id, inert(context.mask(text)), marker)
     return {"commented": True, "comment_id": posted}
 
@@ -125,12 +136,12 @@ async def _add_comment(caller: Caller, request: Request) -> dict[str, Any]:
 async def _set_label(caller: Caller, request: Request) -> dict[str, Any]:
     context, config = caller.context, caller.context.workflow.config
     label, present = context.mask(_required(request, "label")), request.operation == "add_label"
-    steering = {config.parking_label, *(rule.stage or "" for rule in config.dispatch.rules)}
-    if folded(label) in {*state_names(config.tracker), *map(folded, steering)}:
+    controls = {config.parking_label, *(rule.stage or "" for rule in config.dispatch.rules)}
+    if folded(label) in {*state_names(config.tracker), *map(folded, controls)}:
         text = f'"{label}" steers Sortie. Use transition_issue or .sortie/status instead.'
         raise ToolError("invalid_input", text)
     issue_id = await _issue_id(caller, request)
-    await _permit(caller, issue_id, Label(label, present, purpose="agent"))
+    await _authorize_write(caller, issue_id, Label(label, present, purpose="agent"))
     await context.tracker.set_label(issue_id, label, present)
     return {"added" if present else "removed": True}
 
@@ -147,6 +158,7 @@ _OPERATIONS: dict[str, Callable[[Caller, Request], Awaitable[Any]]] = {
 
 
 async def call(caller: Caller, request: Request) -> Any:
+    """Carries out the operation that the request names."""
     if request.operation not in _OPERATIONS:
         raise ToolError("unsupported_operation", f"Use one of: {', '.join(_OPERATIONS)}.")
     return await _OPERATIONS[request.operation](caller, request)

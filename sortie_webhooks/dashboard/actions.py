@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Request, Response
 
 from sortie_engine.operations.catalog import OPERATIONS
-from sortie_webhooks.dashboard.drawing import draw, guarded
+from sortie_webhooks.dashboard.rendering import for_operators, render
 from sortie_webhooks.errors import ApiError, read_body
 from sortie_webhooks.routes.operator_api import perform
 from sortie_webhooks.service import Service
@@ -23,10 +23,10 @@ async def _act(service: Service, request: Request) -> Response:
     if not operation or operation.method != "POST":
         raise ApiError(404, "not_found", "There is no such action.")
     answer = await perform(service, operation, await read_form(request))
-    return draw(request, "message", message=answer["outcome_text"])
+    return render(request, "message", message=answer["outcome_text"])
 
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter()
-    router.add_api_route("/ui/actions/{name}", guarded(service, _act), methods=["POST"])
+    router.add_api_route("/ui/actions/{name}", for_operators(service, _act), methods=["POST"])
     return router

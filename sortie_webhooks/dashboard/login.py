@@ -6,7 +6,7 @@ from fastapi.responses import RedirectResponse
 from sortie_engine.core.times import SECOND
 from sortie_webhooks import access
 from sortie_webhooks.dashboard.actions import read_form
-from sortie_webhooks.dashboard.drawing import draw
+from sortie_webhooks.dashboard.rendering import render
 from sortie_webhooks.service import Service
 
 
@@ -15,7 +15,7 @@ def routes(service: Service) -> APIRouter:
 
     @router.get("/ui/login")
     async def form(request: Request) -> Response:
-        return draw(request, "login", wanted=request.query_params.get("next", ""))
+        return render(request, "login", wanted=request.query_params.get("next", ""))
 
     @router.post("/ui/login")
     async def log_in(request: Request) -> Response:
@@ -23,7 +23,7 @@ def routes(service: Service) -> APIRouter:
         given = await read_form(request)
         wanted = given.get("next", "")
         if not access.is_token(service, given.get("token", "").strip()):
-            return draw(request, "login", 401, wanted=wanted, is_refused=True)
+            return render(request, "login", 401, wanted=wanted, is_refused=True)
         response = RedirectResponse(wanted if wanted.startswith("/ui/") else "/ui/", 303)
         response.set_cookie(
             access.cookie_name(request),

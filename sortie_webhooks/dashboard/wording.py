@@ -26,6 +26,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT(\d\d:\d\d):\d\dZ")
 
 
 def count(number: float | None) -> str:
+    """A number with separators, or in millions or billions."""
     if number is None:
         return "-"
     for size, letter in ((1e9, "B"), (1e6, "M")):
@@ -35,6 +36,7 @@ def count(number: float | None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun: "1 run", "2 runs"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
@@ -56,19 +58,21 @@ def duration(seconds: float | None) -> str:
 
 
 def outcome(run: LiveRun | FinishedRun) -> tuple[str, str]:
-    """A name and a tone."""
+    """How a run ended, in words, and the CSS class that colours them."""
     if run["status"] == "succeeded" and run["declared_outcome"] == "blocked":
         return "Asked for help", "warn"
     return STATUSES.get(run["status"], (run["status"], "calm"))
 
 
 def source(workflow: WorkflowHealth) -> str:
+    """Where a workflow gets its issues, such as "acme/shop on GitHub"."""
     tracker = workflow["config"]["tracker"]
     kind = capabilities.display_name(tracker["kind"])
     return f"{tracker['project']} on {kind}" if tracker["project"] else workflow["workflow"]
 
 
 def words(code: str) -> str:
+    """A code as a label: `ci_failure` becomes "CI failure"."""
     return re.sub(r"^Ci\b", "CI", code.replace("_", " ").capitalize())
 
 
@@ -82,7 +86,7 @@ def issue_path(row: IssueName) -> str:
 
 
 def web_address(url: str | None) -> str:
-    """Empty unless it is safe to link to. Trackers and agents supply these."""
+    """The URL if it is safe to link to, or else nothing. Trackers and agents supply these."""
     return url if url and url.startswith(("https://", "http://")) else ""
 
 
@@ -92,7 +96,7 @@ def prose(text: str) -> Markup:
 
 
 def sentence(text: str) -> Markup:
-    """One of Sortie's own, whose times the script shows in the reader's zone."""
+    """Like `prose`, for Sortie's own text. The script shows its times in the reader's zone."""
     element = r'<time datetime="\g<0>" data-as="clock">\1 UTC</time>'
     return Markup(_TIME.sub(element, str(prose(text))))
 

@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import AsyncIterator
 
-from sortie_engine.operations.views import history
+from sortie_engine.operations.views import transcripts
 from sortie_webhooks.service import Service
 
 RUNS_MAX = 16
-_HEARTBEAT_EVERY = 15
+_HEARTBEAT_EVERY_S = 15
 
 
 def _event(name: str, data: object, seen: dict[str, int]) -> str:
@@ -18,21 +18,29 @@ def _event(name: str, data: object, seen: dict[str, int]) -> str:
 
 
 async def stream(service: Service, run_ids: list[str], last_event_id: str) -> AsyncIterator[str]:
+    """Polls the store each second, so that it also sees what other instances do.
+
+    An event's id is the position in each transcript, so a client that reconnects misses nothing.
+    """
     resumed = dict(re.findall(r"(\w+):([0-9]{1,12})", last_event_id))
     seen, ended = {run: int(resumed.get(run, 0)) for run in run_ids}, set[str]()
-    last, quiet = None, 0
+    last, quiet_s = None, 0
     while not service.is_draining:
         contexts = list(service.contexts.values())
-        # Our own commits, and for other instances' the phases in the store.
-        version = [(p.activity.commits, await p.tables.live.all()) for p in contexts]
-        quiet += 1
-        if version != last or quiet == _HEARTBEAT_EVERY:
+        # This process counts its own commits. Those of others show only as changed phases.
+        version = [
+            (context.activity.commits, await context.tables.live.all()) for context in contexts
+        ]
+        quiet_s += 1
+        if version != last or quiet_s == _HEARTBEAT_EVERY_S:
             yield _event("change" if version != last else "heartbeat", {}, seen)
-            last, quiet = version, 0
+            last, quiet_s = version, 0
         for run_id in (run_id for run_id in seen if run_id not in ended):
-            found = await history.run(contexts, run_id)
+            found = await transcripts.find_run(contexts, run_id)
             events, has_more = (
-                await history.transcript(found[0], run_id, seen[run_id]) if found else ([], False)
+                await transcripts.events_after(found[0], run_id, seen[run_id])
+                if found
+                else ([], False)
             )
             for event in events:
                 seen[run_id] = event["seq"]

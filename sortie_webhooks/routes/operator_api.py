@@ -45,6 +45,7 @@ class Readiness(TypedDict):
 
 
 def probes(service: Service) -> APIRouter:
+    """`/livez` and `/readyz`. They need no token, so that a load balancer can call them."""
     router = APIRouter(tags=["probes"])
 
     @router.get("/livez")
@@ -92,6 +93,8 @@ async def _store_answers(service: Service) -> bool:
 
 
 def routes(service: Service) -> APIRouter:
+    """A route for each operation, the description, the metrics and the event stream."""
+
     async def operator(request: Request) -> None:
         require_operator(service, request)
 
@@ -145,7 +148,7 @@ def _add_live_routes(router: APIRouter, service: Service, meter: Prometheus) -> 
 async def perform(
     service: Service, operation: Operation[Any, AnswerT], given: Mapping[str, object]
 ) -> AnswerT:
-    """Raises ApiError."""
+    """Checks the parameters and calls the operation, for a route or a page. Raises ApiError."""
     try:
         if operation.method == "POST" and service.is_draining:
             raise Rejected(409, "shutting_down", "Sortie is shutting down.")
@@ -157,6 +160,8 @@ async def perform(
 def _endpoint(
     service: Service, operation: Operation[Any, Any]
 ) -> Callable[[Request], Awaitable[Response]]:
+    """The route's function. It returns a response, so FastAPI neither checks nor filters it."""
+
     async def endpoint(request: Request) -> Response:
         named = request.query_params
         if len(named) < len(named.multi_items()):

@@ -35,7 +35,7 @@ def routes(service: Service) -> APIRouter:
         except webhooks.Forged:
             measure(sample("deliveries_total", result="refused"))
             if (now := service.runtime.clock()) >= service.refusal_logged_at + MINUTE:
-                service.refusal_logged_at = now  # Anyone can send these, so they must not flood it.
+                service.refusal_logged_at = now  # Anyone can send these: log one a minute.
                 log(
                     "warn",
                     "delivery refused: its signature fits no webhook secret",

@@ -41,17 +41,17 @@ def command(once: bool, agent: str) -> int:
         ) as service:
             assert service.stderr is not None
             try:
-                is_done = any(story.follow(_record(line)) for line in service.stderr)
+                is_done = any(story.follow(_log_record(line)) for line in service.stderr)
                 if is_done and not story.has_failed and not once:
                     threading.Thread(target=story.announce_edits, daemon=True).start()
                     for line in service.stderr:
-                        story.follow(_record(line))
+                        story.follow(_log_record(line))
             except KeyboardInterrupt:
                 return 0
     return 0 if is_done and not story.has_failed else 1
 
 
-def _record(line: str) -> dict[str, str]:
+def _log_record(line: str) -> dict[str, str]:
     with suppress(ValueError):
         return dict(json.loads(line))
     return {"level": "ERROR", "msg": line.rstrip()}
@@ -67,7 +67,9 @@ def _service(
     folder: Path, port: int, variables: dict[str, str]
 ) -> Iterator["subprocess.Popen[str]"]:
     # The user's own SORTIE_* settings could point the demo at a real tracker.
-    env = {k: v for k, v in os.environ.items() if not k.startswith("SORTIE_")} | variables
+    env = {
+        key: value for key, value in os.environ.items() if not key.startswith("SORTIE_")
+    } | variables
     argv = [
         sys.executable,
         "-P",

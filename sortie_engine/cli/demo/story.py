@@ -29,6 +29,8 @@ _WORDS = {
 
 
 class Story:
+    """Opens the demo's tickets, answers the agent's question, and narrates what happens."""
+
     def __init__(self, folder: Path, url: str, secret: str) -> None:
         self._folder, self._secret = folder, secret
         self._client = httpx.Client(base_url=url, trust_env=False)
@@ -99,6 +101,7 @@ class Story:
         self._client.post("/webhooks/file", content=body, headers={"X-Sortie-Signature": signature})
 
     def announce_edits(self) -> None:
+        """Sends a webhook whenever the user edits the issues file, as a tracker would."""
         click.echo(
             f'Now you: add a ticket to {self._file}, or set one to "Done". Ctrl-C ends the demo.\n'
         )

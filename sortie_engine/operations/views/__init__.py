@@ -1,1 +1,4 @@
-"""What operators see. Apart from `explain`, a view reads the store and never the tracker."""
+"""Builds the operations' answers.
+
+Apart from `explain`, a view reads only the store, so that no page waits for a tracker.
+"""

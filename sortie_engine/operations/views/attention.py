@@ -1,4 +1,7 @@
-"""What needs a person. An item exists exactly as long as its cause."""
+"""The attention list: what needs a person.
+
+Items are worked out from the state and never stored, so each lasts exactly as long as its cause.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -28,7 +31,8 @@ def _problem(
     kind: AttentionKind, subject: object, since: Millis, reason: str, why: str, clears: str = ""
 ) -> Problem:
     return {
-        "id": digest(kind, subject, since or why)[:16],  # A new cause is not yet acknowledged.
+        # A new cause gets a new id, so that an old acknowledgement does not hide it.
+        "id": digest(kind, subject, since or why)[:16],
         "kind": kind,
         "severity": "critical" if kind == "effect_failed" or not since else "warning",
         "since": time(since),
@@ -41,10 +45,12 @@ def _problem(
 
 
 def _link(kind: Literal["open_issue", "open_pull_request"], url: str) -> AttentionAction:
+    """Offers to open the page, if its address is known."""
     return {"kind": kind, "url": url} if url else {"kind": "acknowledge"}
 
 
 def for_issue(record: Record) -> list[AttentionItem]:
+    """The issue's items: a park, a hold that needs a person, escalations and failing effects."""
     return [{**shapes.issue(record), **problem} for problem in _issue_problems(record)]
 
 
@@ -94,6 +100,7 @@ def _escalations(record: Record, watch: Watch) -> Iterator[Problem]:
 def for_service(
     context: WorkflowContext, capacity: Capacity, swept: SweepState
 ) -> list[AttentionItem]:
+    """The items that concern the whole workflow, such as a failing sweep or an outage."""
     window = capacity.spent_window
     causes: dict[AttentionKind, tuple[str, str]] = {
         "workflow_reload_failed": ("The workflow does not load", context.workflow.fault),

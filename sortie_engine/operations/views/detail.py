@@ -12,7 +12,15 @@ from sortie_engine.operations.answers.issue import (
     PullRequest,
     Ticket,
 )
-from sortie_engine.operations.views import attention, history, outlook, rows, shapes, stages
+from sortie_engine.operations.views import (
+    attention,
+    history,
+    outlook,
+    rows,
+    shapes,
+    stages,
+    transcripts,
+)
 
 _RUNS_MAX = 50
 
@@ -21,11 +29,11 @@ async def issue(context: WorkflowContext, record: Record) -> IssueDetail:
     status, row = _status(record), rows.row(context, record)
     running = None
     if isinstance(record.phase, Running | Settling):
-        said = await history.last_message(context, record.phase.run.id)
+        said = await transcripts.last_message(context, record.phase.run.id)
         running = rows.running(context, record, said)
     past, events = await asyncio.gather(
-        history.runs([context], record.issue_id, history.Wanted(), "", _RUNS_MAX),
-        history.recent_events(context, record),
+        history.runs([context], record.issue_id, history.RunFilter(), "", _RUNS_MAX),
+        transcripts.recent_events(context, record),
     )
     last_run = record.history.last_run
     return {

@@ -22,6 +22,7 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
 async def explain(context: WorkflowContext, issue_id: str) -> Explanation:
+    """Reads the issue afresh and rehearses the decision, so the answer cannot differ from it."""
     record = await context.tables.record(issue_id)
     snapshot = await issues.read(context, issue_id)
     decided = await apply(context, issue_id, snapshot, is_rehearsal=True)
@@ -62,6 +63,7 @@ async def issue_id_of(context: WorkflowContext, name: str) -> str:
 
 
 def _verdict(context: WorkflowContext, before: Record, snapshot: Snapshot, decided: Decided) -> str:
+    """The outcome of the rehearsal, in a few sentences for a person."""
     after = decided.record
     if isinstance(snapshot, Unreadable):
         return f"The tracker cannot be read: {snapshot.cause}"
@@ -93,6 +95,7 @@ def _why_idle(issue: Issue, tracker: TrackerSettings, record: Record) -> str:
 
 
 async def _notes(context: WorkflowContext, swept: SweepState) -> list[str]:
+    """Warnings about the service that could delay any issue."""
     has_secret = context.workflow.config.tracker.webhook_secret
     is_overdue = health.is_overdue(swept, context.clock())
     notes = {

@@ -12,7 +12,7 @@ from sortie_engine.operations.views import state
 
 
 async def gauges(contexts: Iterable[WorkflowContext]) -> list[Sample]:
-    """Read from the store, so that every instance gives the same."""
+    """Reads the levels from the store, so that every instance reports the same."""
     values = Counter[tuple[str, tuple[tuple[str, str], ...]]]()
     for context in contexts:
         ids, config = await state.members(context), context.workflow.config

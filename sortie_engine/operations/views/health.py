@@ -19,7 +19,8 @@ from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.schema import Config
 
 _SWEEP_OVERDUE_AFTER = 90 * SECOND
-# Only what can hold no credential: no command, script, address or agent's block.
+# The settings that the API shows. Commands, scripts, addresses and agents' blocks are left out,
+# because they can hold credentials.
 _SHOWN: dict[str, Any] = {
     "tracker": {
         *("kind", "project", "active_states", "terminal_states"),
@@ -36,8 +37,12 @@ _SHOWN: dict[str, Any] = {
 
 
 def of(
-    context: WorkflowContext, swept: SweepState, delivered_at: Millis, needy: Iterable[Record]
+    context: WorkflowContext,
+    swept: SweepState,
+    delivered_at: Millis,
+    needing_a_person: Iterable[Record],
 ) -> WorkflowHealth:
+    """A workflow's health. Failing writes to pull requests are found among `needing_a_person`."""
     return {
         "workflow": context.name,
         "config": _config(context.workflow.config),
@@ -49,12 +54,12 @@ def of(
             "next_sweep_at": time(swept.next_at),
             "sweep_overdue": is_overdue(swept, context.clock()),
         },
-        "health": _checks(context, swept, needy),
+        "health": _checks(context, swept, needing_a_person),
     }
 
 
 def is_overdue(swept: SweepState, now: Millis) -> bool:
-    """Then no service is likely to be running."""
+    """Whether the sweep is so late that probably no service is running."""
     return 0 < swept.next_at < now - _SWEEP_OVERDUE_AFTER
 
 
@@ -80,10 +85,14 @@ def _check(error: str, checked_at: Millis) -> HealthCheck:
     }
 
 
-def _checks(context: WorkflowContext, swept: SweepState, needy: Iterable[Record]) -> HealthChecks:
+def _checks(
+    context: WorkflowContext, swept: SweepState, needing_a_person: Iterable[Record]
+) -> HealthChecks:
     fault, now = context.workflow.fault, context.clock()
     pull_faults = (
-        record.outbox.faults[PULL_LANE] for record in needy if PULL_LANE in record.outbox.faults
+        record.outbox.faults[PULL_LANE]
+        for record in needing_a_person
+        if PULL_LANE in record.outbox.faults
     )
     poll: PollCheck = {
         **_check(swept.error, swept.checked_at),

@@ -1,4 +1,4 @@
-"""What has happened: runs, transcripts and deliveries, newest first and a page at a time."""
+"""Finished runs and webhook deliveries, newest first and a page at a time."""
 
 import asyncio
 import json
@@ -10,38 +10,33 @@ from sortie_engine.control.metrics import NO_NAME, review_verdict
 from sortie_engine.control.storage.rows import Receipt
 from sortie_engine.control.storage.table import Table, stamp
 from sortie_engine.control.storage.tables import Tables
-from sortie_engine.core.record import Record, Running, Settling
 from sortie_engine.core.runs.model import RunSummary, SelfReview
 from sortie_engine.core.runs.stages import led_to
 from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.operations.answers.history import (
     DeliveryPage,
     FinishedRun,
-    LiveRun,
     RunGroup,
     RunGroupPage,
     RunPage,
     SelfReviewResult,
-    TranscriptEvent,
 )
-from sortie_engine.operations.views import rows, shapes, stages
+from sortie_engine.operations.views import shapes, stages
 from sortie_engine.operations.views.shapes import time
-from sortie_engine.protocol import RunEvent, decode
+from sortie_engine.protocol import decode
 
-_LOOKED_AT_MAX = 2000  # For one page. A rare filter gives short pages, with a cursor.
-_BATCHES_A_PAGE = 100
-_EVENTS_A_PAGE = 1000
-_RECENT_EVENTS = 50
-_MESSAGE_MAX_CHARS = 1000
+_SCANNED_MAX = 2000  # Rows for one page. If few of them fit, the page is short but has a cursor.
 
 
 class StoredRow(NamedTuple):
+    """A row that is still JSON text, so that a filter can reject it without decoding it."""
+
     name: str
     context: WorkflowContext
     body: str
 
 
-async def newest(
+async def newest_rows(
     contexts: Sequence[WorkflowContext],
     table: Callable[[Tables], Table[Any]],
     cursor: str,
@@ -49,11 +44,16 @@ async def newest(
     fits: Callable[[StoredRow], bool] | None = None,
     oldest: str = "",
 ) -> tuple[list[StoredRow], str | None]:
-    reach, found, horizons = _LOOKED_AT_MAX if fits else limit + 1, [], []
+    """A page of the rows that fit, merged from each workflow's table, and the next cursor.
+
+    Row names begin with their time, so `cursor` and `oldest` bound the page in time.
+    """
+    reach, found, horizons = _SCANNED_MAX if fits else limit + 1, [], []
     for context in contexts:
         items = await table(context.tables).page(after=cursor, limit=reach, backwards=True)
         found += [StoredRow(item.name, context, item.body) for item in items]
         horizons += [items[-1].name] if len(items) == reach else []
+    # A workflow that filled its read may have more rows, so nothing older than its last is certain.
     horizon, page = max(horizons, default=""), list[StoredRow]()
     for item in sorted(found, key=lambda item: item.name, reverse=True):
         if item.name < max(horizon, oldest):
@@ -66,10 +66,13 @@ async def newest(
 
 
 def _in_json(text: str) -> str:
+    """The text as it is spelled inside a stored JSON string."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-class Wanted(NamedTuple):
+class RunFilter(NamedTuple):
+    """Which finished runs to list. `since` and `until` are about when they started."""
+
     rule: str = ""
     status: str = ""
     stage: str = ""
@@ -78,8 +81,11 @@ class Wanted(NamedTuple):
     ended_since: Millis | None = None
     ended_until: Millis | None = None
 
-    def test(self, text: str = "") -> Callable[[StoredRow], bool] | None:
-        """A look at the stored JSON spares decoding most of the runs that do not fit."""
+    def predicate(self, text: str = "") -> Callable[[StoredRow], bool] | None:
+        """A test for stored runs, or None if all fit. `text` searches identifiers and titles.
+
+        It searches the JSON text first, which spares decoding most of the runs that do not fit.
+        """
         if not (
             self.rule or self.status or self.stage or text or self.since or self.until is not None
         ):
@@ -147,8 +153,9 @@ def _self_review(review: SelfReview) -> SelfReviewResult:
 
 
 async def runs(
-    contexts: Sequence[WorkflowContext], issue_id: str, wanted: Wanted, cursor: str, limit: int
+    contexts: Sequence[WorkflowContext], issue_id: str, wanted: RunFilter, cursor: str, limit: int
 ) -> RunPage:
+    """A page of the finished runs of one issue, or of all if `issue_id` is empty."""
     ends = [] if wanted.ended_until is None else [stamp(wanted.ended_until)]
     start = min([cursor, *ends] if cursor else ends, default="")
     oldest = stamp(max(wanted.since or 0, wanted.ended_since or 0))
@@ -156,7 +163,7 @@ async def runs(
     def table(tables: Tables) -> Table[RunSummary]:
         return tables.runs_of(issue_id) if issue_id else tables.history
 
-    page, more = await newest(contexts, table, start, limit, wanted.test(), oldest)
+    page, more = await newest_rows(contexts, table, start, limit, wanted.predicate(), oldest)
     return {
         "runs": [finished_run(item.context, decode(RunSummary, item.body)) for item in page],
         "next_cursor": more,
@@ -164,17 +171,19 @@ async def runs(
 
 
 async def runs_by_issue(
-    contexts: Sequence[WorkflowContext], text: str, wanted: Wanted, cursor: str, limit: int
+    contexts: Sequence[WorkflowContext], text: str, wanted: RunFilter, cursor: str, limit: int
 ) -> RunGroupPage:
     """Issues by the end of their latest run, which is the one that the filters look at."""
-    page, more = await newest(
-        contexts, lambda tables: tables.last_runs, cursor, limit, wanted.test(text)
+    page, more = await newest_rows(
+        contexts, lambda tables: tables.last_runs, cursor, limit, wanted.predicate(text)
     )
     last_runs = [(item.context, decode(RunSummary, item.body)) for item in page]
     return {"groups": await groups(last_runs), "next_cursor": more}
 
 
 async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> list[RunGroup]:
+    """Makes each issue's latest run into a group with its last five."""
+
     async def group(context: WorkflowContext, last: RunSummary) -> RunGroup:
         latest = await context.tables.runs_of(last.issue_id).newest(5)
         return {
@@ -188,75 +197,16 @@ async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> lis
     return await asyncio.gather(*(group(*pair) for pair in last_runs))
 
 
-async def last_message(context: WorkflowContext, run_id: str) -> str:
-    last = await context.tables.transcript_of(run_id).newest(1)
-    return last[0].events[-1].text[:_MESSAGE_MAX_CHARS] if last else ""
-
-
-async def recent_events(context: WorkflowContext, record: Record) -> list[TranscriptEvent]:
-    latest = (
-        record.phase.run
-        if isinstance(record.phase, Running | Settling)
-        else record.history.last_run
-    )
-    if not latest:
-        return []
-    last = await context.tables.transcript_of(latest.id).page(limit=1, backwards=True)
-    after = max(int(last[0].name) - _RECENT_EVENTS, 0) if last else 0
-    return (await transcript(context, latest.id, after))[0]
-
-
-async def run(
-    contexts: Sequence[WorkflowContext], run_id: str
-) -> tuple[WorkflowContext, LiveRun | FinishedRun, bool] | None:
-    """The run's project and row, and whether it is still live."""
-    for context in contexts:
-        if not (pointer := await context.tables.run_ids.get(run_id)):
-            continue
-        issue_id, name = pointer
-        if name and (summary := await context.tables.history.get(name)):
-            return context, finished_run(context, summary), False
-        record = await context.tables.record(issue_id)
-        if isinstance(record.phase, Running | Settling) and record.phase.run.id == run_id:
-            live: LiveRun = {**rows.running(context, record), "status": "running"}
-            return context, live, True
-    return None
-
-
-async def transcript(
-    context: WorkflowContext, run_id: str, after: int
-) -> tuple[list[TranscriptEvent], bool]:
-    """The events past that number, and whether more are stored."""
-    table = context.tables.transcript_of(run_id)
-    batches = await table.page(after=stamp(after), limit=_BATCHES_A_PAGE)
-    events: list[TranscriptEvent] = []
-    for count, batch in enumerate(batches, 1):
-        events += (_event(event) for event in table.parse(batch).events if event.seq > after)
-        if len(events) >= _EVENTS_A_PAGE:
-            return events, count < len(batches) or count == _BATCHES_A_PAGE
-    return events, len(batches) == _BATCHES_A_PAGE
-
-
-def _event(event: RunEvent) -> TranscriptEvent:
-    return {
-        "seq": event.seq,
-        "at": time(event.at),
-        "event": event.kind,
-        "text": event.text,
-        "detail": event.detail,
-        "message": event.text[:_MESSAGE_MAX_CHARS],
-    }
-
-
 async def deliveries(
     contexts: Sequence[WorkflowContext], issue_id: str, cursor: str, limit: int
 ) -> DeliveryPage:
+    """A page of the deliveries about one issue, or of all if `issue_id` is empty."""
     quoted = f'"{_in_json(issue_id)}"'
 
     def concerns(item: StoredRow) -> bool:
         return quoted in item.body and issue_id in decode(Receipt, item.body).issue_ids
 
-    page, more = await newest(
+    page, more = await newest_rows(
         contexts, lambda tables: tables.deliveries, cursor, limit, concerns if issue_id else None
     )
     receipts = ((item.context.name, decode(Receipt, item.body)) for item in page)

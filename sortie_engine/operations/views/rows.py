@@ -59,6 +59,7 @@ _IN_LINE = Hold("agent_slots_full", "Waiting for its turn.")
 
 
 def list_of(phase: str, hold_code: str) -> ListName | None:
+    """The list for a phase, or None. It takes plain values, so that no record need be loaded."""
     return _HELD_LISTS.get(hold_code, "held") if phase == "held" else _PHASE_LISTS.get(phase)
 
 
@@ -139,6 +140,7 @@ def parked(context: WorkflowContext, record: Record) -> ParkedRow:
 
 
 def is_handed_off(context: WorkflowContext, record: Record) -> bool:
+    """Whether the issue rests in the handoff state, where it waits for a review."""
     handoff = context.workflow.config.tracker.handoff_state
     is_there = handoff and record.ticket and same(record.ticket.state, handoff)
     return bool(is_there) and isinstance(record.phase, Idle)
@@ -275,6 +277,7 @@ def budget_exhausted(context: WorkflowContext, record: Record) -> BudgetExhauste
 
 
 def _route_of(config: Config, name: str) -> RouteFields:
+    """The route that a rule would give now, for a stage that has not started yet."""
     rule = config.rule(name)
     agent = (rule and rule.agent) or config.default_agent
     model = config.agent_settings(agent, rule).get("model", "")
@@ -282,6 +285,7 @@ def _route_of(config: Config, name: str) -> RouteFields:
 
 
 def reactions(context: WorkflowContext, record: Record) -> Iterator[ReactionRow]:
+    """A row for each reaction that is on, if the issue's pull request is being watched."""
     if not (watch := record.pull.watch):
         return
     config = context.workflow.config

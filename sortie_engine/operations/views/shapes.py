@@ -1,4 +1,4 @@
-"""The JSON shapes that several views share."""
+"""The groups of members that several views share, made from the values of the core."""
 
 import json
 from contextlib import suppress
@@ -22,6 +22,7 @@ from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS
 
 
 def time(at: Millis | None) -> str | None:
+    """RFC 3339, or None for a time that is not set, which the core stores as 0 or None."""
     return rfc3339(at) if at else None
 
 
@@ -57,7 +58,7 @@ def usage(spend: Spend) -> Usage:
 
 
 def is_cost_complete(record: Record) -> bool:
-    """If not, what the issue has cost is a lower bound."""
+    """Whether every run of the issue has a price. If not, its cost is a lower bound."""
     totals, run = record.budget.totals, record.run
     is_live_priced = not run or run.spend.is_priced
     return is_live_priced and not (totals.unpriced_sessions or totals.unmeasured_sessions)
@@ -71,6 +72,7 @@ def tool_input(text: str) -> str:
 
 
 def issue(record: Record) -> IssueFields:
+    """The members that name an issue, with what its ticket last said."""
     fields: IssueFields = {
         "workflow": record.workflow,
         "issue_id": record.issue_id,
@@ -112,7 +114,7 @@ def known_route(record: Record, planned: Route | None = None) -> KnownRouteField
 
 
 def reaction(kind: str) -> ReactionFields:
-    """Nulls for a trigger that is no reaction."""
+    """Upstream's name and the workflow's key for a reaction. Nulls for any other trigger."""
     key = "label_commands" if kind.startswith("label_") else kind
     name = UPSTREAM_KINDS.get(kind)
     return {"reaction_kind": name, "reaction_config_key": name and key}

@@ -10,11 +10,12 @@ from sortie_engine.workflow.schema import Config
 
 
 def chain_with(config: Config, rule: str) -> list[str] | None:
-    """The longest, where several lead through the rule."""
+    """The chain of stages that has the rule, or the longest if several do."""
     return next((chain for chain in config.dispatch.chains if rule in chain), None)
 
 
 def position(config: Config, record: Record) -> StagePosition | None:
+    """The issue's place in a chain: that of its live run, or else of its next."""
     phase, hop = record.phase, record.plan.hop
     if isinstance(phase, Running | Settling):
         rule = phase.run.route.rule
@@ -36,6 +37,7 @@ def position(config: Config, record: Record) -> StagePosition | None:
 
 
 def lineage(record: Record) -> StageLineage | None:
+    """The stage from which the issue came, if it has made a hop."""
     if not (hop := record.plan.hop):
         return None
     return {"chain_id": hop.chain_id, "previous": hop.source, "previous_outcome": hop.outcome}
@@ -60,6 +62,7 @@ def hops(record: Record, newest_first: Sequence[FinishedRun]) -> Iterator[StageH
 
 
 def last(newest_first: Sequence[FinishedRun]) -> LastStage | None:
+    """The chain and rule of the latest run that was in a chain."""
     for run in newest_first:
         if chain := run["stage_chain"]:
             return {"chain": chain, "rule": run["rule_name"]}

@@ -34,7 +34,7 @@ from sortie_engine.operations.answers.state import (
     WorkflowHealth,
     WorkflowState,
 )
-from sortie_engine.operations.views import attention, health, history, rows
+from sortie_engine.operations.views import attention, health, rows, transcripts
 from sortie_engine.operations.views.shapes import time
 
 _LISTS: tuple[ListOrAttention, ...] = get_args(ListOrAttention)
@@ -44,7 +44,7 @@ _STARTING = hold("starting")
 
 
 async def members(context: WorkflowContext) -> dict[ListOrAttention, list[str]]:
-    """The ids in each list, and under "attention" those that need a person."""
+    """The ids in each list, read from the indexes so that no record need be loaded."""
     ids: dict[ListOrAttention, list[str]] = defaultdict(list)
     lives, watched = await asyncio.gather(context.tables.live.all(), context.tables.watched.names())
     for issue_id, live in lives.items():
@@ -57,6 +57,7 @@ async def members(context: WorkflowContext) -> dict[ListOrAttention, list[str]]:
 
 
 async def records(context: WorkflowContext, issue_ids: Iterable[str]) -> dict[str, Record]:
+    """Loads the records in parallel, each once, by id."""
     loaded = await asyncio.gather(*map(context.tables.record, dict.fromkeys(issue_ids)))
     return {record.issue_id: record for record in loaded}
 
@@ -76,6 +77,7 @@ def _regrouped(
 
 
 async def of_one(context: WorkflowContext) -> WorkflowState:
+    """One workflow's state. Only the records that are shown or running are loaded."""
     workflow, tables, now = context.workflow, context.tables, context.clock()
     ids, (swept, delivered_at), capacity, acknowledged, today, usage = await asyncio.gather(
         members(context),
@@ -90,6 +92,7 @@ async def of_one(context: WorkflowContext) -> WorkflowState:
         for entry, held in admission.admit(capacity, workflow, now)
     }
     first = {name: ids[name][:ROWS_MAX] for name in _LISTS}
+    # Up to half of `held` is the head of the queue, so that it shows what starts next.
     first["held"] = list(dict.fromkeys([*list(queue)[: ROWS_MAX // 2], *first["held"]]))[:ROWS_MAX]
     known = await records(context, chain(first["held"], ids["running"], *first.values()))
     listed, counts = _regrouped(ids, known)
@@ -147,17 +150,20 @@ def _lists(
 
 
 async def intake(context: WorkflowContext) -> WorkflowHealth:
+    """One workflow's health, without the cost of its lists."""
     ids, swept, delivered_at = await asyncio.gather(
         members(context), sweep_state(context), last_delivery_at(context)
     )
-    needy = await records(context, ids["attention"][:ROWS_MAX])
-    return health.of(context, swept, delivered_at, needy.values())
+    needing_a_person = await records(context, ids["attention"][:ROWS_MAX])
+    return health.of(context, swept, delivered_at, needing_a_person.values())
 
 
 def _agent_totals(usage: dict[str, int], runs: Sequence[Run], now: Millis) -> AgentTotals:
-    """Of every run so far, the live ones included."""
+    """Sums over every run so far, the live ones included."""
     ended = Counter(usage)
-    tokens = {n: ended[n] + sum(getattr(run.spend, n) for run in runs) for n in TOKEN_COUNTS}
+    tokens = {
+        name: ended[name] + sum(getattr(run.spend, name) for run in runs) for name in TOKEN_COUNTS
+    }
     elapsed = sum(now - run.started_at for run in runs)
     return {
         "input_tokens": tokens["input_tokens"],
@@ -172,6 +178,7 @@ def _agent_totals(usage: dict[str, int], runs: Sequence[Run], now: Millis) -> Ag
 
 
 def _resets_at(capacity: Capacity, held: Hold | None) -> str | None:
+    """When the outage or the spend ceiling behind a hold ends, if that is its cause."""
     outages = (*capacity.agent_outages.values(), *capacity.host_outages.values())
     ends = [outage.until for outage in outages if outage.hold == held]
     ends += (window.resets_at for window in capacity.windows if held and window.code == held.code)
@@ -216,7 +223,7 @@ async def of_all(contexts: Sequence[WorkflowContext]) -> State:
     states = await asyncio.gather(*map(of_one, contexts))
     for context, one in zip(contexts, states, strict=True):
         # Not in `of_one`, which agents are shown: one must not read another's transcript.
-        said = (history.last_message(context, row["dispatch_id"]) for row in one["running"])
+        said = (transcripts.last_message(context, row["dispatch_id"]) for row in one["running"])
         for row, text in zip(one["running"], await asyncio.gather(*said), strict=True):
             row["last_message"] = text
     return {

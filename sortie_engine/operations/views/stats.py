@@ -38,6 +38,7 @@ def _figures_of_each(named: dict[str, Groups]) -> dict[str, Figures]:
 
 
 def _percentile(durations: Counter[str], share: float) -> float | None:
+    """In seconds, from the counts of runs by duration bucket, so it is approximate."""
     buckets = sorted(durations, key=int)
     reached = zip(buckets, accumulate(durations[bucket] for bucket in buckets), strict=True)
     bucket = next((name for name, count in reached if count >= share * durations.total()), None)
@@ -45,6 +46,7 @@ def _percentile(durations: Counter[str], share: float) -> float | None:
 
 
 async def summary(contexts: Sequence[WorkflowContext], since: Millis, until: Millis) -> Statistics:
+    """Sums the runs that ended in the span. It reads rollups, so it need not read every run."""
     overall: Groups = defaultdict(list)
     days: dict[Millis, Groups] = defaultdict(lambda: defaultdict(list))
     durations = Counter[str]()

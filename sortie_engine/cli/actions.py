@@ -1,4 +1,4 @@
-"""`sortie stop`, `sortie retry` and `sortie release`"""
+"""`sortie stop`, `sortie retry` and `sortie release`: the actions on one issue."""
 
 import click
 
@@ -7,11 +7,11 @@ from sortie_engine.cli.terminal import say
 from sortie_engine.operations import catalog
 from sortie_engine.operations.answers.actions import CommandQueued
 from sortie_engine.operations.catalog import Operation
-from sortie_engine.operations.queries import Named
+from sortie_engine.operations.queries import IssueQuery
 
 
-async def _order(
-    ask: Ask, as_json: bool, operation: Operation[Named, CommandQueued], issue: str
+async def _act(
+    ask: Ask, as_json: bool, operation: Operation[IssueQuery, CommandQueued], issue: str
 ) -> None:
     answer = await ask(operation, identifier=issue)
     if as_json:
@@ -24,18 +24,18 @@ async def _order(
 @click.argument("issue")
 async def stop(ask: Ask, as_json: bool, issue: str) -> None:
     """Stop an issue's run, and park it."""
-    await _order(ask, as_json, catalog.stop, issue)
+    await _act(ask, as_json, catalog.stop, issue)
 
 
 @operator_command
 @click.argument("issue")
 async def retry(ask: Ask, as_json: bool, issue: str) -> None:
     """Run an issue again now: one that waits for a retry, is parked, or was handed off."""
-    await _order(ask, as_json, catalog.retry, issue)
+    await _act(ask, as_json, catalog.retry, issue)
 
 
 @operator_command
 @click.argument("issue")
 async def release(ask: Ask, as_json: bool, issue: str) -> None:
     """Release a parked issue."""
-    await _order(ask, as_json, catalog.release, issue)
+    await _act(ask, as_json, catalog.release, issue)

@@ -1,4 +1,4 @@
-"""Turns a template into an answer that a browser may trust."""
+"""Renders the dashboard's templates and serves its files, with headers that keep a browser safe."""
 
 import hashlib
 from collections.abc import Awaitable, Callable
@@ -44,6 +44,7 @@ def _asset_url(name: str) -> str:
 
 
 async def asset(name: str) -> Response:
+    """Serves a static file. Its URL has a hash of its content, so browsers may keep it for good."""
     if name not in _ASSETS:
         raise ApiError(404, "not_found", "There is no such file.")
     headers = _HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
@@ -64,9 +65,11 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def draw(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    """Renders a template as a page."""
+
     def here(**changed: str) -> str:
-        """This page's first part, or with `cursor` a later one."""
+        """This page's URL with some parameters changed. It is the first page without `cursor`."""
         kept = {**request.query_params, "cursor": "", **changed}
         return "?" + urlencode({name: value for name, value in kept.items() if value})
 
@@ -76,10 +79,10 @@ def draw(request: Request, template: str, status: int = 200, /, **values: Any) -
     return HTMLResponse(text, status, _HEADERS)
 
 
-def guarded(
+def for_operators(
     service: Service, endpoint: Callable[[Service, Request], Awaitable[Response]]
 ) -> Endpoint:
-    """For operators only, with a refusal drawn as a page."""
+    """Wraps a page so that it asks for a login first, and shows errors as pages and not as JSON."""
 
     async def answer(request: Request) -> Response:
         try:
@@ -87,13 +90,13 @@ def guarded(
             if access.is_operator(service, request) or access.has_session(service, request):
                 return await endpoint(service, request)
         except ApiError as fault:
-            return draw(request, "message", fault.status, message=str(fault), code=fault.code)
+            return render(request, "message", fault.status, message=str(fault), code=fault.code)
         except DamagedRow as fault:
-            return draw(
+            return render(
                 request, "message", 503, message=f"Sortie cannot answer: {fault}", code="store"
             )
         except StoreError:
-            return draw(
+            return render(
                 request, "message", 503, message="The store cannot be reached.", code="store"
             )
         query = request.scope["query_string"].decode("latin-1")
