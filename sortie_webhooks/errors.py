@@ -8,13 +8,25 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from typing_extensions import TypedDict
 
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.storage.table import DamagedRow
 from sortie_engine.logs import log
 
 
+class ErrorDetails(TypedDict):
+    code: str
+    message: str
+
+
+class ErrorAnswer(TypedDict):
+    error: ErrorDetails
+
+
 class ApiError(Exception):
+    """Raised in a route to answer with that status, code and message."""
+
     def __init__(
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
@@ -38,11 +50,12 @@ async def _answer(request: Request, fault: Exception) -> Response:
             error = ApiError(503, "store_unavailable", "The store cannot be reached. Try again.")
         case _:
             error = ApiError(500, "internal_error", "Something went wrong. The log has more.")
-    body = {"error": {"code": error.code, "message": str(error)}}
+    body: ErrorAnswer = {"error": {"code": error.code, "message": str(error)}}
     return JSONResponse(body, error.status, error.headers)
 
 
 def install(app: FastAPI) -> None:
+    """Makes the app answer every exception in that shape, those of the framework too."""
     for kind in (
         ApiError,
         HTTPException,
@@ -55,7 +68,7 @@ def install(app: FastAPI) -> None:
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
-    """Refuses a body that is too large without reading it whole."""
+    """Reads a request's body. One that is too large is refused without being read whole."""
     too_large = ApiError(
         413, "too_large", f"The body is over {max_bytes:,} bytes.", {"Connection": "close"}
     )
@@ -71,5 +84,6 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
 
 
 def bearer(request: Request) -> str:
+    """The bearer token of the request, or an empty string."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""

@@ -3,6 +3,7 @@
 import gc
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import click
 
@@ -31,24 +32,40 @@ COMMANDS = {
     "mcp-server": "Serve Sortie's tools to an MCP client on stdio.",
     "host": "Start runners on this machine. The service calls it over SSH.",
 }
-_MODULES = dict.fromkeys(("stop", "retry", "release"), "orders")
+# The commands that share a module. Each of the others has one of its own name.
+_MODULES = {"stop": "actions", "retry": "actions", "release": "actions", "resume": "pause"}
 _OWN_FLAGS = ("-h", "--help", "-V", "--version")
 
 
 class _Commands(click.Group):
+    """Lists the commands from `COMMANDS`, so that `--help` imports none of them."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = import_module(f"{__name__}.{_MODULES.get(cmd_name, cmd_name.replace('-', '_'))}")
+        module = _import(_MODULES.get(cmd_name, cmd_name.replace("-", "_")))
         command: click.Command = getattr(module, "command", None) or getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
+
+
+def _import(name: str) -> ModuleType:
+    """Imports a subcommand's module with the garbage collector off.
+
+    Imports create many objects and free almost none, so searching those would only cost time.
+    """
+    gc.disable()
+    try:
+        return import_module(f"{__name__}.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -58,6 +75,7 @@ def _sortie() -> None:
 
 
 def main() -> None:
+    """The entry point. Without a known command, the arguments are those of `serve`."""
     gc.set_threshold(20_000)  # The default would search the fresh imports for garbage many times.
     arguments = sys.argv[1:]
     if arguments == ["-dumpversion"]:
@@ -75,6 +93,7 @@ def main() -> None:
 
 
 def suggest_command(word: str) -> str:
+    """A "did you mean" hint for a mistyped command, or an empty string."""
     from sortie_engine.diagnostics import did_you_mean
 
     return did_you_mean(word, COMMANDS)

@@ -1,39 +1,42 @@
-"""What has happened: runs, transcripts and deliveries, newest first and a page at a time."""
+"""Finished runs and webhook deliveries, newest first and a page at a time."""
 
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.metrics import NO_NAME
+from sortie_engine.control.metrics import NO_NAME, review_verdict
 from sortie_engine.control.storage.rows import Receipt
 from sortie_engine.control.storage.table import Table, stamp
 from sortie_engine.control.storage.tables import Tables
-from sortie_engine.core.record import Record, Running, Settling
-from sortie_engine.core.runs.model import RunSummary
+from sortie_engine.core.runs.model import RunSummary, SelfReview
 from sortie_engine.core.runs.stages import led_to
-from sortie_engine.core.times import Millis
-from sortie_engine.operations.views import attention, outlook, rows, shapes, stages
-from sortie_engine.operations.views.shapes import Json, time
+from sortie_engine.core.times import Millis, rfc3339
+from sortie_engine.operations.answers.history import (
+    DeliveryPage,
+    FinishedRun,
+    RunGroup,
+    RunGroupPage,
+    RunPage,
+    SelfReviewResult,
+)
+from sortie_engine.operations.views import shapes, stages
+from sortie_engine.operations.views.shapes import time
 from sortie_engine.protocol import decode
 
-_LOOKED_AT_MAX = 2000  # For one page. A rare filter gives short pages, with a cursor.
-_BATCHES_A_PAGE = 100
-_EVENTS_A_PAGE = 1000
-_RECENT_EVENTS = 50
-_MESSAGE_MAX_CHARS = 1000
-_TICKET_KEYS = ("title", "url", "issue_type", "labels", "state")
+_SCANNED_MAX = 2000  # Rows for one page. If few of them fit, the page is short but has a cursor.
 
 
 class StoredRow(NamedTuple):
+    """A row that is still JSON text, so that a filter can reject it without decoding it."""
+
     name: str
     context: WorkflowContext
     body: str
 
 
-async def newest(
+async def newest_rows(
     contexts: Sequence[WorkflowContext],
     table: Callable[[Tables], Table[Any]],
     cursor: str,
@@ -41,11 +44,16 @@ async def newest(
     fits: Callable[[StoredRow], bool] | None = None,
     oldest: str = "",
 ) -> tuple[list[StoredRow], str | None]:
-    reach, found, horizons = _LOOKED_AT_MAX if fits else limit + 1, [], []
+    """A page of the rows that fit, merged from each workflow's table, and the next cursor.
+
+    Row names begin with their time, so `cursor` and `oldest` bound the page in time.
+    """
+    reach, found, horizons = _SCANNED_MAX if fits else limit + 1, [], []
     for context in contexts:
         items = await table(context.tables).page(after=cursor, limit=reach, backwards=True)
         found += [StoredRow(item.name, context, item.body) for item in items]
         horizons += [items[-1].name] if len(items) == reach else []
+    # A workflow that filled its read may have more rows, so nothing older than its last is certain.
     horizon, page = max(horizons, default=""), list[StoredRow]()
     for item in sorted(found, key=lambda item: item.name, reverse=True):
         if item.name < max(horizon, oldest):
@@ -58,10 +66,13 @@ async def newest(
 
 
 def _in_json(text: str) -> str:
+    """The text as it is spelled inside a stored JSON string."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-class Wanted(NamedTuple):
+class RunFilter(NamedTuple):
+    """Which finished runs to list. `since` and `until` are about when they started."""
+
     rule: str = ""
     status: str = ""
     stage: str = ""
@@ -70,8 +81,11 @@ class Wanted(NamedTuple):
     ended_since: Millis | None = None
     ended_until: Millis | None = None
 
-    def test(self, text: str = "") -> Callable[[StoredRow], bool] | None:
-        """A look at the stored JSON spares decoding most of the runs that do not fit."""
+    def predicate(self, text: str = "") -> Callable[[StoredRow], bool] | None:
+        """A test for stored runs, or None if all fit. `text` searches identifiers and titles.
+
+        It searches the JSON text first, which spares decoding most of the runs that do not fit.
+        """
         if not (
             self.rule or self.status or self.stage or text or self.since or self.until is not None
         ):
@@ -98,9 +112,50 @@ class Wanted(NamedTuple):
         return fits
 
 
+def finished_run(context: WorkflowContext, summary: RunSummary) -> FinishedRun:
+    config, review, used = context.workflow.config, summary.review, shapes.usage(summary.spend)
+    return {
+        "workflow": context.name,
+        "issue_id": summary.issue_id,
+        "issue_identifier": summary.identifier,
+        "issue_title": summary.title,
+        "run_id": summary.id,
+        "dispatch_id": summary.id,
+        **shapes.route(summary.route, summary.model),
+        "attempt": summary.attempt or None,
+        "trigger": summary.trigger,
+        **shapes.reaction(summary.trigger),
+        "status": summary.status,
+        "error": summary.error or None,
+        "declared_outcome": summary.signal or None,
+        "agent_text": summary.statement,
+        "started_at": rfc3339(summary.started_at),
+        "completed_at": rfc3339(summary.ended_at),
+        "duration_seconds": (summary.ended_at - summary.started_at) / 1000,
+        "turns_completed": summary.turns,
+        **used,
+        "model_usage": [{"model": summary.model, **used}] if summary.spend.is_measured else [],
+        "self_review": _self_review(review) if review else None,
+        "session_id": summary.session_id,
+        "ssh_host": summary.host,
+        "chain_id": summary.chain_id,
+        "stage_chain": stages.chain_with(config, summary.route.rule),
+        "stage_target": led_to(config, summary) or None,
+    }
+
+
+def _self_review(review: SelfReview) -> SelfReviewResult:
+    return {
+        "final_verdict": review_verdict(review),
+        "total_iterations": review.iteration,
+        "cap_reached": review.status == "cap_reached",
+    }
+
+
 async def runs(
-    contexts: Sequence[WorkflowContext], issue_id: str, wanted: Wanted, cursor: str, limit: int
-) -> Json:
+    contexts: Sequence[WorkflowContext], issue_id: str, wanted: RunFilter, cursor: str, limit: int
+) -> RunPage:
+    """A page of the finished runs of one issue, or of all if `issue_id` is empty."""
     ends = [] if wanted.ended_until is None else [stamp(wanted.ended_until)]
     start = min([cursor, *ends] if cursor else ends, default="")
     oldest = stamp(max(wanted.since or 0, wanted.ended_since or 0))
@@ -108,159 +163,64 @@ async def runs(
     def table(tables: Tables) -> Table[RunSummary]:
         return tables.runs_of(issue_id) if issue_id else tables.history
 
-    page, more = await newest(contexts, table, start, limit, wanted.test(), oldest)
+    page, more = await newest_rows(contexts, table, start, limit, wanted.predicate(), oldest)
     return {
-        "runs": [rows.finished(item.context, decode(RunSummary, item.body)) for item in page],
+        "runs": [finished_run(item.context, decode(RunSummary, item.body)) for item in page],
         "next_cursor": more,
     }
 
 
 async def runs_by_issue(
-    contexts: Sequence[WorkflowContext], text: str, wanted: Wanted, cursor: str, limit: int
-) -> Json:
+    contexts: Sequence[WorkflowContext], text: str, wanted: RunFilter, cursor: str, limit: int
+) -> RunGroupPage:
     """Issues by the end of their latest run, which is the one that the filters look at."""
-    page, more = await newest(
-        contexts, lambda tables: tables.last_runs, cursor, limit, wanted.test(text)
+    page, more = await newest_rows(
+        contexts, lambda tables: tables.last_runs, cursor, limit, wanted.predicate(text)
     )
     last_runs = [(item.context, decode(RunSummary, item.body)) for item in page]
     return {"groups": await groups(last_runs), "next_cursor": more}
 
 
-async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> list[Json]:
-    async def group(context: WorkflowContext, last: RunSummary) -> Json:
+async def groups(last_runs: Sequence[tuple[WorkflowContext, RunSummary]]) -> list[RunGroup]:
+    """Makes each issue's latest run into a group with its last five."""
+
+    async def group(context: WorkflowContext, last: RunSummary) -> RunGroup:
         latest = await context.tables.runs_of(last.issue_id).newest(5)
         return {
             "workflow": context.name,
             "issue_id": last.issue_id,
             "issue_identifier": last.identifier,
             "issue_title": last.title,
-            "runs": [rows.finished(context, run) for run in latest],
+            "runs": [finished_run(context, run) for run in latest],
         }
 
     return await asyncio.gather(*(group(*pair) for pair in last_runs))
 
 
-async def issue(context: WorkflowContext, record: Record) -> Json:
-    totals, ticket = record.budget.totals, record.ticket
-    attempt = (
-        record.run.cause.attempt
-        if record.run
-        else record.plan.retry.attempt
-        if record.plan.retry
-        else 0
-    )
-    listed = next((name for name in rows.lists_with(record) if name != "attention"), "history")
-    row, reactions = rows.row(context, record), list(rows.reactions(context, record))
-    if listed == "running":
-        row["last_message"] = await last_message(context, row["dispatch_id"])
-    past, events = await asyncio.gather(
-        runs([context], record.issue_id, Wanted(), "", 50), _recent_events(context, record)
-    )
-    return {
-        **shapes.issue(record),
-        "status": listed,
-        "status_text": row["status_text"],
-        "status_text_full": row["status_text"],
-        "issue": {key: getattr(ticket, key) for key in _TICKET_KEYS} if ticket else {},
-        "tracked": {},  # Upstream's is always empty, too.
-        "stage_position": row["stage_position"],
-        "next_outcomes": outlook.next_outcomes(context.workflow.config, record),
-        "pr_loop": rows.pull_request_loop(context, record),
-        "is_handed_off": rows.is_handed_off(context, record),
-        "workspace": {"path": record.workspace.path or None, "host": record.workspace.host or None},
-        "attempts": {"restart_count": max(attempt - 1, 0), "current_retry_attempt": attempt},
-        **{
-            name: row if listed == name else None
-            for name in ("running", "budget_exhausted", "parked", "between_stages", "held")
-        },
-        "retry": row if listed == "retrying" else None,
-        "pending_reactions": reactions,
-        "pull_request": record.pull.request and asdict(record.pull.request),
-        "attention": attention.for_issue(record),
-        "recent_events": events,
-        "last_error": (record.history.last_run and record.history.last_run.error) or None,
-        "history": past
-        | {
-            "hops": list(stages.hops(record, past["runs"])),
-            "last_stage": stages.last(past["runs"]),
-            "totals": {
-                "run_count": totals.sessions,
-                "unmeasured_runs": totals.unmeasured_sessions,
-                "uncached_tokens": totals.tokens,
-                "estimated_cost_usd": totals.micro_usd / 1e6,
-                "cost_complete": shapes.is_cost_complete(record),
-            },
-        },
-    }
-
-
-async def last_message(context: WorkflowContext, run_id: str) -> str:
-    last = await context.tables.transcript_of(run_id).newest(1)
-    return last[0].events[-1].text[:_MESSAGE_MAX_CHARS] if last else ""
-
-
-async def _recent_events(context: WorkflowContext, record: Record) -> list[Json]:
-    latest = (
-        record.phase.run
-        if isinstance(record.phase, Running | Settling)
-        else record.history.last_run
-    )
-    if not latest:
-        return []
-    last = await context.tables.transcript_of(latest.id).page(limit=1, backwards=True)
-    after = max(int(last[0].name) - _RECENT_EVENTS, 0) if last else 0
-    return (await transcript(context, latest.id, after))[0]
-
-
-async def run(
-    contexts: Sequence[WorkflowContext], run_id: str
-) -> tuple[WorkflowContext, Json, bool] | None:
-    """The run's project and row, and whether it is still live."""
-    for context in contexts:
-        if not (pointer := await context.tables.run_ids.get(run_id)):
-            continue
-        issue_id, name = pointer
-        if name and (summary := await context.tables.history.get(name)):
-            return context, rows.finished(context, summary), False
-        record = await context.tables.record(issue_id)
-        if isinstance(record.phase, Running | Settling) and record.phase.run.id == run_id:
-            return context, rows.row(context, record) | {"status": "running"}, True
-    return None
-
-
-async def transcript(context: WorkflowContext, run_id: str, after: int) -> tuple[list[Json], bool]:
-    """The events past that number, and whether more are stored."""
-    table = context.tables.transcript_of(run_id)
-    batches = await table.page(after=stamp(after), limit=_BATCHES_A_PAGE)
-    events: list[Json] = []
-    for count, batch in enumerate(batches, 1):
-        events += (
-            {"seq": e.seq, "at": time(e.at), "event": e.kind, "text": e.text, "detail": e.detail}
-            | {"message": e.text[:_MESSAGE_MAX_CHARS]}
-            for e in table.parse(batch).events
-            if e.seq > after
-        )
-        if len(events) >= _EVENTS_A_PAGE:
-            return events, count < len(batches) or count == _BATCHES_A_PAGE
-    return events, len(batches) == _BATCHES_A_PAGE
-
-
 async def deliveries(
     contexts: Sequence[WorkflowContext], issue_id: str, cursor: str, limit: int
-) -> Json:
+) -> DeliveryPage:
+    """A page of the deliveries about one issue, or of all if `issue_id` is empty."""
     quoted = f'"{_in_json(issue_id)}"'
 
     def concerns(item: StoredRow) -> bool:
         return quoted in item.body and issue_id in decode(Receipt, item.body).issue_ids
 
-    page, more = await newest(
+    page, more = await newest_rows(
         contexts, lambda tables: tables.deliveries, cursor, limit, concerns if issue_id else None
     )
     receipts = ((item.context.name, decode(Receipt, item.body)) for item in page)
     return {
         "deliveries": [
-            asdict(r) | {"workflow": name, "at": time(r.at), "ignored": r.ignored or None}
-            for name, r in receipts
+            {
+                "at": time(receipt.at),
+                "id": receipt.id,
+                "event": receipt.event,
+                "issue_ids": receipt.issue_ids,
+                "ignored": receipt.ignored or None,
+                "workflow": name,
+            }
+            for name, receipt in receipts
         ],
         "next_cursor": more,
     }
