@@ -52,7 +52,7 @@ async def serve(reloaders: Sequence[Reloader]) -> None:
             log("warn", text, running=len(live))
 
 
-async def serve_once(workflows: Sequence[Workflow]) -> tuple[list[dict[str, str]], bool]:
+async def serve_once(workflows: Sequence[Workflow]) -> tuple[list[once.IssueOutcome], bool]:
     """Serves one pass. Returns how each run ended, and whether every ready issue got its run."""
     signalled, began = _on_signal(), assembly.wall_clock()
     in_one_pass = [replace(workflow, once_since=began) for workflow in workflows]

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 from urllib.parse import quote
 
 import click
@@ -16,7 +16,7 @@ import click
 from sortie_engine import assembly
 from sortie_engine.cli import shared
 from sortie_engine.control.ports.store import StoreError
-from sortie_engine.operations.catalog import OPERATIONS, AnswerT, Operation, Rejected
+from sortie_engine.operations.catalog import AnswerT, Operation, Rejected
 from sortie_engine.operations.queries import Query
 
 Json = Mapping[str, Any]
@@ -31,15 +31,10 @@ class Ask:
     workflow: str
     send: Callable[[Operation[Any, Any], Query], Awaitable[Any]]
 
-    @overload
-    async def __call__(self, operation: Operation[Any, AnswerT], **given: object) -> AnswerT: ...
-
-    @overload
-    async def __call__(self, operation: str, **given: object) -> Json: ...
-
-    async def __call__(self, operation: Operation[Any, Any] | str, **given: object) -> Any:
-        chosen = OPERATIONS[operation] if isinstance(operation, str) else operation
-        return await self.send(chosen, chosen.parse(given | {"workflow": self.workflow}))
+    async def __call__(self, operation: Operation[Any, AnswerT], **given: object) -> AnswerT:
+        query = operation.parse(given | {"workflow": self.workflow})
+        answer: AnswerT = await self.send(operation, query)
+        return answer
 
 
 def operator_command(body: Callable[..., Awaitable[None]]) -> click.Command:

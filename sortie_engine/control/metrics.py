@@ -1,7 +1,7 @@
 """What is counted and timed. The names are upstream's, without their prefix `sortie_`."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerError
 from sortie_engine.core import events as on
@@ -125,9 +125,11 @@ def _noted(note: notes.Note, config: Config) -> Iterator[Sample]:
             yield sample(f"{_REACTIONS[kind]}_escalations_total", action=action)
 
 
-def review_verdict(review: SelfReview) -> str:
+def review_verdict(review: SelfReview) -> Literal["pass", "iterate", "none"]:
     """The result of a self-review, in upstream's words."""
-    return {"passed": "pass", "cap_reached": "iterate"}.get(review.status, "none")
+    if review.status == "passed":
+        return "pass"
+    return "iterate" if review.status == "cap_reached" else "none"
 
 
 def _finished(run: RunSummary, decided: Decided) -> Iterator[Sample]:

@@ -1,6 +1,7 @@
 """Single passes over the tracker: a prompt's preview, `--dry-run`, and the end of `--once`."""
 
 from dataclasses import replace
+from typing import TypedDict
 
 from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
@@ -78,9 +79,17 @@ async def is_settled(context: WorkflowContext) -> bool:
     return True
 
 
-async def outcomes(context: WorkflowContext) -> list[dict[str, str]]:
+class IssueOutcome(TypedDict):
+    """An entry of the file that `--once-result` names."""
+
+    id: str
+    identifier: str
+    outcome: str
+
+
+async def outcomes(context: WorkflowContext) -> list[IssueOutcome]:
     """How each run of this --once pass ended."""
-    results = []
+    results: list[IssueOutcome] = []
     for record in (await context.tables.records.all()).values():
         run, outcome = record.history.last_run, ""
         if isinstance(record.phase, Running | Settling):

@@ -602,10 +602,10 @@ def test_the_upgrade_logs_no_error(upgraded):
     assert upgraded.sortie.logs(level="ERROR") == []
 
 
-def test_an_old_runner_can_load_an_agents_adapter_from_the_new_files(
+def test_an_old_runner_that_cannot_load_its_agents_adapter_any_more_is_replaced(
     tmp_path, github, released_wheel, present_wheel, program_cache
 ):
-    """OpenCode's adapter is imported only as its session starts, which is after the hooks."""
+    """The release imports OpenCode's adapter only after the hooks, when its file may be new."""
     installation = Installation(tmp_path / "installation", released_wheel)
     done = Step(shell="echo needs-human-review > .sortie/status")
     with (
@@ -620,9 +620,15 @@ def test_an_old_runner_can_load_an_agents_adapter_from_the_new_files(
         installation.install(present_wheel)
         sortie.start()
         open_gate(sortie)
-        assert sortie.wait_log("worker exiting", timeout=120)["exit_kind"] == "succeeded"
-        until(lambda: github.labels(number) == {"review"})
-        assert len(sortie.dispatches()) == 1
+        until(lambda: github.labels(number) == {"review"}, timeout=120)
+        assert [log["exit_kind"] for log in sortie.logs("worker exiting")] == [
+            "failed",
+            "succeeded",
+        ]
+        assert len(sortie.logs("turn started")) == 1
+        (crashes,) = sortie.folder.glob("*.runs/crashes.log")
+        assert "ModuleNotFoundError" in crashes.read_text()
+        crashes.write_text("")  # The fixture fails a test whose runner has crashed.
 
 
 # Going back

@@ -93,8 +93,8 @@ def _service(
 
 def _stop_runners(home: Path) -> None:
     """Runs outlive a service, but these must not outlive their folder."""
-    from sortie_engine.runner.process.pid_lock import Presence
+    from sortie_engine.runner.process.pid_lock import PidLock
 
-    for runner in (Presence(home, path.stem) for path in home.glob("*.pid")):
+    for runner in (PidLock(home, path.stem) for path in home.glob("*.pid")):
         runner.kill()
         runner.is_gone()

@@ -15,6 +15,8 @@ from sortie_engine.control.ports.store import Delete, Key, Put, StoreError
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import state_category
 from sortie_engine.launchers.local.doctor import try_program
+from sortie_engine.operations import catalog
+from sortie_engine.operations.answers.state import WebhookHealth
 from sortie_engine.operations.catalog import Rejected
 from sortie_engine.operations.views import state
 from sortie_engine.runner.workspace.mirror import login_variables
@@ -51,14 +53,14 @@ async def _store(context: WorkflowContext) -> list[Finding]:
 async def _service(workflow: Workflow, url: str) -> list[Finding]:
     try:
         async with operator.over_http(url, workflow.name) as ask:
-            webhooks = (await ask("overview"))["webhooks"]
+            webhooks = (await ask(catalog.overview))["webhooks"]
     except (Rejected, click.ClickException) as fault:
         return [Finding("service", "fail", str(fault))]
     service = Finding("service", "ok", f"{url} serves this workflow, and reads its store.")
     return [service, _webhook(workflow, webhooks)]
 
 
-def _webhook(workflow: Workflow, seen: operator.Json) -> Finding:
+def _webhook(workflow: Workflow, seen: WebhookHealth) -> Finding:
     last = seen["last_delivery_at"]
     if seen["healthy"]:
         return Finding("webhook", "ok", f"The last delivery came at {last}.")

@@ -14,6 +14,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import httpx
@@ -127,6 +128,8 @@ def _warm_up() -> None:
     for name in kinds.names("agents"):
         with suppress(ImportError):  # A broken plug-in should fail only the runs that need it.
             kinds.find("agents", name).settings.model_rebuild()
+    # An upgrade replaces the files under live runners, which must not load one of them later.
+    import_module("sortie_engine.runner.agents.opencode_server")
     for message in (
         protocol.Claim(""),
         protocol.Listen(),

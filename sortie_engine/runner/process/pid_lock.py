@@ -99,6 +99,3 @@ class PidLock:
         with suppress(OSError, ValueError):
             return decode(Finish, self._report.read_bytes())
         return None
-
-
-Presence = PidLock  # The name that `sortie demo` imports.
