@@ -27,6 +27,10 @@ class Journal:
         self._heard_step = 0
         self.step, self.session_id, self.workspace = 0, "", ""
         self.baseline = ""
+        self.last_message = ""
+        """The whole of the main agent's latest text for the user in this turn. Adapters set it."""
+        self.tools_in_flight = 0
+        """While a tool call or a sub-agent is under way, silence is no stall. Adapters count."""
         self._steered = 0, False
         self.last_activity_at = clock.now_ms()
         self.is_urgent = asyncio.Event()

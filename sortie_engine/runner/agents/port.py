@@ -3,7 +3,7 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +42,8 @@ class AgentContext:
     journal: Journal
     clock: AwakeClock
     tools_were_listed: asyncio.Event
+    has_signalled: Callable[[], bool] = lambda: False
+    """Whether the agent has said in this turn that it is done or has a question."""
 
     async def spawn(
         self,
