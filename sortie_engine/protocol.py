@@ -5,6 +5,8 @@ progress  Progress   -> Orders       the heartbeat; renews the lease
 orders    Listen     -> Orders       waits until there is one
 next      StepReport -> Instruction  after the session starts, and after each instruction
 git-login (nothing)  -> GitLogin     only before the agent starts and after it has ended
+save-work SavedWork  -> (nothing)    a copy of the work that has not been pushed
+load-work (nothing)  -> SavedWork    the last such copy, for a new workspace
 finish    Finish     -> (nothing)
 tools     ToolCall   -> any JSON     for the agent; one that posts a message is not repeated
 """
@@ -15,9 +17,14 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
+from sortie_engine.secret_values import Fingerprint
+
 VERSION = 1
 PREFIX = f"/runner/v{VERSION}"
 STATUS_MAX_BYTES = 1024
+STATEMENT_MAX_CHARS = 16_000
+SAVED_WORK_MAX_BYTES = 16 * 2**20
+UNPUSHED_KEPT_DAYS = 30
 TOOL_SERVER = "sortie-tools"
 URL_VARIABLE = "SORTIE_SERVICE_URL"
 RUN_VARIABLE = "SORTIE_DISPATCH_ID"
@@ -26,6 +33,8 @@ HOST_VARIABLE = "SORTIE_SSH_HOST"
 T = TypeVar("T")
 Outcome = Literal["succeeded", "stopped", "failed", "cancelled"]
 Evidence = Literal["work", "none", "unknown"]
+Unpushed = Literal["none", "saved", "unsaved"]
+"""Whether a workspace holds work that is not on the remote, and whether that has a copy."""
 FailureKind = Literal[
     # The installation is at fault, not the issue.
     "agent_not_found",
@@ -33,12 +42,17 @@ FailureKind = Literal[
     "credential_refused",
     "usage_limit",
     "launch_failed",
+    "repository_fault",
+    "disk_full",
+    # The work is done, and only the operator can make its push possible.
+    "push_refused",
     # Another try would end the same way.
     "invalid_workspace",
     "prompt_error",
     "turn_refused",
     "turn_token_limit",
     "turn_input_required",
+    "publish_failed",
     # Nobody is at fault.
     "session_lost",
     "interrupted",
@@ -92,6 +106,7 @@ class AgentJob:
     wants_evidence: bool
     earlier_baseline: str = ""  # That of a run which was cut short. Its work counts for this one.
     login: dict[str, str] = field(default_factory=dict, repr=False)
+    is_needed: bool = True  # False if the run is only to push what an earlier one has done.
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +116,30 @@ class RepoJob:
     base: str  # Empty for the repository's default.
     message: str  # For a commit of what the agent left.
     pushes: bool
+    must_push: bool = False  # A pull request is to follow, so a run that cannot push is wasted.
+    merged_commit: str = ""  # The head of the issue's last pull request, if that has been merged.
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierWorkspace:
+    """What the service knows of the folder in which the issue last worked."""
+
+    id: str = ""
+    is_elsewhere: bool = False  # On another host.
+    has_saved_work: bool = False
+    has_unsaved_work: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SavedWork:
+    """Work that has not been pushed, as a Git bundle with what is needed to put it back."""
+
+    bundle: str = field(default="", repr=False)  # In base64. Empty if there is no copy.
+    branch: str = ""  # The one that was checked out.
+    stashes: int = 0
+    seen_tip: str = ""
+    seen_base: str = ""
+    is_whole: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +169,9 @@ class Job:
     agent: AgentJob | None
     repo: RepoJob | None = None
     triage: dict[str, Any] | None = None  # With neither this nor an agent: remove the workspace.
+    keeps_unpushed_work: bool = False  # A workspace that holds any is not removed.
+    earlier: EarlierWorkspace = EarlierWorkspace()
+    secrets: tuple[Fingerprint, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,6 +208,8 @@ class Progress:
     steered: int = 0  # The last Steer that was tried,
     steer_was_heard: bool = False  # and whether the model got it.
     baseline: str = ""  # A digest of the work tree before the agent started.
+    workspace_id: str = ""
+    work_was_lost: bool = False  # The workspace is new, and lacks what the earlier one held.
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,6 +263,9 @@ class StepReport:
     diff: str = ""
     checks: tuple[CommandResult, ...] = ()
     advice: str = ""  # About the workspace, for the first prompt.
+    has_changed: bool | None = None  # Whether the turn changed the work. None if that is unknown.
+    last_message: str = ""
+    obstacle: str = ""  # After `End`: why the work could not be published.
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,6 +311,7 @@ class Finish:
     pull_request: PullRequest | None = None  # As .sortie/scm.json has it.
     pushed: Pushed | None = None
     disposition: str = ""  # A triage script's.
+    unpushed: Unpushed | None = None  # None if the runner could not look.
 
 
 @dataclass(frozen=True, slots=True)

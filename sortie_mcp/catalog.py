@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from sortie_engine import kinds
+from sortie_engine.protocol import STATEMENT_MAX_CHARS
 from sortie_engine.workflow.model import Workflow
 
 OPERATIONS = (
@@ -32,6 +33,20 @@ class Notice(Arguments):
     title: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
     body: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
     category: Literal["decision_needed", "progress", "blocked", "completed", "other"] | None = None
+
+
+_Statement = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=STATEMENT_MAX_CHARS)
+]
+
+
+class Result(Arguments):
+    summary: _Statement = Field(description="Markdown for the reviewer: what you did, and why.")
+    outcome: Literal["needs-human-review", "no-change-needed"] = "needs-human-review"
+
+
+class Question(Arguments):
+    question: _Statement = Field(description="Markdown, with all that a person needs to answer it.")
 
 
 class Request(Arguments):
@@ -60,6 +75,8 @@ _TRACKER_API = Tool(
     "Read issues and comments in the tracker, move an issue, comment on it or label it.", Request
 )
 _IN_A_RUN = {
+    "finish": Tool("Say that the work is done. Then end your turn.", Result),
+    "ask": Tool("Put a question to the people on the issue. Then end your turn.", Question),
     "tracker_api": _TRACKER_API,
     "sortie_status": Tool("This run's turn, the turns left, its duration and its tokens."),
     "workspace_history": Tool("The last ten runs on this issue, and how each ended."),

@@ -20,7 +20,8 @@ from sortie_engine.control.runners.tokens import TOKEN_PATTERN, Signer
 from sortie_engine.control.storage.tables import SharedTables, Tables
 from sortie_engine.core.issue import Comment
 from sortie_engine.core.times import Millis
-from sortie_engine.workflow.credentials import REDACTED, Credentials
+from sortie_engine.secret_values import REDACTED
+from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
 

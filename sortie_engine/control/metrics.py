@@ -11,7 +11,8 @@ from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Action, Merge, Move, Notify
 from sortie_engine.core.holds import BUDGET_SETTINGS
 from sortie_engine.core.record import Held, Maintenance, Parked, Record
-from sortie_engine.core.runs.model import RunSummary, SelfReview
+from sortie_engine.core.runs.model import RunSummary
+from sortie_engine.core.runs.result import SelfReview
 from sortie_engine.workflow.model import COMMENT
 from sortie_engine.workflow.schema import Config
 

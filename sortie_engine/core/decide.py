@@ -10,7 +10,7 @@ from sortie_engine.core.decision import Decided, Decision, NeedsFact, Refused
 from sortie_engine.core.effects import RUNNER_LANE
 from sortie_engine.core.facts import Facts
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.record import Queued, Record
+from sortie_engine.core.record import Idle, Queued, Record
 from sortie_engine.core.runs import endings, leases, maintenance, tool_limits, turns
 from sortie_engine.core.tickets import observe, sync
 from sortie_engine.core.times import SECOND, Millis
@@ -95,6 +95,8 @@ def _handle_runner_call(decision: Decision, event: on.RunnerEvent) -> NeedsFact 
             leases.probe(decision, lease)
         case on.AgentWrites():
             return tool_limits.on_tracker_write(decision, event)
+        case on.AgentSignals():
+            return turns.on_signal(decision, event.signal, event.statement)
         case on.AgentNotifies():
             return tool_limits.on_notification(decision, event.message)
         case _:
@@ -106,6 +108,7 @@ def _wake_at(record: Record, now: Millis) -> Millis | None:
     """When the record next needs a `Tick`: for a read, an effect, or the end of its lease."""
     times = [record.sync.read_at, *(effect.due_at for effect in record.outbox.heads())]
     times.append(record.pull.watch.read_at if record.pull.watch else None)
+    times.append(record.workspace.kept_until if isinstance(record.phase, Idle) else None)
     if record.lease and not record.outbox.in_lane(RUNNER_LANE):
         times.append(record.lease.until)
     wake_at = min(

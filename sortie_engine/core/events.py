@@ -7,6 +7,7 @@ from sortie_engine.core.effects import Notify, Write
 from sortie_engine.core.issue import Actor, Comment, Issue
 from sortie_engine.core.pulls.model import PullFacts
 from sortie_engine.core.runs.model import Spend, StopReason
+from sortie_engine.core.runs.result import Signal
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Finish, Progress, PullRequest, StepReport
 
@@ -156,6 +157,15 @@ class AgentNotifies:
 
 
 @dataclass(frozen=True, slots=True)
+class AgentSignals:
+    """An agent has called `finish` or `ask`."""
+
+    run_id: str
+    signal: Signal
+    statement: str
+
+
+@dataclass(frozen=True, slots=True)
 class TakeEffect:
     """An instance asks to carry out the next effect of a lane."""
 
@@ -213,7 +223,14 @@ class EffectEnded:
 
 
 RunnerEvent = (
-    Claimed | Progressed | StepDone | Finished | RunnerSuspect | AgentWrites | AgentNotifies
+    Claimed
+    | Progressed
+    | StepDone
+    | Finished
+    | RunnerSuspect
+    | AgentWrites
+    | AgentNotifies
+    | AgentSignals
 )
 EffectEvent = TakeEffect | KeepEffect | EffectEnded
 TrackerEvent = (

@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from sortie_engine.protocol import FailureKind
+
 HoldCode = Literal[
     "agent_slots_full",
     "agent_fault",
+    "repository_fault",
+    "disk_full",
+    "push_refused",
     "usage_limit",
     "ssh_hosts_full",
     "host_fault",
@@ -37,6 +42,7 @@ ParkReason = Literal[
     "run_limit",
     "agent_error",
     "write_failed",
+    "publish_failed",
     "stopped",
     "label",
 ]
@@ -45,6 +51,9 @@ ParkReason = Literal[
 _SENTENCES: dict[HoldCode, str] = {
     "agent_slots_full": "Waiting for a free slot: {scope} allows {limit} at a time.",
     "agent_fault": "The agent {agent} cannot work: {cause} Sortie tries again by itself.",
+    "repository_fault": "The repository cannot be used: {cause} Sortie tries again by itself.",
+    "disk_full": "Nothing starts, because {cause} Sortie tries again by itself.",
+    "push_refused": "The work is done, but not pushed: {cause} The next try is at {until}.",
     "usage_limit": "The provider has limited {agent}. Work resumes at {until}.",
     "ssh_hosts_full": "Waiting for room on {hosts}.",
     "host_fault": "The host {host} is set aside: {cause} Sortie tries again by itself.",
@@ -82,6 +91,7 @@ BUDGET_SETTINGS: dict[HoldCode, str] = {
 NEEDING_A_PERSON: dict[HoldCode, str] = {
     **dict.fromkeys(BUDGET_SETTINGS, "A budget is used up"),
     "awaiting_approval": "Waiting for approval",
+    "push_refused": "The work cannot be pushed",
     "other_workflow": "Two workflows want this issue",
 }
 PARK_REASONS: dict[ParkReason, str] = {
@@ -90,9 +100,28 @@ PARK_REASONS: dict[ParkReason, str] = {
     "run_limit": "Parked: too many runs without a person",
     "agent_error": "Parked: a retry cannot mend the last error",
     "write_failed": "Parked: the handoff or its pull request was refused",
+    "publish_failed": "Parked: the work could not be published",
     "stopped": "Parked: a person stopped it",
     "label": "Parked: it carries the parking label",
 }
+FAILURE_CAUSES: dict[FailureKind, str] = {
+    "hook_failed": "one of the workflow's hooks failed",
+    "workspace_error": "its workspace could not be used",
+    "invalid_workspace": "its workspace cannot be used",
+    "git_failed": "a git command failed",
+    "tools_unavailable": "the agent could not reach Sortie's tools",
+    "response_timeout": "the agent program did not answer",
+    "turn_timeout": "the agent ran out of time",
+    "stalled": "the agent fell silent",
+    "turn_failed": "the agent reported an error",
+    "port_exit": "the agent program crashed",
+    "runner_lost": "its process or its machine went away",
+    "prompt_error": "the workflow's prompt could not be rendered",
+    "turn_refused": "the model refused the task",
+    "turn_token_limit": "the task was too long for the model",
+    "turn_input_required": "the agent program asked for a person's input",
+}
+"""Why a run failed, in words that are safe on a public ticket, unlike the error itself."""
 
 
 @dataclass(frozen=True, slots=True)

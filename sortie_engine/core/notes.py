@@ -226,6 +226,19 @@ class WorkspaceExpired(Note, level="info", message="sweep: removed expired works
     workspace: str
 
 
+class WorkspaceKept(Note, level="info", message="workspace kept, it holds unpushed work"):
+    workspace: str
+    until: str
+
+
+class WorkLost(Note, level="warn", message="workspace is gone, with unpushed work"):
+    pass
+
+
+class PushRefused(Note, level="error", message="push failed, the work is kept"):
+    error: str
+
+
 class WorkspaceNotRemoved(Note, level="warn", message="workspace not removed"):
     error: str
 

@@ -10,11 +10,11 @@ from sortie_engine.core import outbox
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.model import Hop, Park
 from sortie_engine.core.effects import Merge, Notify
-from sortie_engine.core.holds import PARK_REASONS, Hold, release_advice
+from sortie_engine.core.holds import FAILURE_CAUSES, PARK_REASONS, Hold, release_advice
 from sortie_engine.core.issue import digest
 from sortie_engine.core.pulls.watch import ReactionKind, Watch
 from sortie_engine.core.record import Settling
-from sortie_engine.core.runs.model import Run
+from sortie_engine.core.runs.model import Run, RunSummary
 from sortie_engine.core.times import duration_text, rfc3339
 
 ESCALATIONS: dict[str, str] = {
@@ -117,7 +117,26 @@ def budget_held(decision: Decision, held: Hold, setting: str) -> None:
 
 def issue_parked(decision: Decision, park: Park) -> None:
     lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]
-    _announce(decision, "issue.parked", "warning", lines, reason=park.reason)
+    cause = public_cause(park, decision.record.history.last_run)
+    _announce(decision, "issue.parked", "warning", lines, agent_text=cause, reason=park.reason)
+
+
+def public_cause(park: Park, last_run: RunSummary | None) -> str:
+    """What led to the park, as far as that may be said on the ticket."""
+    if park.reason in ("agent_blocked", "publish_failed"):
+        return park.statement
+    if park.reason in ("run_limit", "agent_error") and last_run and last_run.failure:
+        cause = FAILURE_CAUSES.get(last_run.failure)
+        return f"The last run failed because {cause}." if cause else ""
+    return ""
+
+
+def work_lost(decision: Decision, run: Run) -> None:
+    lines = [
+        "Sortie has lost this issue's workspace, and with it work that had not been pushed.",
+        "The agent has been told, and goes on from what is left.",
+    ]
+    _announce(decision, "workspace.lost", "warning", lines, run)
 
 
 def escalated(decision: Decision, kind: ReactionKind, watch: Watch) -> None:

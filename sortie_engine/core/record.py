@@ -205,6 +205,12 @@ class Workspace:
     baseline: str = ""  # Its digest before the first of the runs that have not been judged.
     pushed: Pushed | None = None
     summaries: tuple[str, ...] = ()  # What the runs said of the work on the branch.
+    id: str = (
+        ""  # Tells the folder from any that the issue has left behind. It outlasts the folder.
+    )
+    has_saved_work: bool = False  # The service has a copy of work that has not been pushed.
+    has_unsaved_work: bool = False  # The folder alone may hold some.
+    kept_until: Millis | None = None  # It was due to be removed, but holds such work.
 
 
 @dataclass(frozen=True, slots=True)

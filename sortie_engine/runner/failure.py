@@ -1,5 +1,7 @@
 """How any part of a run says that it has failed."""
 
+from errno import EDQUOT, ENOSPC
+
 from sortie_engine.protocol import Failure, FailureKind
 
 
@@ -15,3 +17,10 @@ def valid_text(text: str) -> str:
     An agent's JSON and file names can hold one, and it cannot be sent as UTF-8.
     """
     return text.encode(errors="replace").decode()
+
+
+def failure_of(fault: RunFailed | OSError) -> Failure:
+    if isinstance(fault, RunFailed):
+        return fault.failure
+    kind: FailureKind = "disk_full" if fault.errno in (ENOSPC, EDQUOT) else "workspace_error"
+    return Failure(kind, valid_text(str(fault)))

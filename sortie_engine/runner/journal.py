@@ -24,9 +24,12 @@ class Journal:
         self._events: deque[RunEvent] = deque(maxlen=_UNSENT_MAX)
         self._event_seq = self._report_seq = 0
         self._usage: tuple[Usage, ...] = ()
+        self._earlier_usage: tuple[Usage, ...] = ()
         self._heard_step = 0
         self.step, self.session_id, self.workspace = 0, "", ""
-        self.baseline = ""
+        self.baseline = self.workspace_id = ""
+        self.work_was_lost = False
+        self.tool_calls = 0
         self.last_message = ""
         """The whole of the main agent's latest text for the user in this turn. Adapters set it."""
         self.tools_in_flight = 0
@@ -51,6 +54,7 @@ class Journal:
     ) -> None:
         """Adds an event to the run's transcript."""
         self._event_seq += 1
+        self.tool_calls += kind == "tool_call"
         clean = {
             k: valid_text(v[-_TEXT_MAX_CHARS:]) if isinstance(v, str) else v
             for k, v in detail.items()
@@ -71,10 +75,14 @@ class Journal:
         self.is_urgent.set()
 
     def set_usage(self, usage: Iterable[Usage]) -> None:
-        """Totals for this run. They are sent at once, because a budget may depend on them."""
-        if (usage := tuple(usage)) != self._usage:
+        """The adapter's totals. They are sent at once, because a budget may depend on them."""
+        if (usage := (*self._earlier_usage, *usage)) != self._usage:
             self._usage = usage
             self.is_urgent.set()
+
+    def carry_usage_over(self) -> None:
+        """Keeps the totals so far, since the next adapter counts from zero."""
+        self._earlier_usage = self._usage
 
     def report(self) -> Progress:
         """The totals so far, with the oldest events that are not acknowledged yet."""
@@ -90,6 +98,8 @@ class Journal:
             events,
             *self._steered,
             self.baseline,
+            self.workspace_id,
+            self.work_was_lost,
         )
 
     def acknowledge(self, sent: Progress) -> None:

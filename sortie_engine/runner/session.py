@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from sortie_engine import child_env, kinds, protocol
 from sortie_engine.protocol import AgentJob, CommandResult, End, StepReport, Turn, Verify
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind
 from sortie_engine.runner.clock import AwakeClock
-from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.failure import RunFailed, valid_text
 from sortie_engine.runner.hooks import Hooks
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
@@ -19,6 +20,7 @@ from sortie_engine.runner.service.heartbeat import Heartbeat
 from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.workspace.control_files import ControlFiles
 from sortie_engine.runner.workspace.evidence import Inspector
+from sortie_engine.secret_values import KnownSecrets
 
 _STATUS, _VERDICT = "status", "review_verdict.json"
 _VERDICT_MAX_BYTES = _CHECK_OUTPUT_MAX_BYTES = 64 * 1024
@@ -36,48 +38,62 @@ class SessionParts:
     journal: Journal
     clock: AwakeClock
     heartbeat: Heartbeat
+    secrets: KnownSecrets
 
 
 class Session:
     """One run of the agent: turns and self-review checks, until the service says to end."""
 
-    def __init__(self, job: AgentJob, parts: SessionParts, tool_server: dict[str, Any]) -> None:
-        self._job, self._parts = job, parts
+    def __init__(
+        self,
+        job: AgentJob,
+        parts: SessionParts,
+        tool_server: dict[str, Any],
+        attach: Callable[[str, Agent], Awaitable[None]],
+    ) -> None:
+        """`attach` is given each adapter before it starts."""
+        self._job, self._parts, self._attach = job, parts, attach
         kind: AgentKind | None = kinds.find("agents", job.kind)
         if kind is None:
             raise RunFailed("agent_not_found", f'the runner has no agent kind "{job.kind}"')
-        servers = {**job.mcp_servers, protocol.TOOL_SERVER: tool_server}
+        self._kind, self._servers = kind, {**job.mcp_servers, protocol.TOOL_SERVER: tool_server}
+        self._agent: Agent | None = None
+        self.turns = self.last_step = 0
         parts.files.write(".gitignore", "*\n")
         parts.files.delete(_STATUS, _VERDICT, "review_summary.md")
-        config = parts.files.write("mcp.json", json.dumps({"mcpServers": servers}))
-        parts.journal.note("output", "mcp config written")
+
+    async def open(self) -> Agent:
+        """Starts the agent's program on the run's session. Raises RunFailed."""
+        job, parts, kind, journal = self._job, self._parts, self._kind, self._parts.journal
+        config = parts.files.write("mcp.json", json.dumps({"mcpServers": self._servers}))
+        journal.note("output", "mcp config written")
         login = child_env.select(os.environ, kind.login_variables(os.environ))
+        parts.tools.were_listed.clear()
         context = AgentContext(
             job=job,
             workspace=parts.files.path.parent,
             env=parts.hooks.environment(login | job.login | job.env),
-            mcp_servers=servers,
+            mcp_servers=self._servers,
             mcp_config=config,
             processes=parts.processes,
-            journal=parts.journal,
+            journal=journal,
             clock=parts.clock,
             tools_were_listed=parts.tools.were_listed,
+            has_signalled=self._has_signalled,
         )
-        self._agent: Agent = kind.open(context, kind.settings.model_validate(job.settings))
+        journal.carry_usage_over()
+        agent = self._agent = kind.open(context, kind.settings.model_validate(job.settings))
+        await self._attach(job.kind, agent)
+        await agent.start(journal.session_id or job.resume)
+        journal.note("info", "agent session started")
+        return agent
 
-    @property
-    def agent(self) -> Agent:
-        return self._agent
+    async def run(self, report: StepReport) -> End:
+        """Sends the report, and carries out instructions until `End`. Raises Refused.
 
-    async def run(self, advice: str) -> End:
-        """Carries out instructions until `End`. `advice` goes into the first prompt.
-
-        Raises RunFailed if the agent cannot start, and Refused.
+        The agent's program ends with them. A later call resumes its session if there is a turn.
         """
         journal = self._parts.journal
-        await self._agent.start(self._job.resume)  # It warms up while the prompt is being made.
-        journal.note("info", "agent session started")
-        report = StepReport(step=0, advice=advice)
         while not isinstance(instruction := await self._parts.heartbeat.next(report), End):
             journal.step = report.step + 1
             report = StepReport(journal.step)
@@ -88,37 +104,55 @@ class Session:
                     report = await self._verify(instruction, report)
             except RunFailed as failed:
                 report = replace(report, failure=failed.failure)
-        if report.failure is None and instruction.outcome != "cancelled":
+        agent, self._agent, self.last_step = self._agent, None, report.step
+        if agent and report.failure is None and instruction.outcome != "cancelled":
             with suppress(TimeoutError):
-                await self._parts.clock.within(self._job.read_timeout_ms, self._agent.close())
+                await self._parts.clock.within(self._job.read_timeout_ms, agent.close())
         return instruction
 
+    def _has_signalled(self) -> bool:
+        with suppress(OSError):
+            return self._parts.tools.has_signalled or bool(self._parts.files.read(_STATUS, 1))
+        return False
+
     async def _turn(self, turn: Turn, report: StepReport) -> StepReport:
-        job, journal, clock = self._job, self._parts.journal, self._parts.clock
+        job, parts = self._job, self._parts
+        journal, clock, mask = parts.journal, parts.clock, parts.secrets.mask
         deadline = clock.now_ms() + job.turn_timeout_ms
 
         def check() -> None:
             if clock.now_ms() >= deadline:
                 raise RunFailed("turn_timeout", f"the turn ran past {job.turn_timeout_ms} ms")
-            if 0 < job.stall_timeout_ms <= clock.now_ms() - journal.last_activity_at:
+            if journal.tools_in_flight:
+                journal.note_activity()
+            elif 0 < job.stall_timeout_ms <= clock.now_ms() - journal.last_activity_at:
                 journal.note("warn", "stall detected, cancelling worker")
                 raise RunFailed("stalled", f"the agent was silent for {job.stall_timeout_ms} ms")
 
+        agent = self._agent or await self.open()
         if turn.new_session:
-            await self._agent.start("")
+            await agent.start("")
         with suppress(OSError):  # A comment can bring another turn after a signal.
-            self._parts.files.delete(_STATUS)
+            parts.files.delete(_STATUS)
+        parts.tools.has_signalled, journal.last_message = False, ""
+        self.turns, tool_calls = self.turns + 1, journal.tool_calls
         journal.note_activity()
-        await clock.watch(self._steered_turn(turn.prompt), check)
-        status = self._read(_STATUS, protocol.STATUS_MAX_BYTES + 1)
+        await clock.watch(self._steered_turn(agent, turn.prompt), check)
+        # Masked before it is cut, or the start of a secret could be left at its end.
+        status = mask(self._read(_STATUS, _VERDICT_MAX_BYTES).decode(errors="ignore")).encode()
+        has_changed = None if self._has_signalled() else await parts.inspector.has_changed()
+        if has_changed is None and self._kind.has_tools and journal.tool_calls == tool_calls:
+            has_changed = False  # Even outside Git, words alone change nothing.
         return replace(
             report,
             status=status[: protocol.STATUS_MAX_BYTES].decode(errors="ignore"),
             status_is_cut=len(status) > protocol.STATUS_MAX_BYTES,
-            verdict=self._read(_VERDICT, _VERDICT_MAX_BYTES).decode("utf-8-sig", errors="replace"),
+            verdict=mask(self._read(_VERDICT, _VERDICT_MAX_BYTES).decode("utf-8-sig", "replace")),
+            has_changed=has_changed,
+            last_message=mask(valid_text(journal.last_message))[: protocol.STATEMENT_MAX_CHARS],
         )
 
-    async def _steered_turn(self, prompt: str) -> None:
+    async def _steered_turn(self, agent: Agent, prompt: str) -> None:
         journal, busy = self._parts.journal, asyncio.Lock()
 
         async def steer() -> None:
@@ -129,12 +163,12 @@ class Session:
                         journal.is_urgent.set()
                         was_heard = False
                         with suppress(RunFailed):  # The turn itself reports that.
-                            was_heard = await self._agent.steer(order.text)
+                            was_heard = await agent.steer(order.text)
                         journal.steered(order.number, was_heard)
 
         steering = asyncio.create_task(steer())
         try:
-            await self._agent.turn(prompt)
+            await agent.turn(prompt)
             await busy.acquire()  # The turn's report must say how a steer under way has ended.
         finally:
             steering.cancel()

@@ -18,6 +18,7 @@ from sortie_engine.protocol import ToolCall, tool_failure
 from sortie_engine.runner.process.children import LINE_MAX_BYTES
 from sortie_engine.runner.process.pid_lock import socket_folder
 from sortie_engine.runner.service.client import Refused, ServiceClient
+from sortie_engine.secret_values import KnownSecrets
 from sortie_mcp.relay import SOCKET_VARIABLE
 
 _CALL_TIMEOUT_S = 60  # Long enough for a restart of the service.
@@ -32,8 +33,11 @@ def load_sdk() -> ModuleType:
 class Tools:
     """Lists the run's tools, and passes each call of one on to the service."""
 
-    def __init__(self, client: ServiceClient, listing: list[dict[str, Any]]) -> None:
-        self._client, self._listing = client, listing
+    def __init__(
+        self, client: ServiceClient, listing: list[dict[str, Any]], secrets: KnownSecrets
+    ) -> None:
+        self._client, self._listing, self._secrets = client, listing, secrets
+        self.has_signalled = False  # With `finish` or `ask`, in the present turn.
         self._call_limit = asyncio.Semaphore(_CALLS_AT_ONCE)
         self.were_listed = asyncio.Event()
 
@@ -43,12 +47,17 @@ class Tools:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         posts = name == "notify_operator" or arguments.get("operation") == "add_comment"
-        call = ToolCall(name, arguments)
+        mask = self._secrets.mask  # The service does not know this machine's own secrets.
+        call = ToolCall(
+            name, {k: mask(v) if isinstance(v, str) else v for k, v in arguments.items()}
+        )
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S), self._call_limit:
-                return json.loads(await self._client.call("tools", call, is_repeatable=not posts))
+                answer = json.loads(await self._client.call("tools", call, is_repeatable=not posts))
         except (Refused, TimeoutError) as fault:
             return tool_failure("state_unavailable", str(fault) or "Sortie cannot be reached.")
+        self.has_signalled |= name in ("finish", "ask") and answer["success"]
+        return answer
 
     @asynccontextmanager
     async def served(self, run_id: str) -> AsyncIterator[dict[str, Any]]:

@@ -15,6 +15,8 @@ from sortie_engine.tools.caller import Caller, ToolError
 from sortie_mcp import catalog
 
 _HANDLERS: dict[str, Callable[[Caller, Any], Awaitable[Any]]] = {
+    "finish": run_tools.finish,
+    "ask": run_tools.ask,
     "tracker_api": tracker_api.call,
     "sortie_status": run_tools.status,
     "workspace_history": run_tools.history,

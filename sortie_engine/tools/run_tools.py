@@ -7,13 +7,14 @@ from sortie_engine.control.commit import apply, wait_for
 from sortie_engine.core.decision import Refused
 from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Effect, Notify
-from sortie_engine.core.events import AgentNotifies
+from sortie_engine.core.events import AgentNotifies, AgentSignals
 from sortie_engine.core.record import Record
+from sortie_engine.core.runs.result import Signal
 from sortie_engine.core.times import SECOND, rfc3339
 from sortie_engine.operations.answers.state import WorkflowState
 from sortie_engine.operations.views import shapes, state
 from sortie_engine.tools.caller import Caller, ToolError
-from sortie_mcp.catalog import About, Arguments, Notice
+from sortie_mcp.catalog import About, Arguments, Notice, Question, Result
 
 _DELIVERY_WAIT = 10 * SECOND
 
@@ -101,3 +102,20 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
     )
     # One that is not delivered yet stays queued, so the agent need not send it again.
     return {"delivered": not unsent(record), "notification_id": queued.fields["notification_id"]}
+
+
+async def finish(caller: Caller, result: Result) -> dict[str, str]:
+    await _signal(caller, result.outcome, result.summary)
+    return {"next": "End your turn now. Sortie takes the work from here."}
+
+
+async def ask(caller: Caller, question: Question) -> dict[str, str]:
+    await _signal(caller, "blocked", question.question)
+    return {"next": "End your turn now. You will be resumed once a person has answered."}
+
+
+async def _signal(caller: Caller, signal: Signal, statement: str) -> None:
+    assert caller.record is not None
+    event = AgentSignals(caller.run.id, signal, caller.context.mask(statement))
+    if isinstance(answer := await apply(caller.context, caller.record.issue_id, event), Refused):
+        raise ToolError("state_unavailable", answer.reason)

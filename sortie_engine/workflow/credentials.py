@@ -7,11 +7,15 @@ from typing import Any, Self
 
 from sortie_engine.child_env import select
 from sortie_engine.diagnostics import KeyPath
-
-_SECRET_NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|WEBHOOK(_URL)?)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
-_MASKED_MIN_CHARS = 8  # Masking a shorter value would mangle ordinary words.
-REDACTED = "[redacted]"
+from sortie_engine.secret_values import (
+    REDACTED,
+    SECRET_MIN_CHARS,
+    SECRET_NAME,
+    URL_PASSWORD,
+    Fingerprint,
+    fingerprints,
+    secrets_in,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,18 +32,18 @@ class Credentials:
     ) -> Self:
         """Collects the secrets in the settings and the environment, judging by their names."""
         configured = {path: text for path, text in _leaves(settings, ()) if _is_secret(path)}
-        own = {text for text in configured.values() if len(text) >= _MASKED_MIN_CHARS}
+        own = {text for text in configured.values() if len(text) >= SECRET_MIN_CHARS}
         withheld = {name for path in configured for name in sources.get(path, ())}
         withheld.add("SORTIE_ENV_FILE")
         secrets = set(own)
         for name, value in environ.items():
-            hidden = [value] if _SECRET_NAME.search(name) else _URL_PASSWORD.findall(value)
+            hidden = secrets_in(name, value)
             secrets.update(hidden)
             if (hidden and name.startswith("SORTIE_")) or any(secret in value for secret in own):
                 withheld.add(name)
         for _, text in _leaves(settings, ()):
-            secrets.update(_URL_PASSWORD.findall(text))
-        maskable = (secret for secret in secrets if len(secret) >= _MASKED_MIN_CHARS)
+            secrets.update(URL_PASSWORD.findall(text))
+        maskable = (secret for secret in secrets if len(secret) >= SECRET_MIN_CHARS)
         return cls(environ, frozenset(withheld), tuple(sorted(maskable, key=len, reverse=True)))
 
     def joined(self, others: Iterable["Credentials"]) -> Self:
@@ -53,6 +57,11 @@ class Credentials:
         for secret in self.secrets:
             text = text.replace(secret, REDACTED)
         return text
+
+    def fingerprints(self) -> tuple[Fingerprint, ...]:
+        """What lets a runner recognise the secrets in a commit, without being told them."""
+        names = {value: f"${name}" for name, value in self.environ.items()}
+        return fingerprints((names.get(s, "one of the workflow's"), s) for s in self.secrets)
 
     def granted(self, names: Iterable[str]) -> dict[str, str]:
         """The variables for a child process: harmless `SORTIE_*` ones, and those named.
@@ -71,7 +80,7 @@ class Credentials:
 
 def _is_secret(path: KeyPath) -> bool:
     key = next(key for key in reversed(path) if isinstance(key, str))
-    return bool(_SECRET_NAME.search(key)) or (path[0] == "notifications" and key == "url")
+    return bool(SECRET_NAME.search(key)) or (path[0] == "notifications" and key == "url")
 
 
 def _leaves(value: Any, path: KeyPath) -> Iterable[tuple[KeyPath, str]]:

@@ -40,6 +40,7 @@ def destinations(config: Config, faults: list[Diagnostic]) -> tuple[Destination,
                 duplicate.id, duplicate.kind, events, duplicate.notifier
             )
     commented = set(found[COMMENT].events if COMMENT in found else _IMPLICIT_COMMENTS)
+    commented.add("workspace.lost")  # Whoever reviews the work must know that some is missing.
     commented.update(
         event for flag, on in config.tracker.comments if on for event in _LEGACY_EVENTS[flag]
     )

@@ -51,6 +51,11 @@ async def _answer(
             return await answer_run(context, grant, parse(protocol.ToolCall, body))
         case "git-login":
             return await calls.git_login(context, grant)
+        case "save-work":
+            await calls.save_work(context, grant, parse(protocol.SavedWork, body))
+            return None
+        case "load-work":
+            return await calls.load_work(context, grant)
         case "finish":
             await calls.finish(context, grant, parse(protocol.Finish, body))
             return None

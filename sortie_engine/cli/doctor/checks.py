@@ -19,7 +19,7 @@ from sortie_engine.operations import catalog
 from sortie_engine.operations.answers.state import WebhookHealth
 from sortie_engine.operations.catalog import Rejected
 from sortie_engine.operations.views import state
-from sortie_engine.runner.workspace.mirror import login_variables
+from sortie_engine.runner.workspace.remote import login_variables
 from sortie_engine.workflow.checks.launchers import kind_of_workflow
 from sortie_engine.workflow.forge import repo_settings
 from sortie_engine.workflow.model import Workflow

@@ -18,10 +18,11 @@ from sortie_engine.core.issue import Comment
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs import endings, prompts
 from sortie_engine.core.runs.model import Run, Spend
-from sortie_engine.core.times import Millis
+from sortie_engine.core.times import DAY, Millis
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.logs import log
 from sortie_engine.protocol import (
+    UNPUSHED_KEPT_DAYS,
     Claim,
     End,
     Failure,
@@ -32,6 +33,7 @@ from sortie_engine.protocol import (
     Listen,
     Progress,
     RunnerSignals,
+    SavedWork,
     Steer,
     StepReport,
     Turn,
@@ -104,6 +106,8 @@ async def next_step(context: WorkflowContext, grant: Grant, report: StepReport) 
         failure=_masked_failure(context, report.failure),
         status=context.mask(report.status),
         verdict=context.mask(report.verdict),
+        last_message=context.mask(report.last_message),
+        obstacle=context.mask(report.obstacle),
     )
     event = StepDone(grant.run_id, report, _spend(context, record, report.progress))
     decided = await _apply(context, grant, event)
@@ -155,6 +159,8 @@ async def _instruction(
         return Verify(
             review.verification_commands, review.verification_timeout_ms, review.max_diff_bytes
         )
+    if run.steps.doing == "repair":
+        return Turn(prompts.repair_prompt(record, run, comments))
     issue = await context.tables.approved_texts.get(record.issue_id)
     assert issue is not None  # It was committed with the run.
     issue = replace(issue, state=record.ticket.state) if record.ticket else issue
@@ -183,6 +189,25 @@ async def git_login(context: WorkflowContext, grant: Grant) -> GitLogin:
         return await repositories.git_login(context, run.repo)
     except TrackerError as fault:
         raise RunOver(context.mask(str(fault))) from None
+
+
+async def save_work(context: WorkflowContext, grant: Grant, saved: SavedWork) -> None:
+    """Keeps a copy of the run's unpushed work, in place of any earlier one."""
+    await _require_live(context, grant)
+    expires_at = context.clock() + UNPUSHED_KEPT_DAYS * DAY
+    copy = context.tables.saved_work.put(grant.issue_id, saved, expires_at=expires_at)
+    await context.runtime.store.write([copy])
+
+
+async def load_work(context: WorkflowContext, grant: Grant) -> SavedWork:
+    await _require_live(context, grant)
+    return await context.tables.saved_work.get(grant.issue_id) or SavedWork()
+
+
+async def _require_live(context: WorkflowContext, grant: Grant) -> None:
+    run = (await context.tables.record(grant.issue_id)).run
+    if not run or run.id != grant.run_id:
+        raise RunOver("This run is over.")
 
 
 async def finish(context: WorkflowContext, grant: Grant, call: Finish) -> None:

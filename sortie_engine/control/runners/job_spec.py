@@ -1,6 +1,7 @@
 """Puts together what a runner needs for its job, and no more."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,25 @@ from typing import Any
 from sortie_engine import kinds
 from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
+from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import pulls
 from sortie_engine.control.runners.host_jobs import for_host
 from sortie_engine.control.runners.tokens import Grant
-from sortie_engine.core.issue import digest
+from sortie_engine.core.issue import digest, same
 from sortie_engine.core.pulls.description import branch_name
 from sortie_engine.core.pulls.watch import Feedback
 from sortie_engine.core.record import Maintenance, Record, Running
 from sortie_engine.core.runs.model import Run
 from sortie_engine.diagnostics import SourceError
-from sortie_engine.protocol import RUN_VARIABLE, TOOL_SERVER, AgentJob, Job, RepoJob, Script
+from sortie_engine.protocol import (
+    RUN_VARIABLE,
+    TOOL_SERVER,
+    AgentJob,
+    EarlierWorkspace,
+    Job,
+    RepoJob,
+    Script,
+)
 from sortie_engine.workflow.document import read_text
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
@@ -38,9 +48,9 @@ async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job
     scripts |= {name: text for name in _hook_names(record) if (text := getattr(config.hooks, name))}
     root = config.workspace.root and str(Path(config.workspace.root).absolute())
     host = record.lease.host if record.lease else ""
-    baseline = (
-        record.workspace.baseline if host == record.workspace.host else ""
-    )  # Elsewhere the workspace is new.
+    folder = record.workspace
+    is_elsewhere = bool(folder.path) and host != folder.host
+    baseline = "" if is_elsewhere and not folder.has_saved_work else folder.baseline
     job = Job(
         token=signer.token("run", grant),
         lease_ms=config.worker.lease_ms,
@@ -61,9 +71,14 @@ async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job
             for name, text in scripts.items()
         },
         hook_timeout_ms=triage.timeout_ms if triage else config.hooks.timeout_ms,
-        repo=_repo_job(context, record, run) if run and run.repo else None,
+        repo=await _repo_job(context, record, run) if run and run.repo else None,
         triage=await _triage_input(context, record, triaged) if triaged else None,
         agent=_agent_job(workflow, run, baseline) if run else None,
+        keeps_unpushed_work=folder.kept_until is None,
+        earlier=EarlierWorkspace(
+            folder.id, is_elsewhere, folder.has_saved_work, folder.has_unsaved_work
+        ),
+        secrets=workflow.credentials.fingerprints() if run else (),
     )
     return for_host(job, host, workflow) if host else job
 
@@ -83,7 +98,7 @@ def _hook_names(record: Record) -> tuple[str, ...]:
     return ()
 
 
-def _repo_job(context: WorkflowContext, record: Record, run: Run) -> RepoJob:
+async def _repo_job(context: WorkflowContext, record: Record, run: Run) -> RepoJob:
     proposal, repo = (
         context.workflow.config.pull_request,
         repositories.repository(context, run.repo),
@@ -91,11 +106,33 @@ def _repo_job(context: WorkflowContext, record: Record, run: Run) -> RepoJob:
     named = branch_name(context.workflow.config.tracker, repo.name, record.identifier)
     return RepoJob(
         url=repo.url,
-        branch=record.workspace.pushed.branch if record.workspace.pushed else named,
+        branch=_branch(record, named),
         base=proposal.base if proposal else "",
         message=f"Work on {record.identifier}",
         pushes=not run.cause.is_read_only,
+        must_push=bool(proposal) and not run.cause.is_read_only,
+        merged_commit=""
+        if run.cause.calls_back
+        else await _merged_commit(context, record, repo.name),
     )
+
+
+def _branch(record: Record, named: str) -> str:
+    """The branch that the issue last used. The runner takes another if that has been merged."""
+    pull = record.pull.request
+    if record.workspace.pushed:
+        return record.workspace.pushed.branch
+    return pull.branch if pull and pull.branch.startswith(f"{named}.") else named
+
+
+async def _merged_commit(context: WorkflowContext, record: Record, repo: str) -> str:
+    """Git alone cannot always tell that a branch has been squashed, so the forge is asked."""
+    known = record.pull.request
+    if known and context.forge and same(repo, f"{known.owner}/{known.repo}"):
+        with suppress(TrackerError):
+            pull = await context.forge.pull(repo, known.number)
+            return pull.head_sha if pull and pull.state == "merged" else ""
+    return ""
 
 
 async def _triage_input(context: WorkflowContext, record: Record, item: Feedback) -> dict[str, Any]:
@@ -147,6 +184,7 @@ def _agent_job(workflow: Workflow, run: Run, baseline: str) -> AgentJob:
         turn_timeout_ms=config.agent.turn_timeout_ms,
         stall_timeout_ms=config.agent.stall_timeout_ms,
         wants_evidence=bool(config.tracker.handoff_state) and run.evidence_policy != "off",
+        is_needed=not run.cause.finished,
     )
 
 

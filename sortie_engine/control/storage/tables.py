@@ -23,6 +23,7 @@ from sortie_engine.core.issue import Issue
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs.model import RunSummary
 from sortie_engine.core.stored import read_record
+from sortie_engine.protocol import SavedWork
 
 _FORMAT = "2"
 _RECORDS = Codec(read_record, as_json(Record).dump)
@@ -92,6 +93,8 @@ class Tables:
         """By issue id."""
         self.approved_texts = Table(store, f"{workflow}/briefs", as_json(Issue))
         """By issue id: the text that its latest run works from."""
+        self.saved_work = Table(store, f"{workflow}/saved-work", as_json(SavedWork))
+        """By issue id: the latest copy of work that has not been pushed."""
         self.marks, self.timers = Marks(store, workflow), Timers(store, workflow)
         self.agent_outages = Table(store, f"{workflow}/outages", as_json(Outage))
         """By agent kind, or by the kind with a model or a rule."""

@@ -8,6 +8,7 @@ from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import ShowStatus
 from sortie_engine.core.holds import BUDGET_SETTINGS, MOMENTARY_HOLDS, PARK_REASONS, release_advice
 from sortie_engine.core.issue import state_category
+from sortie_engine.core.notifications import public_cause
 from sortie_engine.core.record import Held, Parked, Queued, Running, Settling, StatusComment, Totals
 from sortie_engine.core.runs.model import Doing, Run, RunStatus
 from sortie_engine.core.tickets.markup import inert
@@ -22,8 +23,10 @@ DOING: dict[Doing, str] = {
     "verify": "Running the checks",
     "review": "Reviewing its own change",
     "fix": "Mending what the review found",
+    "repair": "Mending what keeps its work from being published",
     "ending": "Wrapping up",
 }
+_UNPUSHED = "**The work is done, but Sortie cannot push it. Its operator has been told why.**"
 _ENDINGS: dict[RunStatus, str] = {
     "succeeded": "The run finished",
     "failed": "The run failed",
@@ -58,14 +61,18 @@ def mark_shown(decision: Decision, comment_id: str, text: str) -> None:
 def _text(decision: Decision) -> str:
     record, last_run = decision.record, decision.record.history.last_run
     match record.phase:
+        case Running(run=run) if run.cause.finished and not run.steps.last_prompt_at:
+            lines = [_UNPUSHED]
         case Running(run=run) | Settling(run=run):
             stage = f" (stage `{run.route.rule}`)" if run.route.rule else ""
             return f"**Sortie is working on this{stage}.**\n\n{_activity(run)}."
         case Parked(park=park):
-            asked = inert(park.statement) if park.reason == "agent_blocked" else ""
-            lines = [f"**{PARK_REASONS[park.reason]}.**", asked, release_advice(park.label)]
+            cause = inert(public_cause(park, last_run))
+            lines = [f"**{PARK_REASONS[park.reason]}.**", cause, release_advice(park.label)]
         case Held(hold=held) if held.code in ("awaiting_approval", *BUDGET_SETTINGS):
             lines = ["**Sortie is waiting.**", held.text]
+        case Held() | Queued() if record.plan.retry and record.plan.retry.finished:
+            lines = [_UNPUSHED]
         case Held() | Queued() if record.plan.retry and last_run:
             lines = [f"**{_ENDINGS[last_run.status]}; Sortie will run it again.**"]
         case Queued() if last_run:

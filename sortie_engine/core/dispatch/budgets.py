@@ -90,9 +90,9 @@ def close_session(decision: Decision, run: Run, *, is_refunded: bool) -> None:
 def used_sessions(record: Record) -> int:
     """The sessions before the present run, which is counted from when its runner claims it."""
     phase = record.phase
-    is_counted = isinstance(phase, Settling) or (
-        isinstance(phase, Running) and phase.lease.claimant
-    )
+    if not isinstance(phase, Running | Settling) or phase.run.cause.finished:
+        return record.budget.totals.sessions
+    is_counted = isinstance(phase, Settling) or phase.lease.claimant
     return record.budget.totals.sessions - bool(is_counted)
 
 

@@ -7,7 +7,7 @@ for the term that concerns them, so a new kind of trigger is one more case in `_
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from sortie_engine.core.dispatch.model import Release, Retry, Route, Session, Trigger
+from sortie_engine.core.dispatch.model import FinishedWork, Release, Retry, Route, Session, Trigger
 
 if TYPE_CHECKING:  # A record holds its run's cause.
     from sortie_engine.core.record import Record
@@ -50,6 +50,10 @@ class Cause:
     resumes: EarlierSession | None = None
     release: Release | None = None
     """The end of a park, which the agent is to be told of."""
+    last_error: str = ""
+    """Why the last try failed, which the agent is to be told too."""
+    finished: FinishedWork | None = None
+    """If set, the run only pushes an earlier run's work, and starts no agent unless that fails."""
 
     @property
     def moves_the_issue(self) -> bool:
@@ -120,6 +124,8 @@ def _retried(cause: Cause, retry: Retry, last_chain_id: str) -> Cause:
         attempt=retry.attempt,
         chain_id=cause.chain_id or last_chain_id,
         resumes=_earlier(retry.session, retry.route),
+        last_error=retry.error,
+        finished=retry.finished,
     )
 
 

@@ -6,13 +6,12 @@ from typing import Literal
 from sortie_engine.core import phases
 from sortie_engine.core.comments import log
 from sortie_engine.core.decision import Decision, NeedsFact
-from sortie_engine.core.dispatch import admission, budgets, start
+from sortie_engine.core.dispatch import admission, budgets, plan, start
 from sortie_engine.core.dispatch.cause import Cause, of_next_run
 from sortie_engine.core.holds import Hold, hold
 from sortie_engine.core.issue import Issue, state_category
 from sortie_engine.core.runs import maintenance, parking
 from sortie_engine.core.tickets import gestures, sync, trust
-from sortie_engine.core.times import rfc3339
 
 Verdict = Literal["passed", "stopped"] | NeedsFact
 _BLOCKERS_KEPT = 100  # The issue waits for those, and is then read again.
@@ -79,17 +78,18 @@ def _approved(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
     return _held(decision, hold("awaiting_approval", state=issue.state))
 
 
-def _within_budgets(decision: Decision, _: Issue, __: Cause) -> Verdict:
-    return "stopped" if budgets.hold_if_spent(decision) else "passed"
+def _within_budgets(decision: Decision, _: Issue, cause: Cause) -> Verdict:
+    """A push alone costs nothing, so it is never held back."""
+    return "stopped" if not cause.finished and budgets.hold_if_spent(decision) else "passed"
 
 
-def _attended(decision: Decision, _: Issue, __: Cause) -> Verdict:
+def _attended(decision: Decision, _: Issue, cause: Cause) -> Verdict:
     record, limit, history = (
         decision.record,
         decision.config.unattended_limit,
         decision.facts.history,
     )
-    if len(record.trust.unattended) < limit:
+    if cause.finished or len(record.trust.unattended) < limit:
         return "passed"
     if history is None:
         return NeedsFact("history")
@@ -99,7 +99,8 @@ def _attended(decision: Decision, _: Issue, __: Cause) -> Verdict:
         trust.mark_attended(decision, made[-1].at)
     if len(decision.record.trust.unattended) < limit:
         return "passed"
-    parking.park(decision, "run_limit", f"{limit} runs in a row went by without a person.")
+    last = f" The last one failed: {cause.last_error}" if cause.last_error else ""
+    parking.park(decision, "run_limit", f"{limit} runs in a row went by without a person.{last}")
     return "stopped"
 
 
@@ -108,7 +109,7 @@ def _retry_is_due(decision: Decision, _: Issue, __: Cause) -> Verdict:
     if not retry or retry.due_at <= decision.now:
         return "passed"
     sync.read_by(decision, retry.due_at)
-    return _held(decision, hold("retry_backoff", until=rfc3339(retry.due_at)))
+    return _held(decision, plan.hold_until_due(retry))
 
 
 def _unblocked(decision: Decision, issue: Issue, _: Cause) -> Verdict:

@@ -4,11 +4,18 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeGuard, get_args
 
 from sortie_engine.core.holds import ParkReason
+from sortie_engine.core.runs.result import SelfReview, Signal
 from sortie_engine.core.times import Millis
 from sortie_engine.workflow.settings.pulls import FeedbackKind
 
 InstallationFault = Literal[
-    "agent_not_found", "agent_misconfigured", "credential_refused", "usage_limit", "launch_failed"
+    "agent_not_found",
+    "agent_misconfigured",
+    "credential_refused",
+    "usage_limit",
+    "launch_failed",
+    "repository_fault",
+    "disk_full",
 ]
 """Failures for which the operator's set-up is to blame, and not the issue."""
 RetryTrigger = Literal[
@@ -19,6 +26,7 @@ RetryTrigger = Literal[
     "stall",
     "interrupted",
     "cancelled",
+    "push_refused",
     InstallationFault,
 ]
 Trigger = Literal[RetryTrigger, FeedbackKind]
@@ -86,6 +94,16 @@ class Hop:
 
 
 @dataclass(frozen=True, slots=True)
+class FinishedWork:
+    """How an agent ended, when only the push of its work is left to do."""
+
+    signal: Signal
+    statement: str
+    review: SelfReview | None
+    pushes_tried: int
+
+
+@dataclass(frozen=True, slots=True)
 class Retry:
     """Another run of the same work, due at a time."""
 
@@ -95,6 +113,7 @@ class Retry:
     due_at: Millis
     error: str = ""
     session: Session | None = None
+    finished: FinishedWork | None = None
 
 
 class Scopes(NamedTuple):

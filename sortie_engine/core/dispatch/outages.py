@@ -10,13 +10,19 @@ from sortie_engine.core.holds import HoldCode, hold
 from sortie_engine.core.record import Running, Settling
 from sortie_engine.core.runs.model import ERROR_MAX_CHARS, Lease, Run
 from sortie_engine.core.times import DAY, MINUTE, SECOND, Millis, backoff, rfc3339
-from sortie_engine.protocol import Failure
+from sortie_engine.protocol import Failure, FailureKind
+
+_OF_A_RULE: tuple[FailureKind, ...] = ("agent_misconfigured", "repository_fault")
+_CODES: dict[FailureKind, HoldCode] = {
+    "repository_fault": "repository_fault",
+    "disk_full": "disk_full",
+}
 
 
 def begin(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -> None:
     """Blames the host if the fault can be the host's, and otherwise as few runs as possible."""
     run, now = ended.run, decision.now
-    if lease.host and failure.kind not in ("usage_limit", "agent_misconfigured"):
+    if lease.host and failure.kind not in ("usage_limit", *_OF_A_RULE):
         outage = _outage("host_fault", lease.host, failure, lease.host_failures + 1, now)
         decision.host_outages[lease.host] = outage
         decision.note(notes.HostSetAside(outage.hold.code, outage.hold.text))
@@ -26,8 +32,10 @@ def begin(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -
         outage = _outage("usage_limit", scope, failure, run.agent_failures + 1, now)
         decision.note(notes.AgentLimited(outage.hold.code, outage.hold.text))
     else:
-        scope = run.scopes.rule if failure.kind == "agent_misconfigured" else run.scopes.agent
-        outage = _outage("agent_fault", scope, failure, run.agent_failures + 1, now)
+        scope = run.scopes.rule if failure.kind in _OF_A_RULE else run.scopes.agent
+        outage = _outage(
+            _CODES.get(failure.kind, "agent_fault"), scope, failure, run.agent_failures + 1, now
+        )
         decision.note(notes.AgentHeld(outage.hold.code, outage.hold.text))
     decision.agent_outages[scope] = outage
     if outage.failures == 1 and not is_installation_fault(run.cause.trigger):

@@ -5,8 +5,10 @@ from dataclasses import replace
 from sortie_engine.core import notes
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.model import Hop, Release, Retry
+from sortie_engine.core.holds import Hold, hold
 from sortie_engine.core.record import Plan
 from sortie_engine.core.runs.model import ERROR_MAX_CHARS
+from sortie_engine.core.times import rfc3339
 
 
 def _save(decision: Decision, plan: Plan) -> None:
@@ -16,6 +18,14 @@ def _save(decision: Decision, plan: Plan) -> None:
 def schedule_retry(decision: Decision, retry: Retry) -> None:
     retry = replace(retry, error=retry.error[:ERROR_MAX_CHARS])
     _save(decision, replace(decision.record.plan, retry=retry))
+
+
+def hold_until_due(retry: Retry) -> Hold:
+    if retry.finished:
+        return hold(
+            "push_refused", cause=retry.error.rstrip(". \n") + ".", until=rfc3339(retry.due_at)
+        )
+    return hold("retry_backoff", until=rfc3339(retry.due_at))
 
 
 def clear_retry(decision: Decision) -> None:

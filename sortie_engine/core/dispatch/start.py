@@ -105,7 +105,7 @@ def start_run(decision: Decision, issue: Issue, entry: QueueEntry, capacity: Cap
     phases.start(decision, new_lease(run.id, entry.host, decision.config, host_failures), run)
     plan.clear_retry(decision)
     history.on_run_started(decision, run)
-    workspace.set_repo(decision, run.repo)
+    workspace.on_run_started(decision, run.repo)
     if run.cause.text == "present":
         decision.approved_text = trust.as_read_by_agents(issue, decision.facts.author_access)
     if not run.cause.calls_back:  # A person has given the issue to the agent anew.

@@ -5,9 +5,13 @@ from dataclasses import replace
 from sortie_engine.core import notes, notifications, outbox, phases
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import budgets, outages, plan
-from sortie_engine.core.dispatch.model import Retry, RetryTrigger, is_installation_fault
+from sortie_engine.core.dispatch.model import (
+    FinishedWork,
+    Retry,
+    RetryTrigger,
+    is_installation_fault,
+)
 from sortie_engine.core.effects import RUNNER_LANE
-from sortie_engine.core.holds import hold
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Running, Settling
 from sortie_engine.core.runs import history, parking, workspace
@@ -20,7 +24,7 @@ from sortie_engine.core.runs.model import (
     StopReason,
 )
 from sortie_engine.core.tickets import sync, trust
-from sortie_engine.core.times import SECOND, backoff, rfc3339
+from sortie_engine.core.times import MINUTE, SECOND, backoff
 from sortie_engine.protocol import Failure, FailureKind, Finish, Outcome
 
 _BEYOND_RETRY: set[FailureKind] = {
@@ -64,6 +68,8 @@ def end(decision: Decision, report: Finish) -> None:
     failure = None if run.stop else run.steps.failure
     has_pushed_work = report.pushed and report.pushed.is_news
     ended = phases.settle(decision, "work" if has_pushed_work else report.evidence)
+    if report.unpushed:
+        workspace.on_unpushed(decision, report.unpushed)
     if report.pushed:
         workspace.on_pushed(decision, report.pushed)
     if not run.repo and report.pull_request:
@@ -71,7 +77,7 @@ def end(decision: Decision, report: Finish) -> None:
     outbox.drop(decision, *(move for move in outbox.pending_moves(decision) if not move.tries))
     sync.read_afresh(decision)
     decision.note(notes.RunnerExited(outcome(run), run.steps.turn))
-    if lease.claimant:
+    if lease.claimant and not run.cause.finished:
         is_refunded = failure is not None and is_installation_fault(failure.kind)
         budgets.close_session(decision, run, is_refunded=is_refunded)
         if is_refunded:
@@ -122,17 +128,25 @@ def close(
 def run_again(decision: Decision, retry: Retry) -> None:
     """Holds the issue until the retry is due."""
     plan.schedule_retry(decision, retry)
-    phases.hold(decision, hold("retry_backoff", until=rfc3339(retry.due_at)))
+    phases.hold(decision, plan.hold_until_due(retry))
 
 
 def _failed(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -> None:
     run, kind, error = ended.run, failure.kind, str(failure)
     close(decision, ended, _STATUS_OF_FAILURE.get(kind, "failed"), error)
-    if kind in _BEYOND_RETRY:
+    has_only_tried_to_push = run.cause.finished and not run.steps.last_prompt_at
+    if kind == "publish_failed":
+        notifications.run_failed(decision, ended, retry="no (not retryable)")
+        parking.park(decision, "publish_failed", failure.message[:ERROR_MAX_CHARS], run)
+    elif kind in _BEYOND_RETRY:
         decision.note(notes.FailedForGood(error))
         notifications.run_failed(decision, ended, retry="no (not retryable)")
         resumable = run if kind == "turn_input_required" else None  # The others would end alike.
         parking.park(decision, "agent_error", error[:ERROR_MAX_CHARS], resumable)
+    elif kind == "push_refused" or has_only_tried_to_push:
+        _push_again_later(decision, ended, failure)
+        if kind == "launch_failed":  # So that the next try goes to a host that works.
+            outages.begin(decision, ended, failure, lease)
     elif is_installation_fault(kind):
         _resume(decision, run, kind, error)
         outages.begin(decision, ended, failure, lease)
@@ -141,6 +155,23 @@ def _failed(decision: Decision, ended: Settling, failure: Failure, lease: Lease)
         decision.note(notes.Interrupted(error))
     else:
         retry_later(decision, ended, error, "stall" if kind == "stalled" else "error")
+
+
+def _push_again_later(decision: Decision, ended: Settling, failure: Failure) -> None:
+    """Keeps the agent's result, and has only the push repeated. No agent could help."""
+    run, steps, earlier = ended.run, ended.run.steps, ended.run.cause.finished
+    tried = earlier.pushes_tried + 1 if earlier else 1
+    finished = FinishedWork(steps.signal, steps.statement, steps.review, tried)
+    if earlier and not steps.last_prompt_at:
+        finished = replace(earlier, pushes_tried=tried)
+    due_at = decision.now + backoff(tried, first=5 * SECOND, longest=5 * MINUTE)
+    attempt, error = run.cause.attempt, failure.message[:ERROR_MAX_CHARS]
+    run_again(
+        decision, Retry(run.route, attempt, "push_refused", due_at, error, run.session, finished)
+    )
+    if not earlier:
+        decision.note(notes.PushRefused(error))
+        notifications.run_failed(decision, ended, retry="yes (the push alone)")
 
 
 def _resume(decision: Decision, run: Run, trigger: RetryTrigger, error: str) -> None:

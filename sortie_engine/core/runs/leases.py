@@ -42,7 +42,7 @@ def on_claim(decision: Decision, lease: Lease, claimant: str) -> Refused | None:
     if lease.claimant not in ("", claimant):
         return Refused("Another runner has claimed this run.")
     _renew(decision, replace(lease, claimant=claimant))
-    if (run := decision.record.run) and not lease.claimant:
+    if (run := decision.record.run) and not lease.claimant and not run.cause.finished:
         budgets.count_session(decision)
         trust.count_unattended_run(decision, run.started_at)
         if not run.agent_failures:
@@ -63,6 +63,9 @@ def on_progress(decision: Decision, reported: Progress, spend: Spend) -> None:
     if reported.seq <= activity.progress_seq:
         return
     workspace.on_progress(decision, reported, _lease(decision).host)
+    if reported.work_was_lost and workspace.on_work_lost(decision):
+        decision.note(notes.WorkLost())
+        notifications.work_lost(decision, run)
     history.name_session(decision, reported.session_id)
     if reported.heard_step >= run.steps.number > 0:
         steering.on_prompt_heard(decision)

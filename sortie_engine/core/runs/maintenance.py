@@ -8,8 +8,8 @@ from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Idle, MaintenanceTask
 from sortie_engine.core.runs import workspace
 from sortie_engine.core.tickets import sync
-from sortie_engine.core.times import DAY
-from sortie_engine.protocol import Finish
+from sortie_engine.core.times import DAY, rfc3339
+from sortie_engine.protocol import UNPUSHED_KEPT_DAYS, Finish
 
 
 def begin(decision: Decision, task: MaintenanceTask) -> None:
@@ -26,21 +26,29 @@ def on_finish(decision: Decision, task: MaintenanceTask, report: Finish) -> None
     if task == "triage":
         reactions.on_triaged(decision, report.disposition)
         return
+    if report.unpushed == "unsaved":
+        workspace.keep(decision, until := decision.now + UNPUSHED_KEPT_DAYS * DAY)
+        decision.note(notes.WorkspaceKept(decision.record.workspace.path, rfc3339(until)))
+        return
     if report.failure:
         decision.note(notes.WorkspaceNotRemoved(report.failure.message))
     workspace.forget(decision)
 
 
 def remove_workspace(decision: Decision) -> None:
-    if decision.record.workspace.path:
+    """Has the workspace removed, unless it is being kept for work that was never pushed."""
+    folder = decision.record.workspace
+    if folder.path and (folder.kept_until or 0) <= decision.now:
         begin(decision, "clean")
 
 
 def expire_workspace(decision: Decision) -> None:
-    """Removes a workspace that has lain unused for `workspace.retention_days`."""
+    """Removes a workspace that has lain unused for `workspace.retention_days`, or was kept."""
     record, days = decision.record, decision.config.workspace.retention_days
     last_run, path = record.history.last_run, record.workspace.path
     is_old = days and last_run and last_run.ended_at + days * DAY <= decision.now
-    if is_old and path and not record.pull.watch and isinstance(record.phase, Idle):
+    kept_until = record.workspace.kept_until
+    is_due = kept_until <= decision.now if kept_until else is_old and not record.pull.watch
+    if is_due and path and isinstance(record.phase, Idle):
         decision.note(notes.WorkspaceExpired(path))
         remove_workspace(decision)

@@ -5,17 +5,16 @@ from typing import Literal
 
 from sortie_engine.core.dispatch.cause import Cause
 from sortie_engine.core.dispatch.model import Route, Scopes, Session, Trigger
+from sortie_engine.core.runs.result import SelfReview, Signal
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Failure, FailureKind
 
 ERROR_MAX_CHARS = 2000
-Signal = Literal["", "blocked", "needs-human-review", "no-change-needed"]
-"""What the agent wrote to `.sortie/status`."""
 StopReason = Literal["terminal", "not_active", "parked", "budget", "shutdown", "command"]
 RunStatus = Literal[
     "succeeded", "failed", "cancelled", "needs_person", "budget_stopped", "usage_limited"
 ]
-Doing = Literal["starting", "turn", "verify", "review", "fix", "ending"]
+Doing = Literal["starting", "turn", "verify", "review", "fix", "repair", "ending"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +36,6 @@ class Spend:
 
 
 @dataclass(frozen=True, slots=True)
-class SelfReview:
-    """How far the agent's review of its own change has come."""
-
-    iteration: int = 1
-    status: Literal["running", "passed", "cap_reached", "error"] = "running"
-    checks_passed: bool = True
-    log: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class Steps:
     """What the runner has been told to do, and what came of it. Changed by `runs.turns`."""
 
@@ -58,11 +47,16 @@ class Steps:
     statement: str = ""  # The reason that the agent gave with its signal.
     review: SelfReview | None = None
     failure: Failure | None = None
+    declared: tuple[Signal, str] | None = None  # Through a tool, in the turn under way.
+    is_follow_up: bool = False  # The turn follows one that ended without a signal.
+    reminders: int = 0  # Turns that do not count toward `agent.max_turns`.
+    repairs: int = 0
+    obstacle: str = ""  # Why the work could not be published, until the agent has had a turn at it.
 
     @property
     def is_prompting(self) -> bool:
         """Whether the agent is answering a prompt, and so can be given comments."""
-        return self.doing in ("turn", "review", "fix")
+        return self.doing in ("turn", "review", "fix", "repair")
 
 
 @dataclass(frozen=True, slots=True)

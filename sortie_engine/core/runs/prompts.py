@@ -1,7 +1,9 @@
 """The text that an agent is sent. Each function raises SourceError if a template fails."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from sortie_engine.core.comments import feed
@@ -20,6 +22,27 @@ from sortie_engine.workflow.settings.fields import folded
 from sortie_engine.workflow.variables import REACTION_VARIABLES
 
 _CARRY_ON = "Carry on with the task from where you stopped. Do not repeat finished work."
+_REMINDER = """\
+You have not told Sortie how this ends. If work is left, carry on. If you are done, {finish}. \
+If you need a person's answer, {ask}."""
+_WITH_TOOLS = {"finish": "call `finish` with your summary", "ask": "call `ask` with your question"}
+_WITH_THE_FILE = {
+    "finish": "write `needs-human-review` and your summary to `.sortie/status`",
+    "ask": "write `blocked` and your question there",
+}
+_TOOL_INSTRUCTIONS = """\
+## Telling Sortie that you are done
+
+Nobody reads this conversation while you work. End it with one of Sortie's tools:
+
+- `finish`, with a summary for the reviewer, when the work is done. If what the issue asks for \
+already holds and you changed nothing, give the outcome `no-change-needed`.
+- `ask`, with your question, when you need a person's answer or decision. You will be resumed \
+with it.
+
+Both may be posted on the issue, so put no credentials in them. If the tools fail, write \
+`needs-human-review`, `no-change-needed` or `blocked` on the first line of `.sortie/status`, and \
+your reason after it."""
 _STATUS_INSTRUCTIONS = f"""\
 ## Telling Sortie that you are done
 
@@ -35,6 +58,12 @@ Give your reason, or your questions, on the lines after it:
 
 The reason may be posted on the issue, so put no credentials in it. Only the first \
 {STATUS_MAX_BYTES} bytes are read. Leave the file alone while you still have work to do."""
+_OBSTACLE = """\
+## Your work could not be published
+
+{obstacle}
+
+Mend that and end your turn, and Sortie will try again. If only a person can mend it, ask one."""
 _VERDICT_INSTRUCTIONS = """\
 Judge whether the change does what the issue asks, and whether the checks show a fault. Change no \
 code in this turn. Write your verdict to `.sortie/review_verdict.json`:
@@ -93,29 +122,65 @@ def turn_prompt(
         or workflow.templates[routing.route(issue, workflow.config, record.plan.hop).template]
     )
 
-    def render(shown: feed.Pending, feedback: Iterable[Feedback] = record.pull.feedback) -> str:
-        variables = _variables(workflow, record, run, issue, comments, shown)
+    def render(
+        shown: feed.Pending,
+        feedback: Iterable[Feedback] = record.pull.feedback,
+        turn: int = run.steps.turn,
+    ) -> str:
+        at_turn = replace(run, steps=replace(run.steps, turn=turn))
+        variables = _variables(workflow, record, at_turn, issue, comments, shown)
         for item in feedback:
             variables |= pull_prompts.variable(item)
         return template.render(variables)
 
-    untold = [
-        item for item in record.pull.feedback if not _tells_of(item, record.pull.feedback, render)
-    ]
-    if untold and len(untold) == len(record.pull.feedback):  # Its text would be the original task.
+    is_first, feedback = run.steps.turn == 1, record.pull.feedback
+    untold = [item for item in feedback if not _tells_of(item, feedback, render)]
+    if untold and len(untold) == len(feedback):  # Its text would be the original task.
         task = f"You have worked on {issue.identifier}: {issue.title}\n\n{issue.description}"
-        text, placed = task if run.steps.turn == 1 else "", False
+        text, placed = task if is_first else "", False
     else:
         text, placed = _with_comments(render, pending)
+    if not is_first and not placed and (not text.strip() or _repeats_first_turn(text, render)):
+        ways = _WITH_TOOLS if tools else _WITH_THE_FILE
+        text = _REMINDER.format(**ways) if run.steps.is_follow_up else _CARRY_ON
     parts = [
-        text if text.strip() or run.steps.turn == 1 else _CARRY_ON,
-        *(pull_prompts.built_in(item) for item in untold if run.steps.turn == 1),
+        text,
+        *(pull_prompts.built_in(item) for item in untold if is_first),
+        *(_what_went_before(run, text) if is_first else ()),
         advice,
         "" if placed else feed.block(pending),
     ]
-    if run.steps.turn == 1:
-        parts += _tool_list(tools), _STATUS_INSTRUCTIONS
+    if is_first:
+        parts += _tool_list(tools), _TOOL_INSTRUCTIONS if tools else _STATUS_INSTRUCTIONS
     return "\n\n".join(filter(None, parts))
+
+
+def _repeats_first_turn(text: str, render: Callable[..., str]) -> bool:
+    """Whether the template has no continuation of its own, so that the agent knows its text."""
+    with suppress(SourceError):  # The first turn's lines only lose those about a park.
+        return set(text.split("\n")) <= set(render(feed.Pending(), turn=1).split("\n"))
+    return False
+
+
+def _what_went_before(run: Run, text: str) -> Iterator[str]:
+    """What a new run must know so as not to fail, or ask, as the last one did."""
+    park = run.cause.release.park if run.cause.release else None
+    if park and park.statement and park.statement not in text:
+        if park.reason == "agent_blocked" and not run.session.id:  # A resumed session knows it.
+            yield f"## The question that an earlier session asked\n\n{park.statement}"
+        elif park.reason in ("publish_failed", "agent_error", "run_limit"):
+            yield f"## Why the work had stopped\n\n{park.statement}"
+    if run.cause.last_error:
+        advice = "Avoid or mend that, if you can."
+        yield f"## The last attempt failed\n\n{run.cause.last_error}\n\n{advice}"
+    if run.steps.obstacle:
+        yield _OBSTACLE.format(obstacle=run.steps.obstacle)
+
+
+def repair_prompt(record: Record, run: Run, comments: Sequence[Comment]) -> str:
+    """Tells the agent why its work could not be published."""
+    comments_block = feed.block(feed.for_prompt(record, run, comments))
+    return f"{_OBSTACLE.format(obstacle=run.steps.obstacle)}\n\n{comments_block}".rstrip()
 
 
 def _tells_of(item: Feedback, every: Sequence[Feedback], render: Callable[..., str]) -> bool:

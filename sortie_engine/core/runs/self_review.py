@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from sortie_engine.core import notes
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.runs.model import SelfReview, Steps
+from sortie_engine.core.runs.model import Steps
+from sortie_engine.core.runs.result import SelfReview
 from sortie_engine.protocol import CommandResult
 
 _SUMMARY_MAX_CHARS = 1000

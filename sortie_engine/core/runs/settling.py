@@ -1,5 +1,7 @@
 """What follows a run that ended normally. It is decided on a fresh read of the issue."""
 
+from dataclasses import replace
+
 from sortie_engine.core import notes, notifications, outbox, phases
 from sortie_engine.core.comments import feed, log
 from sortie_engine.core.decision import Decision, NeedsFact
@@ -19,6 +21,7 @@ _REDISPATCH_DELAY = 30 * SECOND
 
 def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | None:
     """Parks the issue, runs it again, or ends the run as its cause says."""
+    ended = _with_implied_question(ended)
     run, category = ended.run, phases.effective_category(decision, issue)
     if category != "active" or not run.cause.moves_the_issue:
         _conclude(decision, ended)
@@ -35,6 +38,14 @@ def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | Non
     else:
         return _pass_on(decision, ended)
     return None
+
+
+def _with_implied_question(ended: Settling) -> Settling:
+    """An agent that did no work and gave no signal, even when reminded, is asking something."""
+    steps = ended.run.steps
+    if steps.signal or not (steps.is_follow_up and steps.statement and _lacks_evidence(ended)):
+        return ended
+    return replace(ended, run=replace(ended.run, steps=replace(steps, signal="blocked")))
 
 
 def _pass_on(decision: Decision, ended: Settling) -> NeedsFact | None:
@@ -73,7 +84,7 @@ def _conclude(decision: Decision, ended: Settling, next_stage: str = "") -> None
     if run.cause.ending == "pull_comment":
         if (watch := record.pull.watch) and statement:
             outbox.add(decision, PULL_LANE, CommentOnPull(watch.repo, watch.number, statement))
-    elif run.repo and statement and run.steps.signal == "needs-human-review":
+    elif run.repo and statement and run.steps.signal in ("needs-human-review", ""):
         workspace.add_summary(decision, statement)
     workspace.clear_baseline(decision)
     if not run.repo and (pull := record.pull.request):

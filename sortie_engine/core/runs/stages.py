@@ -9,7 +9,8 @@ from sortie_engine.core.dispatch.cause import Ending
 from sortie_engine.core.dispatch.model import Hop, Route, StageOutcome
 from sortie_engine.core.effects import TICKET_LANE, Label, Move, Propose
 from sortie_engine.core.issue import same
-from sortie_engine.core.runs.model import Run, RunSummary, Signal
+from sortie_engine.core.runs.model import Run, RunSummary
+from sortie_engine.core.runs.result import Signal
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.dispatch import Rule
 from sortie_engine.workflow.settings.pulls import FeedbackKind

@@ -7,10 +7,12 @@ from sortie_engine.core import notes, phases
 from sortie_engine.core.comments import steering
 from sortie_engine.core.decision import Decision, NeedsFact, Refused
 from sortie_engine.core.runs import history, self_review
-from sortie_engine.core.runs.model import SelfReview, Signal, Steps
+from sortie_engine.core.runs.model import ERROR_MAX_CHARS, Steps
+from sortie_engine.core.runs.result import SelfReview, Signal
 from sortie_engine.protocol import Failure, StepReport
 
 _COMMENT_TURNS_MAX = 5  # Past agent.max_turns, so that a comment on the last turn is heard.
+_REPAIRS_MAX = 3
 
 
 def parse_status(text: str, is_cut: bool) -> tuple[Signal | None, str]:
@@ -36,7 +38,7 @@ def on_step_done(decision: Decision, report: StepReport) -> NeedsFact | Refused 
     if report.step == steps.number:
         steering.on_step_ended(decision)
         steps = replace(steps, number=report.step + 1)
-        steps = steps if run.stop else _next(decision, steps, report)
+        steps = steps if run.stop else replace(_next(decision, steps, report), declared=None)
     if run.stop:
         steps = replace(steps, doing="ending")
     if steps.is_prompting:
@@ -48,6 +50,14 @@ def on_step_done(decision: Decision, report: StepReport) -> NeedsFact | Refused 
     return None
 
 
+def on_signal(decision: Decision, signal: Signal, statement: str) -> Refused | None:
+    """Keeps what the agent has said through a tool, for the end of its turn."""
+    if not decision.record.run or not decision.run.steps.is_prompting:
+        return Refused("No turn is under way.")
+    _save(decision, replace(decision.run.steps, declared=(signal, statement)))
+    return None
+
+
 def wrap_up(decision: Decision, failure: Failure | None = None) -> None:
     """Marks the live run as ending. The first failure that it met is the one that counts."""
     steps = decision.run.steps
@@ -56,18 +66,25 @@ def wrap_up(decision: Decision, failure: Failure | None = None) -> None:
 
 def _next(decision: Decision, steps: Steps, report: StepReport) -> Steps:
     if steps.doing == "ending":
-        return steps
+        return _after_obstacle(steps, report.obstacle) if report.obstacle else steps
     if report.failure:
         return _after_failure(decision, steps, report.failure)
     if steps.doing == "starting":
-        return _next_turn(decision, steps)
+        done = None if report.progress.work_was_lost else decision.run.cause.finished
+        if not done:
+            return _next_turn(decision, steps)
+        return replace(
+            steps, doing="ending", signal=done.signal, statement=done.statement, review=done.review
+        )
+    if steps.doing == "repair":
+        return _after_repair(decision, steps, report)
     if steps.doing == "turn":
         return _after_turn(decision, steps, report)
     review = steps.review
     assert review is not None
     if steps.doing == "verify":
         return self_review.after_checks(steps, review, report.checks)
-    signal, statement = _read_status(decision, report)
+    signal, statement = _read_signal(decision, steps, report)
     if signal == "blocked":
         steps = replace(steps, signal=signal, statement=statement)
         return self_review.end(decision, steps, "error")
@@ -80,18 +97,37 @@ def _next_turn(decision: Decision, steps: Steps) -> Steps:
 
 
 def _after_failure(decision: Decision, steps: Steps, failure: Failure) -> Steps:
-    if (
-        failure.kind == "session_lost" and steps.number == 2
-    ):  # Only the first turn resumes anything.
+    is_resuming = steps.number == 2 or steps.doing == "repair"
+    if failure.kind == "session_lost" and is_resuming:
         decision.note(notes.SessionLost(decision.run.session.id))
         history.replace_session(decision)
         return _next_turn(decision, replace(steps, turn=0))
-    if steps.review and failure.kind not in ("turn_timeout", "stalled"):
+    if steps.doing in ("verify", "review", "fix") and failure.kind not in (
+        "turn_timeout",
+        "stalled",
+    ):
         return self_review.end(decision, steps, "error")
     return replace(steps, doing="ending", failure=failure)
 
 
-def _read_status(decision: Decision, report: StepReport) -> tuple[Signal, str]:
+def _after_obstacle(steps: Steps, obstacle: str) -> Steps:
+    obstacle = obstacle[:ERROR_MAX_CHARS]
+    if steps.repairs >= _REPAIRS_MAX:
+        return replace(steps, failure=Failure("publish_failed", obstacle))
+    return replace(steps, doing="repair", repairs=steps.repairs + 1, obstacle=obstacle)
+
+
+def _after_repair(decision: Decision, steps: Steps, report: StepReport) -> Steps:
+    """The work is published again, unless the agent has a question. Its summary stands."""
+    signal, statement = _read_signal(decision, steps, report)
+    if signal == "blocked":
+        steps = replace(steps, signal=signal, statement=statement)
+    return replace(steps, doing="ending", obstacle="")
+
+
+def _read_signal(decision: Decision, steps: Steps, report: StepReport) -> tuple[Signal, str]:
+    if steps.declared:
+        return steps.declared
     signal, statement = parse_status(report.status, report.status_is_cut)
     if signal is None:
         decision.note(notes.UnknownSignal(report.status.strip().partition("\n")[0][:100]))
@@ -101,17 +137,25 @@ def _read_status(decision: Decision, report: StepReport) -> tuple[Signal, str]:
 def _after_turn(decision: Decision, steps: Steps, report: StepReport) -> Steps:
     config, run, max_turns = decision.config, decision.run, decision.config.agent.max_turns
     decision.note(notes.TurnCompleted(steps.turn, max_turns))
-    signal, statement = _read_status(decision, report)
+    signal, statement = _read_signal(decision, steps, report)
     # What the agent signalled before a comment stands, unless the comment was an answer to it.
     if signal or steps.signal == "blocked":
         steps = replace(steps, signal=signal, statement=statement)
+    if not steps.signal:  # If it never signals, its last words are its summary or its question.
+        steps = replace(steps, statement=report.last_message.strip() or steps.statement)
+    steps, counted = replace(steps, obstacle=""), steps.turn - steps.reminders
     has_moved = phases.effective_category(decision, decision.ticket) in ("terminal", "inactive")
-    if run.inbox.unheard and not has_moved and steps.turn < max_turns + _COMMENT_TURNS_MAX:
-        return _next_turn(decision, steps)
+    if run.inbox.unheard and not has_moved and counted < max_turns + _COMMENT_TURNS_MAX:
+        return _next_turn(decision, replace(steps, is_follow_up=False))
     if steps.signal == "blocked" or has_moved:
         return replace(steps, doing="ending")
-    if not steps.signal and steps.turn < max_turns:
-        return _next_turn(decision, steps)
+    was_idle = report.has_changed is False
+    if not steps.signal and was_idle and not steps.is_follow_up:
+        return _next_turn(
+            decision, replace(steps, is_follow_up=True, reminders=steps.reminders + 1)
+        )
+    if not steps.signal and not was_idle and counted < max_turns:
+        return _next_turn(decision, replace(steps, is_follow_up=True))
     if config.self_review.enabled and run.cause.moves_the_issue:
         return replace(steps, doing="verify", review=SelfReview())
     return replace(steps, doing="ending")

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from typing_extensions import TypedDict
 
 from sortie_engine.core.dispatch.model import Trigger
-from sortie_engine.core.runs.model import RunStatus, Signal
+from sortie_engine.core.runs.model import RunStatus
+from sortie_engine.core.runs.result import Signal
 from sortie_engine.operations.answers.common import (
     Cursor,
     IssueName,

@@ -10,7 +10,8 @@ from sortie_engine.control.metrics import NO_NAME, review_verdict
 from sortie_engine.control.storage.rows import Receipt
 from sortie_engine.control.storage.table import Table, stamp
 from sortie_engine.control.storage.tables import Tables
-from sortie_engine.core.runs.model import RunSummary, SelfReview
+from sortie_engine.core.runs.model import RunSummary
+from sortie_engine.core.runs.result import SelfReview
 from sortie_engine.core.runs.stages import led_to
 from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.operations.answers.history import (

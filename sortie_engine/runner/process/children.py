@@ -206,6 +206,9 @@ class Processes:
             child.signal(signal.SIGKILL)
             await child.wait()
             return Completed(None, child.output)
+        except asyncio.CancelledError:
+            child.signal(signal.SIGTERM)
+            raise
 
     def reap(self) -> bool:
         """Collects orphans that have exited. Returns whether anything may still be running."""

@@ -45,6 +45,12 @@ class Heartbeat:
         self._steers_known = 0
         self.has_lost_lease = False  # Another runner may take over, so nothing more may be touched.
 
+    @property
+    def stop_grace_ms(self) -> float:
+        """How long the run's programs get to end. It is short once another run may take over."""
+        grace_ms = self._job.stop_grace_ms
+        return min(grace_ms, self._job.lease_ms / 5) if self.has_lost_lease else grace_ms
+
     def interrupt(self, cause: str) -> None:
         """Asks the run to stop as cancelled, unless it is stopping already."""
         if not self.stop_outcome:

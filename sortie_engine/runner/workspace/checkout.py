@@ -1,125 +1,170 @@
-"""The issue's branch in the workspace: brought up to date before a run, and pushed after it."""
+"""The workspace's clone: made or brought up to date before a run, through the mirror."""
 
-from functools import partial
-from pathlib import Path
+import asyncio
+import re
+import shutil
+from collections.abc import Awaitable, Collection
+from typing import TypeVar
 
-from sortie_engine.protocol import Pushed, RepoJob
+from sortie_engine.protocol import RepoJob, SavedWork
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.process.children import Processes
-from sortie_engine.runner.workspace.git import Git
-from sortie_engine.runner.workspace.mirror import Mirror
+from sortie_engine.runner.workspace import lfs, saved_work, submodules
+from sortie_engine.runner.workspace.branch import SEEN_TIP, Branch
+from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
+from sortie_engine.runner.workspace.mirror import FOLDER, Mirror, unreadable
+from sortie_engine.runner.workspace.remote import Remote, new_bare
 
-_UNSIGNED = ("--no-gpg-sign", "--no-verify", "-q")
-_FIND_MARKERS = ("--literal-pathspecs", "grep", "-qE", "^(<{7}|>{7}) ", "--")
-_THEIRS = "refs/sortie/theirs"  # The branch's last tip that was made outside this workspace.
+T = TypeVar("T")
+_QUESTION_TIMEOUT_MS = 120_000
+PUSH_FIX = "Give the token, or the machine's git login, the right to push to it"
 
 
 class Checkout:
-    """The workspace's clone, which reaches the remote only through the mirror.
+    """Each method raises RunFailed and OSError."""
 
-    Each method raises RunFailed.
-    """
+    def __init__(self, job: RepoJob, git: Git, remote: Remote) -> None:
+        self.job, self.git, self.remote = job, git, remote
+        self.mirror = Mirror(git.folder.parent, remote, git)
+        self.branch = Branch(git, job.branch, job.base)
+        self._scratch = git.folder.parent / FOLDER / "outgoing" / git.folder.name
 
-    def __init__(
-        self, job: RepoJob, path: Path, git: Git, mirror: Mirror, processes: Processes
-    ) -> None:
-        self._job, self._path, self._mirror, self._processes = job, path, mirror, processes
-        self._run, self._ask = partial(git.run, path), partial(git.ask, path)
-        self._remote, self._base = f"refs/remotes/origin/{job.branch}", job.base
-        self._seen_by_agent: str | None = None
+    def scratch_repository(self) -> Git:
+        """An empty repository of this workspace's own, so that using it needs no shared lock."""
+        borrowed = self.mirror.path if self.mirror.path.exists() else None
+        return new_bare(self.git, self._scratch, borrows_from=borrowed)
 
-    async def _tip(self, ref: str) -> str | None:
-        return await self._ask("rev-parse", "-q", "--verify", f"{ref}^{{commit}}")
+    def tidy(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
-    async def _contains(self, ref: str, commit: str) -> bool:
-        return await self._ask("merge-base", "--is-ancestor", commit, ref) is not None
+    async def clone(self) -> None:
+        """Fills the empty workspace."""
 
-    async def _fetch(self) -> None:
-        await self._run(
-            "fetch", "-q", "--prune", str(self._mirror.path), "+refs/heads/*:refs/remotes/origin/*"
-        )
+        async def from_mirror() -> None:
+            shutil.rmtree(self.git.folder)  # An earlier try may have met a damaged mirror.
+            self.git.folder.mkdir()
+            await self.git.run("clone", "-q", "--no-checkout", str(self.mirror.path), ".")
+            await self.git.run("remote", "set-url", "origin", self.job.url)
+            await self._set_identity()
+            await self._find_branch(await base)
+            await self.branch.check_out_anew()
 
-    async def prepare(self) -> str:
-        """Clones or updates the branch. Returns what the agent must be told first, if anything."""
-        job, is_new = self._job, not any(self._path.iterdir())
-        if not is_new and not (
-            (self._path / ".git").exists()
-            and await self._ask("config", "remote.origin.url") == job.url
-        ):
-            text = f"{self._path} is not a clone of {job.url}. Save what you need, and delete it"
-            raise RunFailed("invalid_workspace", text)
-        async with self._mirror.locked():
-            await self._mirror.update()
-            self._base = job.base or await self._mirror.run("symbolic-ref", "--short", "HEAD")
-            if is_new:
-                await self._run("clone", "-q", "--no-checkout", str(self._mirror.path), ".")
-            else:
-                await self._fetch()
-        if self._base == job.branch or not await self._tip(f"refs/remotes/origin/{self._base}"):
-            raise RunFailed(
-                "git_failed", f'cannot start from "{self._base}". Set pull_request.base'
+        base = asyncio.ensure_future(self._ask_remote())
+        await _beside(base, self.mirror.update_and(from_mirror))
+
+    async def restore(self, saved: SavedWork) -> bool:
+        """Puts an earlier workspace's work into the new clone. Returns whether that worked."""
+        try:
+            await saved_work.unpack(self.git, saved)
+        except GitFailed:  # It builds on commits that have been removed from the remote.
+            await self.branch.check_out_anew()
+            return False
+        return True
+
+    async def update(self) -> None:
+        """Fetches into a workspace that an earlier run has used."""
+        git = self.git
+        remove_stale_locks(git.folder / ".git")
+        await git.run("config", "remote.origin.url", self.job.url)
+        if not await git.tip(SEEN_TIP) and (seen := await git.tip(self.branch.remote_ref)):
+            await git.set_ref(SEEN_TIP, seen)  # The first release kept no ref of its own for this.
+        base = asyncio.ensure_future(self._ask_remote())
+        await _beside(base, self.mirror.update_and(self._fetch))
+        await self._find_branch(await base)
+
+    async def refresh(self) -> None:
+        """Fetches again, for a push."""
+        await self.mirror.update_and(self._fetch)
+        if not await self.git.tip(self.branch.base_ref):  # It has been renamed during the run.
+            self.branch.base = await self._base(self.scratch_repository())
+        await self._find_branch(self.branch.base)
+
+    async def has_own_work(self) -> bool:
+        """Whether the workspace has any commit or change that the base lacks."""
+        is_at_base = await self.git.contains(self.branch.base_ref, "HEAD")
+        return not is_at_base or await saved_work.has_unpushed_work(self.git)
+
+    async def is_sound(self) -> bool:
+        """Slow, so it is asked only after a failure."""
+        return await self.git.ask("fsck", "--connectivity-only", "--no-dangling") is not None
+
+    async def fill(self, changed: Collection[str] = ()) -> list[str]:
+        """Fetches submodules, except the changed ones, and Git LFS content. Returns any advice."""
+        git, branch, root = self.git, self.branch, self.git.folder.parent
+        advice = []
+        if (git.folder / ".gitmodules").exists():
+            advice = await submodules.check_out(git, branch.base_ref, self.remote, root, changed)
+        if await lfs.is_used(git, "HEAD"):
+            commits = filter(None, (await git.tip(branch.base_ref), branch.tip))
+            await lfs.fill(git, self.mirror, self.scratch_repository(), list(commits))
+        return advice
+
+    async def signing_fault(self) -> str:
+        """Why git cannot sign a commit here although it is set to, if so."""
+        if await self.git.ask("config", "--bool", "commit.gpgSign") != "true":
+            return ""
+        try:
+            await self.git.run(
+                "commit-tree", "-S", "-m.", "HEAD^{tree}", timeout_ms=_QUESTION_TIMEOUT_MS
             )
-        tip = await self._tip(self._remote)
-        if tip and (is_new or not await self._contains("HEAD", tip)):
-            await self._run("update-ref", _THEIRS, tip)
-        if is_new:
-            await self._set_up(tip or f"refs/remotes/origin/{self._base}")
-        elif tip and not await self._merge(tip):
-            return f"origin/{job.branch} has commits that conflict with yours. Merge it first."
-        self._seen_by_agent = tip
+        except GitFailed as failed:
+            fix = "Make the signing key usable without a prompt, or turn commit.gpgSign off"
+            return f"commit.gpgSign is on, but git cannot sign: {failed.said}\n{fix}"
         return ""
 
-    async def _set_up(self, start: str) -> None:
-        await self._run("remote", "set-url", "origin", self._job.url)
-        await self._run("checkout", "-q", "--no-track", "-B", self._job.branch, start)
+    async def _fetch(self) -> None:
+        refspec = "+refs/heads/*:refs/remotes/origin/*"
+        options = "-q", "--prune", "--tags", "--force", "--no-recurse-submodules"
+        await self.git.run("fetch", *options, str(self.mirror.path), refspec)
+
+    async def _set_identity(self) -> None:
+        known = await self.git.ask("config", "--get-regexp", r"^user\.(name|email)$") or ""
         for key, value in (("user.name", "Sortie"), ("user.email", "sortie@localhost")):
-            if not await self._ask("config", key):
-                await self._run("config", key, value)
+            if f"{key} " not in known:
+                await self.git.run("config", key, value)
 
-    async def _merge(self, tip: str, *options: str) -> bool:
-        if await self._tip("MERGE_HEAD"):  # An earlier run left one half done; that is kept.
-            return await self._contains("HEAD", tip)
-        if await self._ask("merge", "--no-edit", *_UNSIGNED, *options, tip) is not None:
-            return True
-        await self._ask("merge", "--abort")
-        return False
+    async def _find_branch(self, base: str) -> None:
+        self.branch.base = base
+        if base == self.branch.name or not await self.git.tip(self.branch.base_ref):
+            text = f'{self.job.url} has no branch "{base}" to start from. Set pull_request.base'
+            raise RunFailed("repository_fault", text)
+        await self.branch.find_tip(self.job.merged_commit)
 
-    async def publish(self) -> Pushed | None:
-        """Commits what is left and pushes. None if the branch has nothing that the base lacks."""
-        await self._commit()
-        await self._processes.stop_all(0)  # Nothing that the agent set up may see the credential.
-        async with self._mirror.locked():
-            await self._mirror.update()
-            await self._fetch()
-            tip = await self._tip(self._remote)
-            if await self._contains(f"refs/remotes/origin/{self._base}", "HEAD"):
-                return None
-            if tip and tip != self._seen_by_agent:
-                await self._run("update-ref", _THEIRS, tip)
-            if tip and not await self._contains("HEAD", tip) and not await self._join(tip):
-                raise RunFailed("git_failed", f"{self._job.branch} has new commits that conflict")
-            if is_news := await self._tip("HEAD") != tip:
-                await self._processes.stop_all(0)
-                await self._mirror.push(self._path, self._job.branch)
-        return Pushed(self._job.branch, self._base, is_news)
+    async def _ask_remote(self) -> str:
+        """Finds the base, and that a push would be allowed, before an agent is paid for."""
+        bare = self.scratch_repository()
+        base = asyncio.ensure_future(self._base(bare))
+        if self.job.must_push:
+            await _beside(base, self._try_push(bare))
+        return await base
 
-    async def _join(self, tip: str) -> bool:
-        """The agent's rewrite of its own commits stands. A person's changes are merged back in."""
-        theirs = await self._tip(_THEIRS)
-        is_own_rewrite = not theirs or await self._contains("HEAD", theirs)
-        return await self._merge(tip, *(("-s", "ours") if is_own_rewrite else ()))
+    async def _base(self, bare: Git) -> str:
+        if self.job.base:
+            return self.job.base
+        try:
+            ask = ("ls-remote", "--symref", "--", self.job.url, "HEAD")
+            listed = await self.remote.run(bare, *ask, timeout_ms=_QUESTION_TIMEOUT_MS)
+        except GitFailed as failed:
+            raise unreadable(self.remote, failed) from None
+        if not (default := re.search(r"^ref: refs/heads/(.+)\tHEAD$", listed, re.MULTILINE)):
+            fix = "Push a first commit to it, or set pull_request.base"
+            raise RunFailed("repository_fault", f"{self.job.url} has no default branch. {fix}")
+        return default[1]
 
-    async def _commit(self) -> None:
-        if any((self._path / ".git" / name).exists() for name in ("rebase-merge", "rebase-apply")):
-            raise RunFailed("git_failed", "the agent left a rebase unfinished")
-        is_merging = await self._tip("MERGE_HEAD")
-        conflicted = await self._ask("diff", "--name-only", "--diff-filter=U", "-z") or ""
-        paths = list(filter(None, conflicted.split("\0")))
-        if paths and await self._ask(*_FIND_MARKERS, *paths) is not None:
-            raise RunFailed("git_failed", "the agent left a conflict unresolved")
-        await self._run("add", "-A")
-        await self._run(
-            "rm", "-rq", "--cached", "--ignore-unmatch", "--", ".sortie/mcp.json", ".sortie/status"
-        )
-        if is_merging or await self._ask("diff", "--cached", "--quiet") is None:
-            await self._run("commit", *_UNSIGNED, "-m", self._job.message)
+    async def _try_push(self, bare: Git) -> None:
+        """A dry run changes nothing, but the server checks the right to push before it."""
+        try:
+            push = ("push", "--dry-run", "--", self.job.url, ":refs/heads/sortie/may-push")
+            await self.remote.run(bare, *push, timeout_ms=_QUESTION_TIMEOUT_MS)
+        except GitFailed as failed:
+            text = f"{self.job.url} would refuse a push: {failed.said}\n{PUSH_FIX}"
+            raise RunFailed("repository_fault", text) from None
+
+
+async def _beside(other: "asyncio.Future[T]", work: Awaitable[None]) -> None:
+    """Awaits both, so that their round trips overlap. If either fails, neither goes on."""
+    try:
+        await work
+        await other
+    finally:
+        other.cancel()
+        await asyncio.gather(other, return_exceptions=True)

@@ -36,6 +36,7 @@ class Inspector:
     def __init__(self, workspace: Path, processes: Processes, env: Mapping[str, str]) -> None:
         self._workspace, self._processes, self._env = workspace, processes, env
         self._baseline: Tree | None = None
+        self._after_last_turn: Tree | None = None
         self._earlier_push: object = None
         self._inherits_work = False
 
@@ -68,6 +69,12 @@ class Inspector:
         digest = hashlib.sha256(repr(self._baseline).encode()).hexdigest() if self._baseline else ""
         self._inherits_work = bool(digest and earlier) and digest != earlier
         return digest
+
+    async def has_changed(self) -> bool | None:
+        """Whether the work tree has changed since this was last asked. None outside Git."""
+        before = self._after_last_turn or self._baseline
+        self._after_last_turn = await self._tree() if before else None
+        return self._after_last_turn != before if self._after_last_turn else None
 
     async def verdict(self) -> Evidence:
         """Whether anything was changed or pushed since the baseline."""
@@ -121,11 +128,12 @@ def _parse(status: bytes, workspace: Path) -> Tree:
         elif fields := _FIELDS_BEFORE_PATH.get(line[:1]):
             path = line.split(b" ", fields)[-1]
             if not path.startswith(b".sortie/"):
-                changes[path] = _content(workspace / os.fsdecode(path))
+                changes[path] = content_digest(workspace / os.fsdecode(path))
     return Tree(head, dict(sorted(changes.items())))
 
 
-def _content(path: Path) -> str:
+def content_digest(path: Path) -> str:
+    """A text that changes with the file's content or mode, or with where a link leads."""
     try:
         if path.is_symlink() or not path.is_file():
             return str(path.readlink())

@@ -4,34 +4,53 @@ import fcntl
 import hashlib
 import os
 import re
+import secrets
 import shutil
 import stat
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from sortie_engine.protocol import Job
+from sortie_engine.protocol import UNPUSHED_KEPT_DAYS, Job
 from sortie_engine.runner.failure import RunFailed
 
 _LOCKS = ".sortie-locks"
 _NAME_MAX_CHARS = 200
 _UNFINISHED = "\nunfinished"
+_SET_ASIDE = ".sortie-set-aside"
+_FREE_MIN_BYTES = 64 * 2**20
+
+
+def _default_root(name: str, owner: str, is_disk_lasting: bool) -> Path:
+    """The user's state folder, unless the issue has a workspace in the temp folder already."""
+    temp = Path(tempfile.gettempdir(), "sortie_workspaces")
+    if not is_disk_lasting:
+        return temp
+    with suppress(OSError):
+        if temp.lstat().st_uid == os.getuid() and (temp / name).is_dir():
+            lock = temp / _LOCKS / name  # Upstream's workspaces have none.
+            if not lock.exists() or lock.read_text().removesuffix(_UNFINISHED) == owner:
+                return temp
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return Path(state, "sortie/workspaces")
 
 
 class Workspace:
     """The lock file names the folder's owner, so that two issues or workflows never share one."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, is_disk_lasting: bool = True) -> None:
         """Locks the folder. Raises RunFailed and OSError, BlockingIOError if it is in use."""
-        root = Path(job.workspace_root or Path(tempfile.gettempdir(), "sortie_workspaces"))
+        name = re.sub(r"[^A-Za-z0-9._-]", "_", job.identifier)[:_NAME_MAX_CHARS]
+        root = Path(job.workspace_root or _default_root(name, job.owner, is_disk_lasting))
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not job.workspace_root and root.lstat().st_uid != os.getuid():
             raise RunFailed("agent_misconfigured", f"{root} is another user's. Set workspace.root")
         root = root.resolve()
         (root / _LOCKS).mkdir(exist_ok=True)
-        name = re.sub(r"[^A-Za-z0-9._-]", "_", job.identifier)[:_NAME_MAX_CHARS]
         if name in ("", ".", "..") or name.startswith(".sortie-"):
             raise RunFailed("invalid_workspace", f'"{job.identifier}" cannot name a folder')
-        self._owner = job.owner
+        self._owner, self._earlier = job.owner, job.earlier
         for candidate in (name, f"{name}-{hashlib.sha256(job.owner.encode()).hexdigest()[:12]}"):
             self.path, self._lock_path = root / candidate, root / _LOCKS / candidate
             if self._take_lock():
@@ -73,9 +92,49 @@ class Workspace:
         self.path.mkdir()
         return True
 
-    def mark_ready(self) -> None:
-        """Records that the set-up is complete, so that later runs keep the folder."""
+    def mark_ready(self, *, is_new: bool) -> str:
+        """Records that the set-up is complete, so that later runs keep the folder.
+
+        Returns the folder's id, by which the service says where the issue last worked.
+        """
+        folder_id = ("" if is_new else self._earlier.id) or secrets.token_hex(8)
+        self._id_path.write_text(folder_id)
         self._note(self._owner)
+        return folder_id
+
+    @property
+    def _id_path(self) -> Path:
+        return self._lock_path.with_name(f".id of {self._lock_path.name}")
+
+    def is_stale(self) -> bool:
+        """Whether the folder is one that the issue has left for another."""
+        if not self.path.exists() or self._noted().endswith(_UNFINISHED):
+            return False
+        if not self._earlier.id:  # The first release gave no ids.
+            return self._earlier.is_elsewhere
+        return not self._id_path.exists() or self._id_path.read_text() != self._earlier.id
+
+    def set_aside(self) -> Path:
+        """Moves the folder to where it is kept for a while, and deletes those kept long enough."""
+        (shelf := self.path.parent / _SET_ASIDE).mkdir(exist_ok=True)
+        for old in shelf.iterdir():
+            if old.lstat().st_mtime < time.time() - UNPUSHED_KEPT_DAYS * 86_400:
+                shutil.rmtree(old, ignore_errors=True)
+        kept = self.path.rename(shelf / f"{self.path.name}-{secrets.token_hex(4)}")
+        os.utime(kept)
+        return kept
+
+    def is_short_of_room(self) -> bool:
+        return shutil.disk_usage(self.path.parent).free < _FREE_MIN_BYTES
+
+    @property
+    def lack_of_room(self) -> str:
+        free = f"{_FREE_MIN_BYTES // 2**20} MiB"
+        return f"the disk of {self.path.parent} has less than {free} free. Make room there"
+
+    def require_room(self) -> None:
+        if self.is_short_of_room():
+            raise RunFailed("disk_full", self.lack_of_room)
 
     def delete(self) -> None:
         try:
@@ -93,5 +152,6 @@ class Workspace:
     def release(self, *, forget: bool = False) -> None:
         """Unlocks the folder. With `forget`, its name is free for another issue."""
         if forget:
+            self._id_path.unlink(missing_ok=True)
             self._lock_path.unlink(missing_ok=True)
         os.close(self._lock)

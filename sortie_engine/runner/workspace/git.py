@@ -1,34 +1,101 @@
-"""Runs git without the hooks and monitors that a repository's configuration may name."""
+"""Runs git, always with a deadline, and without the hooks and monitors that a repository names."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.process.children import Processes
 
-GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null")
-_TIMEOUT_MS = 30 * 60_000
+_QUIET = ("git", "--no-optional-locks", "--no-replace-objects", "-c", "core.fsmonitor=false")
+GIT = (*_QUIET, "-c", "core.hooksPath=/dev/null")
+_TIMEOUT_MS = 10 * 60_000
+_OUTPUT_MAX_BYTES = 64 * 1024 * 1024
+_MESSAGE_MAX_CHARS = 1500
+_UNATTENDED = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_EDITOR": "true",
+    "GIT_LFS_SKIP_SMUDGE": "1",  # `lfs` fetches the content, with the credential.
+    "LANGUAGE": "en",  # Its messages are read to tell whose fault a refusal is.
+}
+
+
+class GitFailed(RunFailed):
+    """A git command has failed. `said` is git's own message."""
+
+    def __init__(self, command: str, said: str) -> None:
+        self.said = said[-_MESSAGE_MAX_CHARS:].strip() or "it ran out of time"
+        super().__init__("git_failed", f"git {command}: {self.said}")
 
 
 class Git:
-    def __init__(self, processes: Processes, env: Mapping[str, str]) -> None:
-        self._processes, self._env = processes, {**env, "GIT_TERMINAL_PROMPT": "0"}
+    """Git in one folder. Each method raises GitFailed at the deadline, and OSError."""
 
-    async def run(self, folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
-        """Runs a command that must succeed, and returns its output. Raises RunFailed."""
-        done = await self._processes.run(
-            (*GIT, *arguments), folder, {**self._env, **(env or {})}, _TIMEOUT_MS
-        )
+    def __init__(self, processes: Processes, env: Mapping[str, str], folder: Path) -> None:
+        self._processes, self.folder = processes, folder
+        # Without the ceiling, a folder that has lost its repository would use one above it.
+        self._env = {**env, **_UNATTENDED, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
+
+    def at(self, folder: Path, **env: str) -> Self:
+        """Git in that folder, with further variables."""
+        return type(self)(self._processes, {**self._env, **env}, folder)
+
+    async def run(
+        self, *arguments: str, with_hooks: bool = False, timeout_ms: int = _TIMEOUT_MS
+    ) -> str:
+        """Runs a command that must succeed, and returns the end of all that it printed."""
+        argv = (*(_QUIET if with_hooks else GIT), *arguments)
+        done = await self._processes.run(argv, self.folder, self._env, timeout_ms)
         if done.exit_code != 0:
-            raise RunFailed(
-                "git_failed",
-                f"git {arguments[0]}: {done.text[-1500:].strip() or 'it ran out of time'}",
-            )
+            said = f"{done.text}\nit ran out of time" if done.exit_code is None else done.text
+            raise GitFailed(_command(arguments), said or f"it exited with {done.exit_code}")
         return done.text.strip()
 
-    async def ask(self, folder: Path, *arguments: str) -> str | None:
+    async def ask(self, *arguments: str) -> str | None:
         """Runs a command whose failure is an answer. Returns its output, or None if it fails."""
         done = await self._processes.run(
-            (*GIT, *arguments), folder, self._env, _TIMEOUT_MS, first_bytes=65536
+            (*GIT, *arguments), self.folder, self._env, _TIMEOUT_MS, first_bytes=_OUTPUT_MAX_BYTES
         )
-        return done.text.strip() if done.exit_code == 0 else None
+        if done.exit_code is None:
+            raise GitFailed(_command(arguments), "")
+        return os.fsdecode(done.output).rstrip("\n") if done.exit_code == 0 else None
+
+    async def read(self, *arguments: str) -> str:
+        """The output of a command that must succeed."""
+        output = await self.ask(*arguments)
+        return await self.run(*arguments) if output is None else output  # Again, for its message.
+
+    async def pipeline(self, script: str, *arguments: str) -> None:
+        """Runs a shell script of git commands, for output that must go into a file."""
+        argv = ("/bin/sh", "-ec", script, "sh", *arguments)
+        done = await self._processes.run(argv, self.folder, self._env, _TIMEOUT_MS)
+        if done.exit_code != 0:
+            raise GitFailed(script.split()[1], done.text)
+
+    async def tip(self, ref: str) -> str | None:
+        """The commit that the ref names, if there is one."""
+        return await self.ask("rev-parse", "-q", "--verify", f"{ref}^{{commit}}")
+
+    async def contains(self, ref: str, commit: str) -> bool:
+        return await self.ask("merge-base", "--is-ancestor", commit, ref) is not None
+
+    async def set_ref(self, ref: str, commit: str | None) -> None:
+        await self.run("update-ref", *((ref, commit) if commit else ("-d", ref)))
+
+    async def changes(self, untracked: str = "all") -> dict[str, str]:
+        """Each path that differs from HEAD, with git's two letters for how. "??" is untracked."""
+        status = await self.read("status", "--porcelain", "-z", "--no-renames", f"-u{untracked}")
+        entries = {entry[3:]: entry[:2] for entry in status.split("\0") if entry}
+        return {path: how for path, how in entries.items() if not path.startswith(".sortie/")}
+
+
+def _command(arguments: tuple[str, ...]) -> str:
+    return next(word for word in arguments if word[:1] != "-" and "=" not in word)
+
+
+def remove_stale_locks(git_folder: Path) -> None:
+    """Removes what a git that was killed has left. No git may be running there."""
+    if git_folder.is_dir() and not git_folder.is_symlink():
+        for lock in (*git_folder.glob("*.lock"), *git_folder.glob("refs/**/*.lock")):
+            lock.unlink(missing_ok=True)

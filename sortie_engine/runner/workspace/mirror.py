@@ -1,54 +1,45 @@
-"""This machine's copy of a repository. Only here does git meet the network and the credential.
-
-Agents run as the same user and could write hooks or configuration into the mirror or the home
-folder. So a command that has the credential reads neither: the mirror's own file is written anew.
-"""
+"""This machine's copy of a repository. It is only a cache, so a damaged one is cloned again."""
 
 import asyncio
-import base64
 import fcntl
 import hashlib
-import os
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from sortie_engine.protocol import GitLogin
-from sortie_engine.runner.workspace.git import Git
+from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
+from sortie_engine.runner.workspace.remote import Remote, in_bare, new_bare
 
-_FOLDER = ".sortie-mirrors"
-_OUTGOING = "refs/sortie/outgoing"
-_CONFIG = "[core]\nbare = true\n[gc]\nautoDetach = false\n"
-
-
-def login_variables(url: str, login: GitLogin) -> dict[str, str]:
-    """The variables that log git in at that URL, with no credential on disk or command line."""
-    if not login.password:
-        return {}  # Not on the forge, so the user's own git set-up logs in.
-    basic = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
-    return {
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_COUNT": "2",
-        "GIT_CONFIG_KEY_0": f"http.{url}.extraHeader",
-        "GIT_CONFIG_VALUE_0": f"Authorization: Basic {basic}",
-        "GIT_CONFIG_KEY_1": "http.followRedirects",
-        "GIT_CONFIG_VALUE_1": "false",
-    }
+FOLDER = ".sortie-mirrors"
 
 
 class Mirror:
-    """A bare clone that the workspaces under one root share. Each method raises RunFailed."""
+    """A bare clone that the workspaces under one root share."""
 
-    def __init__(
-        self, root: Path, url: str, git: Git, login: Callable[[], Awaitable[GitLogin]]
-    ) -> None:
-        self.path = root / _FOLDER / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.git"
-        self._url, self._git, self._login = url, git, login
+    def __init__(self, root: Path, remote: Remote, git: Git) -> None:
+        self.path = root / FOLDER / f"{hashlib.sha256(remote.url.encode()).hexdigest()[:16]}.git"
+        self.remote, self._git = remote, git
+
+    async def update_and(self, use: Callable[[], Awaitable[object]]) -> None:
+        """Fetches the remote, and then runs `use`, which copies from the mirror.
+
+        Raises RunFailed: GitFailed if `use` fails although the mirror is sound.
+        """
+        async with self._locked():
+            try:
+                await self._fetch()
+                await use()
+            except RunFailed:
+                if await self._is_sound():
+                    raise
+                shutil.rmtree(self.path)
+                await self._fetch()
+                await use()
 
     @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
-        """Keeps other runners out of the mirror for the length of the block."""
+    async def _locked(self) -> AsyncIterator[None]:
         self.path.parent.mkdir(exist_ok=True)
         with self.path.with_suffix(".lock").open("w") as lock:
             while True:
@@ -56,31 +47,29 @@ class Mirror:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 await asyncio.sleep(0.02)
-            for stale in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
-                stale.unlink()  # Left by a git that was killed.
+            remove_stale_locks(self.path)
             yield
 
-    async def run(self, *arguments: str, is_remote: bool = False) -> str:
-        (self.path / "config").unlink(missing_ok=True)
-        (self.path / "config").write_text(_CONFIG)
-        place = {"GIT_DIR": str(self.path), "GIT_COMMON_DIR": str(self.path)}
-        login = login_variables(self._url, await self._login()) if is_remote else {}
-        return await self._git.run(self.path, *arguments, env=place | login)
+    async def _fetch(self) -> None:
+        draft = self.path.with_suffix(".part")  # A first fetch that is cut short is no copy.
+        is_new = not self.path.exists()
+        bare = new_bare(self._git, draft) if is_new else in_bare(self._git, self.path)
+        fetch = ("fetch", "-q", "--prune", "--tags", "--force", "--update-head-ok", "--")
+        try:
+            await self.remote.run(bare, *fetch, self.remote.url, "refs/heads/*:refs/heads/*")
+        except GitFailed as failed:
+            raise unreadable(self.remote, failed) from None
+        if is_new:
+            draft.rename(self.path)
 
-    async def update(self) -> None:
-        if self.path.exists():
-            fetch = ("fetch", "-q", "--prune", "--tags", "--force", "--")
-            await self.run(*fetch, self._url, "refs/heads/*:refs/heads/*", is_remote=True)
-            return
-        shutil.rmtree(draft := self.path.with_suffix(".part"), ignore_errors=True)
-        clone = ("clone", "-q", "--bare", "--template=", "--", self._url, str(draft))
-        await self._git.run(
-            self.path.parent, *clone, env=login_variables(self._url, await self._login())
-        )
-        draft.rename(self.path)
+    async def _is_sound(self) -> bool:
+        """Slow, so it is asked only after a failure."""
+        if not self.path.exists():
+            return True
+        bare = in_bare(self._git, self.path)
+        return await bare.ask("fsck", "--connectivity-only", "--no-dangling") is not None
 
-    async def push(self, workspace: Path, branch: str) -> None:
-        """Pushes the workspace's HEAD to the branch. Never by force, so no commit is lost."""
-        await self.run("fetch", "-q", "--no-tags", "--", str(workspace), f"+HEAD:{_OUTGOING}")
-        refspec = f"{_OUTGOING}:refs/heads/{branch}"
-        await self.run("push", "-q", "--", self._url, refspec, is_remote=True)
+
+def unreadable(remote: Remote, failed: GitFailed) -> RunFailed:
+    fix = "Check workspace.repo, and that the token or the machine's git login may read it"
+    return RunFailed("repository_fault", f"{remote.url} cannot be fetched: {failed.said}\n{fix}")

@@ -24,11 +24,14 @@ _TIMEOUT_S = 60
 class WorkspaceStorage:
     """The storage of a machine whose disk lasts, where there is nothing to do."""
 
+    outlasts_the_machine = False
+
     def __init__(self, client: ServiceClient) -> None:
         self._client = client
 
-    async def restore(self, workspace: Path) -> None:
-        """Puts back the workspace that the last run saved. Raises RunFailed and OSError."""
+    async def restore(self, workspace: Path) -> bool:
+        """Puts back the workspace that the last run saved, if any. Raises RunFailed and OSError."""
+        return False
 
     async def attach(self, kind: str, agent: Agent) -> None:
         """Gives the agent its earlier sessions, before it starts. Raises OSError."""
@@ -44,6 +47,8 @@ class WorkspaceStorage:
 class Snapshots(WorkspaceStorage):
     """The storage of a container: an archive, moved through URLs that the service presigns."""
 
+    outlasts_the_machine = True
+
     def __init__(self, client: ServiceClient) -> None:
         super().__init__(client)
         self._stage = Path(tempfile.mkdtemp(prefix="sortie-snapshot-"))
@@ -58,10 +63,10 @@ class Snapshots(WorkspaceStorage):
         except (Refused, TimeoutError) as fault:
             raise RunFailed("interrupted", f"could not {call} the snapshot: {fault!r}") from None
 
-    async def restore(self, workspace: Path) -> None:
+    async def restore(self, workspace: Path) -> bool:
         self._rules = await self._ask("restore")
         if not self._rules.url:
-            return
+            return False
         with tempfile.TemporaryFile() as file:
             await _transfer(_download, self._rules.url, file)
             file.seek(0)
@@ -72,6 +77,7 @@ class Snapshots(WorkspaceStorage):
                 text = f"the snapshot was unusable, so the next run starts afresh: {fault}"
                 raise RunFailed("workspace_error", valid_text(text)) from None
         (self._stage / "workspace").rename(workspace)
+        return True
 
     def _unpack(self, file: IO[bytes]) -> None:
         archive.unpack(file, self._stage)
@@ -82,8 +88,9 @@ class Snapshots(WorkspaceStorage):
             raise tarfile.TarError("its sessions have a symbolic link")
 
     async def attach(self, kind: str, agent: Agent) -> None:
+        is_first = kind not in self._agents  # Later in the run, the machine has newer sessions.
         self._agents[kind] = agent
-        if (self._sessions / kind).is_dir():
+        if is_first and (self._sessions / kind).is_dir():
             await agent.import_session(self._sessions / kind)
 
     async def save(self, workspace: Path) -> Failure | None:

@@ -20,6 +20,7 @@ EventName = Literal[
     "stage.not_advanced",
     "budget.held",
     "issue.parked",
+    "workspace.lost",
     "escalation.ci_failure",
     "escalation.review_comments",
     "escalation.bot_review",

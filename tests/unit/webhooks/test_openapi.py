@@ -36,7 +36,8 @@ from sortie_engine.core.record import (
     Settling,
     TrackerSync,
 )
-from sortie_engine.core.runs.model import Lease, Run, SelfReview, Spend, Steps
+from sortie_engine.core.runs.model import Lease, Run, Spend, Steps
+from sortie_engine.core.runs.result import SelfReview
 from sortie_engine.operations.answers.common import ListOrAttention
 from sortie_engine.operations.catalog import OPERATIONS
 from sortie_engine.protocol import PullRequest, RunEvent

@@ -1,0 +1,112 @@
+"""Makes the workspace ready for an agent: the folder, the clone, earlier work, and the hooks."""
+
+from sortie_engine.protocol import Job, SavedWork, decode
+from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.service.client import ServiceClient
+from sortie_engine.runner.session import SessionParts
+from sortie_engine.runner.workspace.checkout import Checkout
+from sortie_engine.runner.workspace.folder import Workspace
+from sortie_engine.runner.workspace.git import Git, GitFailed
+from sortie_engine.runner.workspace.setup_files import SetupFiles
+from sortie_engine.runner.workspace.snapshots import WorkspaceStorage
+
+_LOST = (
+    "This workspace is new. The earlier one is gone, and with it work that had not been pushed. "
+    "Do not rely on what you remember of it: check what is here, and redo what is missing."
+)
+
+
+class Preparation:
+    """Each step raises RunFailed and OSError."""
+
+    def __init__(
+        self,
+        job: Job,
+        workspace: Workspace,
+        git: Git,
+        checkout: Checkout | None,
+        parts: SessionParts,
+        client: ServiceClient,
+    ) -> None:
+        self._job, self._workspace, self._checkout = job, workspace, checkout
+        self._git, self._parts, self._client = git, parts, client
+        self._setup = SetupFiles(git)
+        self._advice: list[str] = []
+
+    async def run(self, storage: WorkspaceStorage) -> str:
+        """Returns what the agent must be told about the workspace."""
+        workspace, journal, earlier = self._workspace, self._parts.journal, self._job.earlier
+        workspace.require_room()
+        if is_restored := await storage.restore(workspace.path):
+            journal.work_was_lost = earlier.has_unsaved_work
+        elif workspace.is_stale():
+            self._set_aside("a later run has worked elsewhere")
+        is_new = workspace.create()
+        if not is_new and self._checkout and not await self._update(self._checkout):
+            self._set_aside("its repository is damaged")
+            is_new = workspace.create()
+        if is_new:
+            await self._fill_anew()
+        journal.workspace_id = workspace.mark_ready(is_new=is_new and not is_restored)
+        journal.workspace = str(workspace.path)
+        if self._job.agent and self._job.agent.is_needed:
+            await self._run_hook("before_run")
+        if self._checkout:
+            self._advice += self._setup.hide_from_git()
+            if self._checkout.job.pushes and (fault := await self._checkout.signing_fault()):
+                raise RunFailed("repository_fault", fault)
+        journal.note("info", "workspace prepared", workspace=str(workspace.path))
+        return "\n\n".join([_LOST] * journal.work_was_lost + self._advice)
+
+    def _set_aside(self, reason: str) -> None:
+        kept_in = str(self._workspace.set_aside())
+        self._parts.journal.note("warn", "workspace set aside", reason=reason, kept_in=kept_in)
+
+    async def _update(self, checkout: Checkout) -> bool:
+        """Returns False if the workspace's repository is beyond use."""
+        path, url = self._workspace.path, checkout.job.url
+        if not self._job.earlier.id and await self._git.ask("config", "remote.origin.url") != url:
+            text = f"{path} is not a clone of {url}. Save what you need, and delete it"
+            raise RunFailed("invalid_workspace", text)
+        try:
+            await checkout.update()
+            changed = await self._git.changes()
+            self._advice += await checkout.branch.catch_up()
+            self._advice += await checkout.fill(changed)
+        except GitFailed:
+            if await checkout.is_sound():
+                raise
+            return False
+        return True
+
+    async def _fill_anew(self) -> None:
+        earlier, checkout, is_whole = self._job.earlier, self._checkout, False
+        if checkout:
+            await checkout.clone()
+            saved = await self._saved_work()
+            if saved and await checkout.restore(saved):
+                is_whole = saved.is_whole
+                self._advice += await checkout.branch.catch_up()
+            elif checkout.branch.tip:
+                self._advice += await checkout.branch.follow_base()
+            self._advice += await checkout.fill()
+        is_lost = earlier.has_unsaved_work or (earlier.has_saved_work and not is_whole)
+        try:
+            await self._run_hook("after_create")
+        except RunFailed:
+            await self._parts.processes.stop_all(self._job.stop_grace_ms)
+            self._workspace.delete()
+            raise
+        self._parts.journal.work_was_lost = is_lost
+
+    async def _saved_work(self) -> SavedWork | None:
+        if not self._job.earlier.has_saved_work:
+            return None
+        saved = decode(SavedWork, await self._client.call("load-work"))
+        return saved if saved.bundle else None
+
+    async def _run_hook(self, name: str) -> None:
+        if name in self._job.hooks:
+            async with self._setup.recorded():
+                if failed := await self._parts.hooks.run(name):
+                    raise failed

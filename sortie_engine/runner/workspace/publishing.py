@@ -1,0 +1,161 @@
+"""Commits what the agent has left, takes it through the gate, and pushes it."""
+
+import re
+import shutil
+from contextlib import suppress
+
+from sortie_engine.protocol import Pushed
+from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.workspace import gate, lfs
+from sortie_engine.runner.workspace.checkout import PUSH_FIX, Checkout
+from sortie_engine.runner.workspace.gate import OUTGOING, Obstacle
+from sortie_engine.runner.workspace.git import GitFailed, remove_stale_locks
+from sortie_engine.runner.workspace.setup_files import SetupFiles
+from sortie_engine.secret_values import KnownSecrets
+
+_PUSH_TIMEOUT_MS = 10 * 60_000
+_RACES_MAX = 3
+_OVERTAKEN = re.compile(r"\[rejected\]|cannot lock ref|failed to update ref")
+_ABOUT_THE_CONTENT = re.compile(r"\[remote rejected\]|\b413\b|too large|exceeds", re.IGNORECASE)
+_ABOUT_RIGHTS = re.compile(
+    r"protected branch|not allowed to (?:push|create|upload)|refusing to allow|permission|denied"
+    r"|restricted|read.only|archived|quota|no space|unpacker error",
+    re.IGNORECASE,
+)
+
+
+class _Overtaken(Exception):
+    """Someone has pushed to the branch since it was fetched."""
+
+
+def is_the_agents_to_mend(refusal: str) -> bool:
+    """Whether a server has refused a push for what it holds, and not for who sent it."""
+    return bool(_ABOUT_THE_CONTENT.search(refusal)) and not _ABOUT_RIGHTS.search(refusal)
+
+
+class Publisher:
+    """Publishes one run's work. No agent may be running meanwhile."""
+
+    def __init__(self, checkout: Checkout, processes: Processes, secrets: KnownSecrets) -> None:
+        self._checkout, self._git, self._branch = checkout, checkout.git, checkout.branch
+        self._processes, self._secrets = processes, secrets
+        self._setup = SetupFiles(checkout.git)
+        self._has_told_of_markers = False
+
+    async def publish(self) -> Pushed | None:
+        """Returns None if the branch has nothing that the base lacks.
+
+        Raises Obstacle for the agent, and RunFailed for the operator.
+        """
+        try:
+            remove_stale_locks(self._git.folder / ".git")
+            await gate.require_nothing_half_done(self._git, self._branch)
+            await gate.require_nothing_left_out(self._git, self._branch)
+            for _ in range(_RACES_MAX):
+                with suppress(_Overtaken):
+                    return await self._try()
+            raise RunFailed("push_refused", f"{self._branch.name} keeps changing on the remote")
+        except GitFailed as failed:
+            raise Obstacle(str(failed)) from None
+        finally:
+            self._checkout.tidy()
+
+    async def _try(self) -> Pushed | None:
+        git, branch = self._git, self._branch
+        await self._without_bystanders()
+        await self._checkout.refresh()
+        await branch.drop_withdrawn()
+        if problem := await branch.withdrawn_in_head():
+            raise Obstacle(problem)
+        await gate.require_nothing_half_done(git, branch)
+        agents_head, is_merging = await git.tip("HEAD"), await git.tip("MERGE_HEAD")
+        await self._commit(is_merging=bool(is_merging))
+        committed = await git.read("rev-parse", "HEAD")
+        try:
+            return await self._check_and_push(committed)
+        except (Obstacle, GitFailed, _Overtaken):
+            # The agent mends what it left, and need not know how to undo Sortie's own commits.
+            await git.run("reset", "-q", "--keep", committed)
+            if agents_head and agents_head != committed and not is_merging:
+                await git.run("reset", "-q", agents_head)
+            raise
+
+    async def _commit(self, *, is_merging: bool) -> None:
+        """Commits with the repository's hooks. One that reformats files gets a second try."""
+        git, index = self._git, self._git.folder / ".git/index"
+        as_left = index.with_name("sortie-index")
+        with suppress(FileNotFoundError):
+            shutil.copy2(index, as_left)
+        try:
+            await self._setup.stage_the_rest(git)
+            if is_merging or await git.ask("diff", "--cached", "--quiet") is None:
+                staged = await git.read("write-tree")
+                commit = "commit", "-q", "-m", self._checkout.job.message
+                try:
+                    await git.run(*commit, with_hooks=True)
+                except GitFailed:
+                    await self._setup.stage_the_rest(git)
+                    if await git.read("write-tree") == staged:
+                        raise
+                    await git.run(*commit, with_hooks=True)
+        except GitFailed as failed:
+            with suppress(FileNotFoundError):
+                as_left.replace(index)
+            if fault := await self._checkout.signing_fault():
+                raise RunFailed("push_refused", fault) from None
+            raise Obstacle(
+                f"What you left could not be committed. {failed}\nCommit what belongs to the "
+                "change yourself, and delete or ignore the rest."
+            ) from None
+
+    async def _check_and_push(self, committed: str) -> Pushed | None:
+        git, branch = self._git, self._branch
+        if not (fork := await git.ask("merge-base", "HEAD", branch.base_ref)):
+            raise Obstacle(
+                f"HEAD shares no history with origin/{branch.base}. Build on that branch."
+            )
+        await gate.require_whole_submodules(git, fork)
+        if fork == committed:
+            return None
+        if not self._has_told_of_markers:  # They may be meant, as in a test's sample file.
+            self._has_told_of_markers = True
+            await gate.require_no_new_markers(git, branch.tip or fork)
+        if not await branch.join_remote():
+            raise Obstacle(f"origin/{branch.name} has commits that conflict with yours. Merge it.")
+        head = await git.read("rev-parse", "HEAD")
+        if is_news := head != branch.tip:
+            await self._push(head)
+        await branch.mark_pushed(head)
+        if head != committed:  # A person's commit may have moved a submodule.
+            with suppress(RunFailed):
+                await self._checkout.fill()
+        return Pushed(branch.name, branch.base, is_news)
+
+    async def _push(self, head: str) -> None:
+        """Copies the commits out of the agent's reach, so that what is checked is what leaves."""
+        await self._without_bystanders()
+        git, branch, remote = self._git, self._branch, self._checkout.remote
+        outgoing = self._checkout.scratch_repository()
+        copy = "fetch", "-q", "--no-tags", "--", str(git.folder), f"+HEAD:{OUTGOING}"
+        await outgoing.run("-c", "fetch.fsckObjects=true", *copy)
+        base = await git.read("rev-parse", branch.base_ref)
+        known = [base, *filter(None, [branch.tip])]
+        oids = await gate.require_no_secret(outgoing, known, self._secrets, git.folder)
+        await self._without_bystanders()
+        try:
+            await outgoing.set_ref("HEAD", base)  # For the base's `.lfsconfig`.
+            await lfs.upload(remote, outgoing, git.folder, oids)
+            push = "push", "-q", "--", remote.url, f"{head}:refs/heads/{branch.name}"
+            await remote.run(outgoing, *push, timeout_ms=_PUSH_TIMEOUT_MS)
+        except GitFailed as failed:
+            if _OVERTAKEN.search(failed.said):
+                raise _Overtaken from None
+            if is_the_agents_to_mend(failed.said):
+                raise Obstacle(f"The remote refused the push:\n{failed.said}") from None
+            text = f"{remote.url} did not take the push: {failed.said}\n{PUSH_FIX}"
+            raise RunFailed("push_refused", text) from None
+
+    async def _without_bystanders(self) -> None:
+        """Ends what the repository's hooks and filters left, before a credential is used."""
+        await self._processes.stop_all(0)

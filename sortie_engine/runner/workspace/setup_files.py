@@ -1,0 +1,116 @@
+"""Tells what the set-up hooks left in the workspace from the agent's own work.
+
+An untracked file of theirs is never published, since it may be a credential or a dependency. Their
+change to a tracked file is published only if the agent changes that file further.
+"""
+
+import json
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from sortie_engine.runner.workspace.evidence import content_digest
+from sortie_engine.runner.workspace.git import Git, GitFailed
+
+_UNTRACKED = "??"
+_LISTED_MAX_FILES = 200  # A larger folder is left out whole. In a smaller one, the agent may work.
+_NEVER_PUBLISHED = ("/.sortie/mcp.json", "/.sortie/status", "nohup.out")
+_NAMED_IN_ADVICE = 20
+
+
+class SetupFiles:
+    """The list lives in `.git`, so that it stays with the workspace. Raises GitFailed, OSError."""
+
+    def __init__(self, git: Git) -> None:
+        self._git, self._folder = git, git.folder / ".git"
+
+    def _load(self) -> dict[str, str]:
+        """By path: the digest of a tracked file as set-up left it, or "" for an untracked one."""
+        with suppress(OSError, ValueError, RecursionError, AttributeError):
+            listed = json.loads((self._folder / "sortie-setup.json").read_bytes())
+            return {path: str(digest) for path, digest in listed.items()}
+        return {}
+
+    @asynccontextmanager
+    async def recorded(self) -> AsyncIterator[None]:
+        """Adds what the block leaves in the workspace to the list, also if it fails."""
+        before = None
+        with suppress(GitFailed):  # The hook may be there to mend the repository.
+            before = await self.own_changes() if self._folder.is_dir() else {}
+        try:
+            yield
+        finally:
+            if before is not None and self._folder.is_dir():
+                with suppress(GitFailed):
+                    await self._record(before)
+
+    async def _record(self, before: dict[str, str]) -> None:
+        left = {path: how for path, how in (await self.own_changes()).items() if path not in before}
+        if not left:
+            return
+        listed = self._load()
+        for folder in (path for path in await self._git.changes("normal") if path.endswith("/")):
+            inside = [path for path in left if path.startswith(folder)]
+            if len(inside) > _LISTED_MAX_FILES and not any(p.startswith(folder) for p in before):
+                left = {path: how for path, how in left.items() if not path.startswith(folder)}
+                listed[folder] = ""
+        for path, how in left.items():
+            listed[path] = "" if how == _UNTRACKED else content_digest(self._git.folder / path)
+        _replace(self._folder / "sortie-setup.json", json.dumps(listed))
+
+    async def own_changes(self) -> dict[str, str]:
+        """As `Git.changes`, without what set-up left."""
+        listed = self._load()
+        folders = tuple(path for path in listed if path.endswith("/"))
+
+        def is_setups(path: str, how: str) -> bool:
+            if how == _UNTRACKED:
+                return path in listed or path.startswith(folders)
+            return bool(listed.get(path)) and listed[path] == content_digest(
+                self._git.folder / path
+            )
+
+        changes = await self._git.changes()
+        return {path: how for path, how in changes.items() if not is_setups(path, how)}
+
+    def hide_from_git(self) -> list[str]:
+        """Keeps the untracked ones out of anyone's `git add`. Returns what to tell the agent."""
+        untracked = sorted(path for path, digest in self._load().items() if not digest)
+        # In a pattern, "?" stands in for a line break, which cannot be written.
+        escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in untracked)
+        file, known = self._folder / "info/exclude", ""
+        with suppress(FileNotFoundError):
+            known = file.read_text(errors="surrogateescape")
+        patterns = dict.fromkeys(
+            [*known.splitlines(), *_NEVER_PUBLISHED, *(f"/{p}" for p in escaped)]
+        )
+        file.parent.mkdir(exist_ok=True)
+        _replace(file, "".join(f"{pattern}\n" for pattern in patterns))
+        if not untracked:
+            return []
+        named = ", ".join(untracked[:_NAMED_IN_ADVICE]) + " and more" * (
+            len(untracked) > _NAMED_IN_ADVICE
+        )
+        return [
+            f"Set-up made these, so they are not published: {named}. If one has to be part of "
+            "your change, add it with `git add -f`."
+        ]
+
+    async def stage_the_rest(self, git: Git) -> None:
+        """Stages all that is the agent's. `git` may use an index of its own."""
+        self.hide_from_git()
+        await git.run("add", "-A")
+        await git.run(
+            "rm", "-rq", "--cached", "--ignore-unmatch", ".sortie/mcp.json", ".sortie/status"
+        )
+        listed = self._load().items()
+        if untouched := [
+            p for p, digest in listed if digest and digest == content_digest(git.folder / p)
+        ]:
+            await git.run("--literal-pathspecs", "reset", "-q", "--", *untouched)
+
+
+def _replace(file: Path, text: str) -> None:
+    file.unlink(missing_ok=True)  # The agent may have made it a link.
+    file.write_text(text, errors="surrogateescape")
