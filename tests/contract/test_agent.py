@@ -9,8 +9,15 @@ import psutil
 import pytest
 
 from sortie_engine.protocol import TOOL_SERVER
-from tests.fakes.scripted_model import CACHED, FRESH, OUTPUT, Step
-from tests.support.agent_rig import Rig, eventually, failure_of, in_own_process, one_tool
+from tests.fakes.scripted_model import Step
+from tests.support.agent_rig import (
+    Rig,
+    assert_paid_for,
+    eventually,
+    failure_of,
+    in_own_process,
+    one_tool,
+)
 from tests.support.programs import PROGRAMS
 from tests.support.waiting import is_alive
 
@@ -22,15 +29,6 @@ def rig(request, tmp_path, program_cache):
     rig = Rig(request.param, tmp_path, program_cache)
     yield rig
     rig.close()
-
-
-def assert_paid_for(rig, answers):
-    (usage,) = rig.journal.report().usage
-    counts = usage.input_tokens, usage.cache_read_tokens, usage.output_tokens
-    assert counts == (answers * (FRESH + CACHED), answers * CACHED, answers * OUTPUT)
-    assert usage.model
-    price = {"claude-code": 0.000808, "opencode": 0.00014}.get(rig.program.kind)
-    assert usage.cost_usd == (price and pytest.approx(answers * price))
 
 
 @in_own_process

@@ -19,7 +19,7 @@ from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
 from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.workspace.control_files import ControlFiles
-from tests.fakes.scripted_model import ScriptedModel
+from tests.fakes.scripted_model import CACHED, FRESH, OUTPUT, ScriptedModel
 from tests.support.service import scrubbed_environment
 
 
@@ -41,6 +41,7 @@ class Rig:
         self.folder, self._cache, self.model = folder, cache, ScriptedModel([])
         self._servers = AsyncExitStack()
         self.program = describe(self.model.url)
+        self.clock, self.has_signalled = AwakeClock(), False
 
     async def tool_server(self, tools):
         return await self._servers.enter_async_context(tools.served("rig"))
@@ -60,7 +61,7 @@ class Rig:
         """A started agent, whose processes are ended as the runner would end them."""
         self.model.steps.extend(steps)
         self.workspace, env = self.machine(on)
-        program, clock = self.program, AwakeClock()
+        program, clock = self.program, self.clock
         kind, self.journal = kinds.find("agents", program.kind), Journal(clock)
         tools = one_tool("sortie_status")
         servers = {protocol.TOOL_SERVER: await self.tool_server(tools), **(servers or {})}
@@ -89,6 +90,7 @@ class Rig:
             self.journal,
             clock,
             tools.were_listed,
+            lambda: self.has_signalled,
         )
         agent = kind.open(context, kind.settings.model_validate(job.settings))
         self.journal.step = 1
@@ -108,6 +110,15 @@ class Rig:
 
     def close(self):
         self.model.server_close()
+
+
+def assert_paid_for(rig, answers):
+    (usage,) = rig.journal.report().usage
+    counts = usage.input_tokens, usage.cache_read_tokens, usage.output_tokens
+    assert counts == (answers * (FRESH + CACHED), answers * CACHED, answers * OUTPUT)
+    assert usage.model
+    price = {"claude-code": 0.000808, "opencode": 0.00014}.get(rig.program.kind)
+    assert usage.cost_usd == (price and pytest.approx(answers * price))
 
 
 async def eventually(condition):

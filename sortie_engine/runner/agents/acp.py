@@ -18,7 +18,7 @@ from sortie_engine.runner.failure import RunFailed
 
 _LOGIN = "Log in with the program, or name its key's variable in agent.pass_env"
 _AUTHENTICATION_REQUIRED = -32000
-_MESSAGE_MAX_CHARS = 10_000  # More than the transcript keeps.
+_MESSAGE_MAX_CHARS = 2**20  # More than a model writes in one answer.
 _STOPS: dict[str, FailureKind] = {"refusal": "turn_refused", "max_tokens": "turn_token_limit"}
 
 
@@ -91,12 +91,16 @@ class Acp(ServerAgent):
             text = f"Task:\n{text}"
         self._is_prompted = True
         session, prompt = self._journal.session_id, [{"type": "text", "text": text}]
+        earlier = gemini.sub_agent_usage(self._context)
         try:
             reply = await self._peer.call("session/prompt", sessionId=session, prompt=prompt)
         except RpcError as refused:
             raise _failure(refused) from None
         finally:
             self._note_message()
+            for request, used in gemini.sub_agent_usage(self._context).items():
+                if request not in earlier:
+                    self._spend(used)
         if usage := reply.get("usage"):
             self._count(_usage(gemini.model_used(reply) or self._model, usage))
         if (reason := reply["stopReason"]) not in ("end_turn", "max_turn_requests"):
@@ -141,7 +145,7 @@ class Acp(ServerAgent):
     def _note_message(self) -> None:
         if self._message:
             self._journal.note("message", self._message)
-            self._message = ""
+            self._journal.last_message, self._message = self._message, ""
 
     async def export_session(self, folder: Path) -> None:
         gemini.export_session(self._context, folder)

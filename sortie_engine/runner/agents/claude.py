@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from glob import escape
@@ -13,14 +14,16 @@ from typing import Literal
 from sortie_engine.diagnostics import Diagnostic, error, one_of
 from sortie_engine.protocol import TOOL_SERVER
 from sortie_engine.runner.agents import failures
+from sortie_engine.runner.agents.background import Background
 from sortie_engine.runner.agents.claude_stream import Stream
-from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Settings
+from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.turns import Turns
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.process.children import Child
 from sortie_engine.runner.workspace.control_files import ControlFiles
 
 _UNATTENDED_MODES = ("bypassPermissions", "dontAsk", "auto")
+_SUB_AGENT_TASKS = ("local_agent", "remote_agent", "local_workflow")
 _CLOUD_LOGINS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_*",),
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS", "VERTEX_*"),
@@ -67,7 +70,8 @@ class Claude(Agent):
     async def start(self, resume: str) -> None:
         """A process serves one session, so a lost session takes a new one."""
         self._journal.session_id = resume or str(uuid.uuid4())
-        self._turns = Turns()
+        self._turns, self._has_work = Turns(), False
+        self._background = Background(self._context, self._turns, self._stream.tools, self._send)
         self._child = await self._context.spawn(
             [
                 *("-p", "--output-format", "stream-json", "--input-format", "stream-json"),
@@ -76,9 +80,10 @@ class Claude(Agent):
                 *("--strict-mcp-config", "--mcp-config", str(self._context.mcp_config)),
                 *self._settings.arguments(),
                 *self._system_prompt(),
-            ]
+            ],
+            {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"},
         )
-        self._turns.watch(self._read(self._child, self._turns))
+        self._turns.watch(self._read(self._child, self._turns, self._background))
 
     def _system_prompt(self) -> list[str]:
         """In a file, as every user of the machine can read a command line."""
@@ -87,23 +92,46 @@ class Claude(Agent):
         file = ControlFiles(self._context.workspace).write("system_prompt.md", text)
         return ["--append-system-prompt-file", str(file)]
 
-    async def _read(self, child: Child, turns: Turns) -> None:
+    async def _read(self, child: Child, turns: Turns, background: Background) -> None:
         """Reads between turns too: a background command can make the program go on by itself."""
         async for message in self._context.messages(child):
             if message.get("isReplay") and message.get("uuid", self._sent) == self._sent:
                 self._stream.begin_turn()
                 turns.taken()
+                background.busy()
             with turns.failing():
+                self._follow_background(message, background)
                 if self._stream.take(message):
-                    turns.idle()
+                    # A task that ended during the answer sets off another one.
+                    background.expect_wake(self._has_work)
+                    background.idle()
         if b"root/sudo" in child.output:
             text = "it refuses bypassPermissions as root. Run Sortie as an ordinary user"
             raise RunFailed("agent_misconfigured", text)
         raise await failures.exited(child)
 
+    def _follow_background(self, message: Json, background: Background) -> None:
+        match message:
+            case {"type": "system", "subtype": "init"}:  # It comes before every answer.
+                background.busy()
+            case {"type": "system", "subtype": "session_state_changed", "state": str(state)}:
+                self._has_work = state != "idle"
+                background.expect_wake(self._has_work)
+            case {"type": "system", "subtype": "background_tasks_changed", "tasks": list(tasks)}:
+                running = {task["task_id"] for task in tasks}
+                agents = {t["task_id"] for t in tasks if t.get("task_type") in _SUB_AGENT_TASKS}
+                if {*background.sub_agents, *background.commands} - running:
+                    background.expect_wake()
+                background.set_sub_agents(agents)
+                background.commands = running - agents
+
     async def turn(self, prompt: str) -> None:
         self._stream.begin_turn()
-        await self._turns.run(self._send(prompt))
+        try:
+            with self._background.turn():
+                await self._turns.run(self._send(prompt))
+        finally:
+            self._stream.end_turn()
 
     async def steer(self, text: str) -> bool:
         return await self._turns.steer(lambda: self._send(text))
@@ -121,6 +149,8 @@ class Claude(Agent):
 
     async def close(self) -> None:
         self._child.close_input()
+        if self._background.commands:  # It would wait for them. On SIGTERM it saves, too.
+            self._child.signal(signal.SIGTERM)
         await self._turns.watched()
 
     def _projects(self) -> Path:

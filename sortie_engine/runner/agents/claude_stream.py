@@ -23,15 +23,19 @@ class Stream:
         self._settled: list[Usage] = []
         self._unsettled: list[Usage] = []  # Until a result has the true figures.
         self._counted: dict[str, Usage] = {}  # Each block of a message gives its usage so far.
-        self._tools = ToolCalls(journal)
+        self.tools = ToolCalls(journal)
         self._is_answering = self._was_prompted = False
         self._api_error, self._resets_at = "", 0
+        self._last_message_id = ""
 
     def begin_turn(self) -> None:
         self._was_prompted, self._is_answering, self._api_error = True, False, ""
 
+    def end_turn(self) -> None:
+        self._was_prompted = self._is_answering = False
+
     def take(self, message: Json) -> bool:
-        """Whether the message ends the turn well. Raises RunFailed if it ends it badly."""
+        """Whether the main agent has finished an answer in this turn. Raises RunFailed."""
         match message:
             case {"type": "system", "subtype": "init", "mcp_servers": list(servers)}:
                 if "session_id" in message:
@@ -56,12 +60,12 @@ class Stream:
             case {"type": "assistant", "error": str(cause)}:
                 self._api_error = cause
             case {"type": "assistant", "message": dict(answer)}:
-                self._assistant(answer)
+                self._assistant(answer, is_main=not message.get("parent_tool_use_id"))
             case {"type": "result"}:
                 return self._result(message)
         return False
 
-    def _assistant(self, answer: Json) -> None:
+    def _assistant(self, answer: Json, *, is_main: bool) -> None:
         if self._is_answering:
             self._journal.note_prompt_received()
         if isinstance(usage := answer.get("usage"), dict):
@@ -70,13 +74,21 @@ class Stream:
             match block:
                 case {"type": "text", "text": str(text)}:
                     self._journal.note("message", text)
+                    if is_main and self._is_answering:
+                        self._keep_text(str(answer.get("id")), text)
                 case {"type": "tool_use", "id": str(call), "name": str(name)}:
-                    self._tools.begin(call, name, block.get("input"))
+                    self.tools.begin(call, name, block.get("input"))
+
+    def _keep_text(self, message_id: str, text: str) -> None:
+        """Each block of a message is printed by itself, under the message's id."""
+        if message_id == self._last_message_id and self._journal.last_message:
+            text = f"{self._journal.last_message}\n\n{text}"
+        self._last_message_id, self._journal.last_message = message_id, text
 
     def _tool_result(self, block: Any) -> None:
         match block:
             case {"type": "tool_result", "tool_use_id": str(call)}:
-                self._tools.end(call, block.get("content"), failed=bool(block.get("is_error")))
+                self.tools.end(call, block.get("content"), failed=bool(block.get("is_error")))
 
     def _result(self, result: Json) -> bool:
         self._settle_usage(result)
@@ -85,8 +97,7 @@ class Stream:
         # It can claim both.
         is_error = result.get("is_error") or result.get("subtype") != "success"
         if not self._is_answering and not (is_error and self._was_prompted):
-            return False  # The end of a turn that a background command set off.
-        self._is_answering = self._was_prompted = False
+            return False  # A background command has set it off between turns.
         if result.get("permission_denials"):
             self._journal.note(
                 "warn", "the agent was refused a tool; see claude-code.allowed_tools"

@@ -49,6 +49,8 @@ _TOOL_FIELDS = {  # Where an item has its input and its output.
     "fileChange": ("changes", "status"),
     "mcpToolCall": ("arguments", "result"),
     "webSearch": ("query", "action"),
+    "collabAgentToolCall": ("prompt", "agentsStates"),
+    "sleep": ("durationMs", "status"),
 }
 
 
@@ -83,6 +85,9 @@ class Codex(ServerAgent):
         self._model, self._turn_id, self._resets_at = "", "", 0
         self._turn_ids: set[str] = set()  # Those of sub-agents too.
         self._totals: dict[str, Usage] = {}  # By thread.
+        self._threads: set[str] = set()  # Those that have begun a turn.
+        self._results: dict[str, str] = {}  # The last message of each sub-agent at work.
+        self._results_before_request: set[str] = set()
 
     async def _launch(self) -> None:
         # Otherwise a login with the key would overwrite the user's stored one.
@@ -145,6 +150,9 @@ class Codex(ServerAgent):
 
     async def steer(self, text: str) -> bool:
         async def send() -> None:
+            if not self._turn_id:  # The main agent is waiting for its sub-agents.
+                await self._send(text)
+                return
             try:
                 await self._peer.call(
                     "turn/steer",
@@ -158,34 +166,72 @@ class Codex(ServerAgent):
         return await self._turns.steer(send)
 
     def _receive(self, method: str, params: Json) -> None:
-        is_ours = params.get("threadId") == self._journal.session_id
+        thread = str(params.get("threadId"))
+        is_ours = thread == self._journal.session_id
         match method, params:
             case "turn/started", {"turn": {"id": str(turn)}}:
-                self._turn_ids.add(turn)
-                self._turn_id = turn if is_ours else self._turn_id
+                self._begin_turn(thread, turn)
             case "item/completed", {"item": {"type": "userMessage"}} if is_ours:
                 self._turns.taken()
             case (("item/started" | "item/completed"), {"item": dict(item)}):
-                self._item(item, is_done=method == "item/completed")
+                self._item(thread, item, is_done=method == "item/completed")
             case "thread/tokenUsage/updated", {"tokenUsage": dict(usage)}:
                 self._count(params["threadId"], params["turnId"], usage)
+                if is_ours:
+                    self._end_request()
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
                 self._resets_at = _reset_time(limits) or self._resets_at
             case "error", {"error": dict(fault)} if is_ours and _status(fault) == 401:
                 raise self._failure(fault)  # It would try five more times.
             case "turn/completed", {"turn": {"status": "completed"}} if is_ours:
-                self._turns.end()
+                self._turn_id = ""
+                self._turns.taken(False)
+                self._background.idle()
             case "turn/completed", {"turn": dict(turn)} if is_ours:
                 raise self._failure(turn.get("error") or {"message": turn.get("status")})
+            case "turn/completed", {"turn": dict(turn)}:
+                self._end_sub_agent(thread, turn)
             case "item/tool/requestUserInput", _:
                 raise RunFailed("turn_input_required", f"it asked: {params.get('questions')}")
 
-    def _item(self, item: Json, *, is_done: bool) -> None:
+    def _begin_turn(self, thread: str, turn: str) -> None:
+        self._turn_ids.add(turn)
+        self._threads.add(thread)
+        if thread == self._journal.session_id:
+            self._turn_id = turn
+            self._background.busy()
+        else:
+            self._background.set_sub_agents(self._background.sub_agents | {thread})
+
+    def _end_sub_agent(self, thread: str, turn: Json) -> None:
+        """Codex passes a result on only while the main agent is at work, and never wakes it."""
+        said = self._results.pop(thread, "")
+        result = (turn.get("error") or {}).get("message") or said
+        report = f"Sub-agent {thread} ({turn.get('status')}):\n{result}"
+        self._background.unseen_results[thread] = report
+        self._results_before_request.discard(thread)
+        self._background.set_sub_agents(self._background.sub_agents - {thread})
+
+    def _end_request(self) -> None:
+        """A model request has shown the main agent the results that came before it began."""
+        unseen = self._background.unseen_results
+        for thread in self._results_before_request:
+            unseen.pop(thread, None)
+        self._results_before_request = set(unseen)
+
+    def _item(self, thread: str, item: Json, *, is_done: bool) -> None:
         kind = item["type"]
+        # The main agent can finish its answer before a new sub-agent has begun its turn.
+        if spawned := _spawned(item) - self._threads:
+            self._background.set_sub_agents(self._background.sub_agents | spawned)
         if kind in ("agentMessage", "reasoning", *_TOOL_FIELDS):
             self._journal.note_prompt_received()
         if kind == "agentMessage" and is_done:
             self._journal.note("message", item["text"])
+            if thread == self._journal.session_id:
+                self._journal.last_message = item["text"]
+            else:
+                self._results[thread] = item["text"]
         elif kind in _TOOL_FIELDS:
             given, returned = (item.get(field) for field in _TOOL_FIELDS[kind])
             self._tools.begin(item["id"], item.get("tool") or kind, given)
@@ -230,6 +276,16 @@ class Codex(ServerAgent):
 
     async def import_session(self, folder: Path) -> None:
         shutil.copytree(folder, self._sessions(), dirs_exist_ok=True)
+
+
+def _spawned(item: Json) -> set[str]:
+    """The threads of the sub-agents that the item starts. Its form depends on the model."""
+    match item:
+        case {"tool": "spawnAgent", "status": "completed", "receiverThreadIds": list(threads)}:
+            return set(threads)
+        case {"type": "subAgentActivity", "kind": "started", "agentThreadId": str(thread)}:
+            return {thread}
+    return set()
 
 
 def _status(fault: Json) -> object:

@@ -133,6 +133,11 @@ class Copilot(ServerAgent):
         self._settings = settings
         self._peer = Peer(context, self._turns, self._receive, has_headers=True)
         self._sent, self._is_complete = "", False
+        self._is_idle = False
+        self._has_answered = False  # The main agent's latest message was text with no tool call.
+        self._has_news = False  # A task has ended since the main agent fell idle.
+        self._task_changes = 0  # Since the list of tasks was last up to date.
+        self._shells: set[str] = set()
 
     async def _launch(self) -> None:
         await self._peer.launch(["--headless", "--stdio", "--no-auto-update"])
@@ -196,12 +201,13 @@ class Copilot(ServerAgent):
         data, is_ours = event.get("data") or {}, not event.get("agentId")  # Not a sub-agent's.
         match event["type"]:
             case "user.message" if is_ours and data["content"].strip() == self._sent.strip():
-                self._is_complete = False
+                self._is_complete = self._has_answered = False
                 self._turns.taken()
+                self._begin_request()
             case "assistant.message":
-                self._journal.note_prompt_received()
-                if data.get("content"):
-                    self._journal.note("message", data["content"])
+                self._message(event.get("agentId"), data)
+            case "session.task_complete" if is_ours and not self._has_answered:
+                self._journal.last_message = data.get("summary") or self._journal.last_message
             case "tool.execution_start":
                 self._tools.begin(data["toolCallId"], data["toolName"], data.get("arguments"))
             case "tool.execution_complete":
@@ -213,12 +219,74 @@ class Copilot(ServerAgent):
             case "session.error" if is_ours:
                 status = _STATUS_OF_ERROR.get(data["errorType"]) or data.get("statusCode")
                 raise failures.of_status(status, data["message"], _LOGIN)
-            case "session.autopilot_stopped" if is_ours:
+            case kind:
+                self._follow_background(kind, data, event.get("agentId"))
+
+    def _follow_background(self, kind: str, data: Json, sub_agent: str | None) -> None:
+        match kind:
+            case "assistant.turn_start" if not sub_agent:
+                self._begin_request()
+                self._background.unseen_results.clear()
+            case "subagent.failed":
+                self._sub_agent_said(sub_agent, f"It failed: {data.get('error')}")
+            case "session.background_tasks_changed":
+                self._task_changes += 1
+                if self._task_changes == 1:
+                    self._turns.watch(self._list_tasks())
+            case "session.autopilot_stopped" if not sub_agent:
                 self._is_complete = data["reason"] in ("task_complete", "background_timeout")
-            case "assistant.idle" if is_ours and self._is_complete:
-                self._turns.idle()  # The session is not idle while, say, a web server runs.
-            case "session.idle" if is_ours:
-                self._turns.idle()
+            case "assistant.idle" | "session.idle" if not sub_agent:
+                self._is_complete |= kind == "session.idle"
+                self._is_idle = True
+                self._settle()
+
+    def _begin_request(self) -> None:
+        self._is_idle = self._has_news = False
+        self._background.busy()
+
+    def _message(self, sub_agent: str | None, message: Json) -> None:
+        self._journal.note_prompt_received()
+        text = message.get("content") or ""
+        calls = [call["name"] for call in message.get("toolRequests") or ()]
+        if text:
+            self._journal.note("message", text)
+        if sub_agent:
+            if not calls:
+                self._sub_agent_said(sub_agent, text)
+        elif calls == ["task_complete"] and self._has_answered:
+            pass  # Autopilot has only made it confirm that its answer was the last.
+        else:
+            self._journal.last_message = text or self._journal.last_message
+            self._has_answered = bool(text) and not calls
+
+    def _sub_agent_said(self, sub_agent: object, text: str) -> None:
+        self._background.unseen_results[str(sub_agent)] = f"Sub-agent {sub_agent}:\n{text}"
+
+    async def _list_tasks(self) -> None:
+        """Reads the running tasks. Their events come in bursts, and do not say what changed."""
+        while changes := self._task_changes:
+            listed = await self._peer.call("session.tasks.list", sessionId=self._journal.session_id)
+            running = [task for task in listed["tasks"] if task["status"] == "running"]
+            ended = {*self._shells, *self._background.sub_agents} - {t["id"] for t in running}
+            if ended and self._is_idle:
+                self._has_news = True
+                self._background.expect_wake()
+            self._shells = {t["id"] for t in running if t.get("attachmentMode") == "attached"}
+            self._background.set_sub_agents([t["id"] for t in running if t["type"] == "agent"])
+            self._task_changes -= changes
+        self._settle()
+
+    def _settle(self) -> None:
+        """Ends the turn of an idle main agent, unless something is still to come.
+
+        Autopilot wakes the agent when a task ends, and prompts it again if none runs.
+        Once the agent has called `task_complete`, autopilot does neither.
+        """
+        if self._is_idle and not self._task_changes:
+            background = self._background
+            background.commands = () if self._is_complete else self._shells
+            background.expect_wake(not self._is_complete and (self._has_news or not self._shells))
+            background.idle()
 
     async def close(self) -> None:
         self._peer.child.close_input()

@@ -1,13 +1,18 @@
 """What Gemini CLI does beyond the Agent Client Protocol. Other programs are not touched by it."""
 
 import hashlib
+import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
+from sortie_engine.protocol import Usage
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.port import AgentContext, Json
+from sortie_engine.runner.agents.values import count, label
 
 LOGIN_VARIABLES = (
     *("GEMINI_*", "GOOGLE_GEMINI_*", "GOOGLE_GENAI_*"),
@@ -37,6 +42,28 @@ def _project(context: AgentContext) -> Path:
         if marker.read_bytes().strip() == workspace:
             return marker.parent
     return projects / f"sortie-{hashlib.sha256(workspace).hexdigest()[:16]}"
+
+
+def sub_agent_usage(context: AgentContext) -> dict[str, Usage]:
+    """By model request, for the whole session. Only the sub-agents' saved chats have it."""
+    requests = {}
+    for record in _sub_agent_records(context):
+        match record:
+            case {"id": str(request), "tokens": dict(tokens), "model": model}:
+                taken, output, thought, cached = (
+                    count(tokens.get(name)) for name in ("input", "output", "thoughts", "cached")
+                )
+                requests[request] = Usage(label(model), taken, output + thought, cached)
+    return requests
+
+
+def _sub_agent_records(context: AgentContext) -> Iterator[object]:
+    with suppress(OSError):
+        chats = _project(context) / "chats" / context.journal.session_id
+        for chat in chats.glob("*.jsonl"):
+            for line in chat.read_bytes().splitlines():
+                with suppress(ValueError, RecursionError):
+                    yield json.loads(line)
 
 
 def export_session(context: AgentContext, folder: Path) -> None:

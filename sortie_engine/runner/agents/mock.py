@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from tempfile import NamedTemporaryFile
 from typing import Literal
 
 from pydantic import BaseModel
@@ -19,6 +20,7 @@ _FAILURES: dict[str, FailureKind] = {
     "input_required": "turn_input_required",
 }
 _SCRIPT_TIMEOUT_MS = 2**40  # The turn's own limits apply.
+_OUTPUT_MAX_BYTES, _TAIL_BYTES = 2**20, 8192
 
 
 class MockToolCall(BaseModel):
@@ -89,13 +91,20 @@ class Mock(Agent):
         prompt_file = context.mcp_config.with_name("prompt.md")
         prompt_file.write_text(prompt, encoding="utf-8")
         env = {**context.env, "SORTIE_PROMPT_FILE": str(prompt_file)}
-        argv = ("/bin/sh", "-c", self._settings.script)
-        done = await context.processes.run(argv, context.workspace, env, _SCRIPT_TIMEOUT_MS)
-        if done.output:
-            self._journal.note("message", done.text)
+        # Standard error is kept apart, because only standard output is the agent's message.
+        with NamedTemporaryFile() as errors:
+            script = self._settings.script
+            argv = ("/bin/sh", "-c", 'exec /bin/sh -c "$1" 2>>"$0"', errors.name, script)
+            done = await context.processes.run(
+                argv, context.workspace, env, _SCRIPT_TIMEOUT_MS, first_bytes=_OUTPUT_MAX_BYTES
+            )
+            printed = (done.output + errors.read())[-_TAIL_BYTES:].decode(errors="replace")
+        self._journal.last_message = done.text
+        if printed:
+            self._journal.note("message", printed)
         if done.exit_code:
             raise RunFailed(
-                "turn_failed", f"the mock's script exited with {done.exit_code}: {done.text}"
+                "turn_failed", f"the mock's script exited with {done.exit_code}: {printed}"
             )
 
     async def close(self) -> None:

@@ -40,6 +40,8 @@ class OpenCode(ServerAgent):
         self._models: dict[str, str] = {}  # By message.
         self._answered: set[str] = set()  # Our messages that the model has begun on.
         self._counted: set[str] = set()
+        self._main_message = ""  # The id of the main agent's latest message for the user.
+        self._texts: dict[str, str] = {}  # Its text, by part.
 
     async def _launch(self) -> None:
         env = {
@@ -133,11 +135,7 @@ class OpenCode(ServerAgent):
         is_ours = event.get("sessionID") == self._journal.session_id  # Not a sub-agent's.
         match kind, event:
             case "message.updated", {"info": {"role": "assistant"} as info}:
-                is_new = info["id"] not in self._models
-                if is_ours and is_new and info["parentID"] not in self._answered:
-                    self._answered.add(info["parentID"])
-                    self._turns.taken()
-                self._models[info["id"]] = info["modelID"]
+                self._answer(info, is_ours=is_ours)
             case "message.part.updated", {"part": dict(part)} if part["messageID"] in self._models:
                 self._journal.note_prompt_received()
                 self._part(part)
@@ -150,13 +148,41 @@ class OpenCode(ServerAgent):
             case "session.error", {"error": dict(fault)} if is_ours:
                 if fault["name"] != "ContextOverflowError" or self._settings.disable_autocompact:
                     raise _failure(fault)
+            case "session.status", {"sessionID": str(session), "status": {"type": "busy"}}:
+                if not is_ours:
+                    self._background.set_sub_agents(self._background.sub_agents | {session})
             case "session.idle", _ if is_ours:
-                self._turns.idle()
+                self._background.expect_wake(bool(self._background.unseen_results))
+                self._background.idle()
+            case "session.idle", {"sessionID": str(session)}:
+                self._end_sub_agent(session)
+
+    def _answer(self, info: Json, *, is_ours: bool) -> None:
+        """Each model request has a message of its own, which is announced before it is sent."""
+        if is_ours and info["id"] not in self._models:
+            if info["parentID"] not in self._answered:
+                self._answered.add(info["parentID"])
+                self._turns.taken()
+            self._background.busy()
+            self._background.unseen_results.clear()
+            if not info.get("summary"):  # That is written for the model, to save room.
+                self._main_message, self._texts = info["id"], {}
+        self._models[info["id"]] = info["modelID"]
+
+    def _end_sub_agent(self, session: str) -> None:
+        """OpenCode sends the main agent the result, which it misses if it is just finishing."""
+        if session in self._background.sub_agents:
+            self._background.unseen_results[session] = f"The result of {session} is above."
+            self._background.expect_wake()
+            self._background.set_sub_agents(self._background.sub_agents - {session})
 
     def _part(self, part: Json) -> None:
         match part:
             case {"type": "text", "text": str(text), "time": {"end": _}}:
                 self._journal.note("message", text)
+                if part["messageID"] == self._main_message and text:
+                    self._texts[part["id"]] = text
+                    self._journal.last_message = "\n\n".join(self._texts.values())
             case {"type": "reasoning", "time": {"end": _}} if self._settings.thinking:
                 self._journal.note("output", part["text"])
             case {"type": "tool", "state": {"status": "running"} as state}:

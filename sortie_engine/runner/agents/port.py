@@ -81,18 +81,22 @@ class AgentContext:
 class Agent(Protocol):
     """Each method raises RunFailed. The runner enforces time limits and ends all processes.
 
-    An adapter tells the journal its session id, its usage, what it does, and when the model has
-    begun to answer a prompt.
+    An adapter tells the journal its session id, its usage, what it does, how many tool calls are
+    in flight, the main agent's last message, and when the model has begun to answer a prompt.
     """
 
     async def start(self, resume: str) -> None:
         """Opens a new session, or the one with this id. Called again after `session_lost`."""
 
     async def turn(self, prompt: str) -> None:
-        """Returns when the agent has answered. The first may fail with `session_lost`."""
+        """Returns when the agent and its sub-agents are done, and it has seen their results.
+
+        A background command holds the turn only for a bounded time, and not after a signal.
+        The first turn may fail with `session_lost`.
+        """
 
     async def close(self) -> None:
-        """Lets the program save its session and exit."""
+        """Lets the program save its session and exit. Waits for no background command."""
 
     async def steer(self, text: str) -> bool:
         """Called during a turn, one call at a time. Returns whether the model got the text.

@@ -5,6 +5,7 @@ from abc import abstractmethod
 
 from sortie_engine.protocol import Usage
 from sortie_engine.runner.agents import failures
+from sortie_engine.runner.agents.background import Background
 from sortie_engine.runner.agents.port import Agent, AgentContext
 from sortie_engine.runner.agents.tool_calls import ToolCalls
 from sortie_engine.runner.agents.turns import Turns
@@ -18,6 +19,7 @@ class ServerAgent(Agent):
     def __init__(self, context: AgentContext) -> None:
         self._context, self._journal = context, context.journal
         self._turns, self._tools = Turns(), ToolCalls(context.journal)
+        self._background = Background(context, self._turns, self._tools, self._send)
         self._usage: list[Usage] = []
         self._is_launched = self._is_lost = False
         self._opened = asyncio.Event()
@@ -61,7 +63,8 @@ class ServerAgent(Agent):
         self._opened.set()
 
     async def turn(self, prompt: str) -> None:
-        await self._turns.run(self._send_once_open(prompt))
+        with self._background.turn():
+            await self._turns.run(self._send_once_open(prompt))
         if self._is_lost:
             self._is_lost = False
             raise failures.session_lost()

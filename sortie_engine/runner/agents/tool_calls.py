@@ -1,4 +1,4 @@
-"""Writes an agent's tool calls into the transcript."""
+"""Writes an agent's tool calls into the transcript, and counts those in flight."""
 
 import json
 import time
@@ -13,11 +13,15 @@ class ToolCalls:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._open: dict[str, tuple[str, float]] = {}
+        self._in_flight: set[str] = set()
+        self._sub_agents = 0
 
     def begin(self, call: str, name: object, arguments: object) -> None:
         if call not in self._open:
             self._open[call] = label(name), time.monotonic()
             self._journal.note("tool_call", _text(arguments), tool=label(name))
+            self._in_flight.add(call)
+            self._report()
 
     def end(self, call: str, output: object, *, failed: bool) -> None:
         if call in self._open:
@@ -27,6 +31,21 @@ class ToolCalls:
             self._journal.note(
                 "tool_result", _text(output), tool=name, duration_ms=took, result=result
             )
+            self._in_flight.discard(call)
+            self._report()
+
+    def count_sub_agents(self, running: int) -> None:
+        """A sub-agent in the background outlasts the call that started it."""
+        self._sub_agents = running
+        self._report()
+
+    def end_turn(self) -> None:
+        """Stops counting open calls, whose end may never be reported. A late end is written."""
+        self._in_flight.clear()
+        self.count_sub_agents(0)
+
+    def _report(self) -> None:
+        self._journal.tools_in_flight = len(self._in_flight) + self._sub_agents
 
 
 def _text(value: object) -> str:

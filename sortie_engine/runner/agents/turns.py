@@ -23,6 +23,11 @@ class Turns:
     def is_running(self) -> bool:
         return self._outcome is not None
 
+    @property
+    def is_sending(self) -> bool:
+        """Whether text was sent that the program has neither taken up nor turned down."""
+        return self._pending is not None
+
     async def run(self, send: Coroutine[Any, Any, None]) -> None:
         """Sends a prompt, and waits for the end of its turn. Raises RunFailed."""
         if self._failure:

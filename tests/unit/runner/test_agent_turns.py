@@ -4,8 +4,11 @@ import asyncio
 
 import pytest
 
+from sortie_engine.runner.agents.tool_calls import ToolCalls
 from sortie_engine.runner.agents.turns import Turns
+from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import by_content_length, by_line
 
 
@@ -49,6 +52,18 @@ async def test_an_exit_right_after_the_answer_fails_only_the_next_turn():
     await turn
     with pytest.raises(RunFailed, match="it exited"):
         await turns.run(send())
+
+
+def test_a_call_is_in_flight_once_and_no_longer_than_its_turn():
+    tools = ToolCalls(journal := Journal(AwakeClock()))
+    for call in ("a", "a", "b"):
+        tools.begin(call, "shell", "make")
+    assert journal.tools_in_flight == 2
+    tools.end_turn()
+    assert journal.tools_in_flight == 0
+    tools.begin("c", "shell", "make")
+    tools.end("a", "late", failed=False)
+    assert journal.tools_in_flight == 1
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,35 @@ def test_a_resumed_session_counts_only_this_runs_usage():
     assert replay("resume")[1].usage == (Usage("claude-opus-5-6", 140, 20, 40, 0, 0.000808),)
 
 
-def test_a_turn_set_off_by_a_background_command_is_paid_for_but_ends_nothing():
+def test_an_answer_set_off_by_a_background_command_is_part_of_the_turn():
     endings, progress = replay("background-task")
-    assert endings == 1
+    assert endings == 2
     assert progress.usage[0].output_tokens == 60
+
+
+def test_an_answer_between_turns_is_paid_for_but_ends_nothing():
+    stream = Stream(journal := Journal(AwakeClock()))
+    stream.begin_turn()
+    stream.take({"type": "user", "isReplay": True})
+    stream.end_turn()
+    assert not stream.take({"type": "result", "subtype": "success", "usage": {"output_tokens": 9}})
+    assert journal.report().usage[0].output_tokens == 9
+
+
+def test_the_last_message_is_all_the_text_of_the_main_agents_latest_one():
+    stream = Stream(journal := Journal(AwakeClock()))
+    stream.begin_turn()
+    stream.take({"type": "user", "isReplay": True})
+    for message_id, parent, block in (
+        ("a", None, {"type": "text", "text": "earlier"}),
+        ("b", None, {"type": "text", "text": "one"}),
+        ("b", None, {"type": "thinking", "thinking": "hm"}),
+        ("c", "toolu_1", {"type": "text", "text": "from a sub-agent"}),
+        ("b", None, {"type": "text", "text": "two"}),
+    ):
+        answer = {"id": message_id, "content": [block]}
+        stream.take({"type": "assistant", "message": answer, "parent_tool_use_id": parent})
+    assert journal.last_message == "one\n\ntwo"
 
 
 def test_a_request_counts_once_with_the_highest_figure_of_its_blocks():
