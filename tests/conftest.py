@@ -15,6 +15,7 @@ from tests.support import emulators
 from tests.support.gitea import GiteaServer
 from tests.support.parts import ROOT
 from tests.support.service import Sortie
+from tests.support.shop import Shop
 from tests.support.sites import FORGES
 from tests.support.ssh_runs import ServedFleet
 from tests.support.workflows import workflow
@@ -60,6 +61,11 @@ def fleet(sortie, github, tmp_path_factory):
     with ServedFleet(sortie, github, tmp_path_factory.getbasetemp() / "host-cache") as hosts:
         yield hosts
         assert not hosts.crashes()
+
+
+@pytest.fixture
+def shop(sortie, github, tmp_path):
+    return Shop(sortie, github, tmp_path)
 
 
 @pytest.fixture

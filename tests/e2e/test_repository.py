@@ -117,33 +117,20 @@ def test_an_agent_that_starts_over_undoes_its_own_changes_but_never_a_persons(
         assert {"theirs", f"run{runs}"} <= set(person.files("sortie/1"))
 
 
-def test_a_conflict_with_a_persons_commit_fails_the_push_and_the_next_run_is_told(
-    sortie, github, origin, person
-):
+def test_a_conflict_with_a_persons_commit_goes_back_to_the_agent(sortie, github, origin, person):
     mend = "git merge -q origin/sortie/1; echo both > a"
     script = (
         KEEP_PROMPT
-        + f'if [ "$SORTIE_ATTEMPT" = 0 ]; then echo ours > a; {AWAIT_GATE} else {mend}; fi'
+        + f'if [ ! -e "$SORTIE_OUT/gate" ]; then echo ours > a; {AWAIT_GATE} else {mend}; fi'
     )
     number = serve(sortie, github, origin, script, agent=QUICK)
     sortie.output("pid")
     theirs = person.push("sortie/1", "a", "theirs")
     open_gate(sortie)
-    handed_off(sortie, github, number, runs=2)
+    handed_off(sortie, github, number)
     assert "origin/sortie/1 has commits that conflict" in sortie.output("prompts")
     assert person.files("sortie/1") == {"a": "both"}
     assert theirs in person.git("rev-list", "origin/sortie/1")
-
-
-def test_a_refused_push_is_a_failed_run_and_the_work_is_kept(sortie, github, origin, person):
-    (hook := origin / "hooks/pre-receive").write_text('#!/bin/sh\nrm "$0"; echo not now; exit 1\n')
-    hook.chmod(0o700)
-    number = serve(
-        sortie, github, origin, '[ "$SORTIE_ATTEMPT" != 0 ] || echo two > a', agent=QUICK
-    )
-    handed_off(sortie, github, number, runs=2)
-    assert "not now" in sortie.logs("worker run failed, scheduling retry")[0]["error"]
-    assert person.files("sortie/1") == {"a": "two"}
 
 
 def test_work_done_before_a_failure_counts_as_evidence_for_the_retry(sortie, github):

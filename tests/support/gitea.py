@@ -26,6 +26,7 @@ HTTP_PORT = {port}
 ROOT_URL = http://127.0.0.1:{port}/
 OFFLINE_MODE = true
 DISABLE_SSH = true
+LFS_START_SERVER = true
 [database]
 DB_TYPE = sqlite3
 SQLITE_JOURNAL_MODE = WAL
