@@ -1,3 +1,3 @@
 """Sortie turns tracker tickets into coding-agent runs."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

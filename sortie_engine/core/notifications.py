@@ -125,6 +125,7 @@ def escalated(decision: Decision, kind: ReactionKind, watch: Watch) -> None:
         f"Sortie needs a person: {ESCALATIONS[kind]}.",
         f"Pull request: {watch.url or f'{watch.repo}#{watch.number}'}",
         f"Attempts: {watch.tally(kind).runs}",
+        "Mend it by hand, or comment `/sortie retry` on the issue to give it back to the agent.",
     ]
     _announce(decision, f"escalation.{kind}", "warning", lines)
 

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from sortie_engine.control.ports.store import (
@@ -84,6 +85,8 @@ class SqliteStore:
             self._reader = sqlite3.connect(path, timeout=_BUSY_MAX_S, isolation_level=None)
         except (OSError, sqlite3.Error) as fault:
             raise StoreError(f"cannot open {path}: {fault}. Check db_path.") from None
+        # Otherwise one damaged row would fail every read that passes over it.
+        self._reader.text_factory = partial(str, encoding="utf-8", errors="replace")
         self._waiting: list[_Waiter] = []
         self._flusher: asyncio.Task[None] | None = None
         self._pruned_at = 0.0

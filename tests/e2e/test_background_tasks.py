@@ -1,11 +1,15 @@
 """Neither a damaged row nor a bug in a background task stops the service in silence."""
 
 import asyncio
+import sqlite3
+import time
+from contextlib import closing
 
 import pytest
 
 from sortie_engine.control.ports.store import Key, Put
 from sortie_engine.stores.sqlite import SqliteStore
+from tests.support.scripts import AWAIT_GATE, open_gate
 from tests.support.ssh_runs import SLOW
 from tests.support.waiting import until
 
@@ -64,6 +68,55 @@ def test_a_damaged_record_is_named_and_holds_up_no_other_issue(sortie, github):
     named = f'the row "{damaged}" of "github-acme-shop/issues"'
     assert named in sortie.wait_log("issue skipped")["error"]
     assert named in sortie.instance.http.get(f"/api/v1/{damaged}").json()["error"]["message"]
+
+
+def change_rows(sortie, statement, table):
+    with closing(sqlite3.connect(sortie.folder / ".sortie.db", timeout=30)) as database, database:
+        assert database.execute(f"{statement} WHERE partition LIKE ?", [f"%/{table}"]).rowcount
+
+
+def one_runs_and_one_waits(sortie, github):
+    sortie.serve(github, agent={"max_concurrent_agents": 1}, mock={"script": AWAIT_GATE})
+    running = github.open_issue(labels=["ready"])
+    sortie.output("pid")
+    waiting = github.open_issue(labels=["ready"])
+    until(lambda: waiting in sortie.holds())
+    return running, waiting
+
+
+@pytest.mark.parametrize("table", ["live", "queue", "slots"])
+def test_a_damaged_row_of_an_index_is_named_and_rebuilt(sortie, github, table):
+    numbers = one_runs_and_one_waits(sortie, github)
+    change_rows(sortie, "UPDATE items SET body = CAST(x'7bff7d' AS TEXT)", table)
+    for path in ("/api/v1/state", "/api/v1/health", "/metrics"):
+        assert sortie.instance.http.get(path).status_code == 200
+    assert f'/{table}"' in sortie.wait_log("damaged row skipped")["error"]
+    sortie.instance.stop()
+    sortie.start()
+    sortie.wait_log("rows rebuilt from the record")
+    open_gate(sortie)
+    until(lambda: all(github.labels(number) == {"review"} for number in numbers))
+
+
+def test_deleting_the_damaged_record_of_a_running_issue_frees_its_slot(sortie, github):
+    numbers = one_runs_and_one_waits(sortie, github)
+    store_row(sortie, "issues", numbers[0], "{")
+    assert sortie.state()["running"] == []
+    sortie.instance.stop()
+    change_rows(sortie, "DELETE FROM items", "issues")
+    sortie.start()
+    open_gate(sortie)
+    until(lambda: all(github.labels(number) == {"review"} for number in numbers))
+
+
+def test_a_damaged_run_is_left_out_of_the_history(sortie, github):
+    sortie.serve(github)
+    number = github.open_issue(labels=["ready"])
+    until(lambda: sortie.instance.http.get("/api/v1/runs").json()["runs"])
+    store_row(sortie, "history", f"{time.time_ns() // 10**6 - 1:015d} damaged", "{")
+    runs, stats = (sortie.instance.http.get(f"/api/v1/{path}").json() for path in ("runs", "stats"))
+    assert [run["issue_id"] for run in runs["runs"]] == [number]
+    assert stats["runs"] == 1
 
 
 @pytest.mark.parametrize(

@@ -232,6 +232,9 @@ class Story:
         until(lambda: "needs-human" in self.labels("operated"))
         self.ask("POST /api/v1/issues/{identifier}/release", "operated")
         self.ask("POST /api/v1/refresh")
+        # Only the row of a waiting issue that has run before names an agent.
+        until(lambda: numbers["failed"] in self.sortie.holds())
+        self.look()
 
         (self.sortie.out / "restarted").touch()
         github.close(numbers["blocker"])
@@ -625,7 +628,7 @@ def test_an_old_runner_that_cannot_load_its_agents_adapter_any_more_is_replaced(
             "failed",
             "succeeded",
         ]
-        assert len(sortie.logs("turn started")) == 1
+        assert not model.steps
         (crashes,) = sortie.folder.glob("*.runs/crashes.log")
         assert "ModuleNotFoundError" in crashes.read_text()
         crashes.write_text("")  # The fixture fails a test whose runner has crashed.

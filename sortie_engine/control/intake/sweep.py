@@ -16,7 +16,7 @@ from sortie_engine.control.ports.store import Conflict, Delete, Mutation
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import FULL, Task
-from sortie_engine.control.storage import rollups
+from sortie_engine.control.storage import repair, rollups
 from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.control.storage.table import DamagedRow
 from sortie_engine.core.dispatch.admission import rank
@@ -110,8 +110,18 @@ async def sweep(context: WorkflowContext, task: Task) -> None:
     context.measure(sample("poll_duration_seconds", (context.clock() - began) / 1000))
     await context.prices.refresh(context.workflow, began)
     if is_full:
+        await _repair_rows(context)
         await rollups.catch_up(tables, began)
         await store.tidy(began)
+
+
+async def _repair_rows(context: WorkflowContext) -> None:
+    rows = await repair.rows_by_issue(context.tables)
+    repaired = await _for_each(
+        list(rows), lambda id_: repair.repair(context.tables, id_, rows[id_])
+    )
+    if any(repaired):  # A slot may be free, or an issue back in the queue.
+        await marks.request(context, Task(context.name, "admit"))
 
 
 async def _verify(context: WorkflowContext, state: SweepState) -> tuple[str, ...]:

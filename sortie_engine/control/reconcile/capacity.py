@@ -75,7 +75,7 @@ async def read_capacity(context: WorkflowContext, *, at_least: int = 0) -> Capac
     after, limit, picked = "", _QUEUE_PAGE, 0
     while len(capacity.waiting) < at_least or not admission.closed(capacity, workflow, picked):
         page = await tables.queue.page(after=after, limit=limit)
-        entries = map(tables.queue.parse, page)
+        entries = (row.value for row in tables.queue.readable(page))
         capacity = replace(capacity, waiting=(*capacity.waiting, *entries))
         if len(page) < limit:
             break

@@ -10,9 +10,7 @@ from sortie_engine.control.ports.store import Conflict, Item
 from sortie_engine.control.storage.rows import RollupSums
 from sortie_engine.control.storage.table import stamp, time_in
 from sortie_engine.control.storage.tables import Tables
-from sortie_engine.core.runs.model import RunSummary
 from sortie_engine.core.times import DAY, MINUTE, Millis
-from sortie_engine.protocol import decode
 
 DIMENSIONS = ("status", "agent", "rule", "template", "model", "trigger")
 FIGURES = ("runs", "turns", "tokens", "micro_usd", "duration_ms")
@@ -44,13 +42,12 @@ def bucket_ms(bucket: str) -> float:
     return float(_BUCKET ** int(bucket))
 
 
-def _summed(items: Iterable[Item]) -> list[Rollup]:
+def _summed(tables: Tables, items: Iterable[Item]) -> list[Rollup]:
     rollups = []
     for _, group in groupby(items, key=lambda item: _day(item.name)):
-        rollup, durations = Rollup("", ""), Counter[str]()
-        for item in group:
-            run = decode(RunSummary, item.body)
-            rollup.first, rollup.last = rollup.first or item.name, item.name
+        of_the_day = list(group)
+        rollup, durations = Rollup(of_the_day[0].name, of_the_day[-1].name), Counter[str]()
+        for _, run, _ in tables.history.readable(of_the_day):
             took, route = max(run.ended_at - run.started_at, 1), run.route
             key = "\n".join(
                 (run.status, route.agent, route.rule, route.template, run.model, run.trigger)
@@ -84,7 +81,8 @@ async def catch_up(tables: Tables, now: Millis) -> None:
         is_full = len(items) == _RUNS_A_ROLLUP and _day(items[0].name) == _day(items[-1].name)
         if not items or not (is_full or _day(items[0].name) + DAY <= now - _SETTLED):
             return
-        (rollup,) = _summed(item for item in items if _day(item.name) == _day(items[0].name))
+        first_day = [item for item in items if _day(item.name) == _day(items[0].name)]
+        (rollup,) = _summed(tables, first_day)
         sums = RollupSums(rollup.first, rollup.groups, rollup.durations)
         try:
             await tables.store.write(
@@ -106,4 +104,4 @@ async def between(tables: Tables, since: Millis, until: Millis) -> list[Rollup]:
             whole.append(Rollup(first, last, groups, durations))
     head = await _runs_between(tables, start, whole[0].first) if whole else []
     tail = await _runs_between(tables, whole[-1].last if whole else start, end)
-    return [*_summed(head), *whole, *_summed(tail)]
+    return [*_summed(tables, head), *whole, *_summed(tables, tail)]

@@ -4,9 +4,9 @@ Reads go to the store. `put`, `delete` and `add` only build a mutation, so that 
 commit several in one transaction.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Generic, NamedTuple, TypeVar
 
 from sortie_engine.control.ports.store import (
@@ -21,6 +21,7 @@ from sortie_engine.control.ports.store import (
     scan_all,
 )
 from sortie_engine.core.times import Millis
+from sortie_engine.logs import log
 from sortie_engine.protocol import decode, encode
 
 T = TypeVar("T")
@@ -32,8 +33,14 @@ class DamagedRow(StoreError):
     def __init__(self, key: Key) -> None:
         super().__init__(
             f'the row "{key.name}" of "{key.partition}" in the store is damaged. '
-            "Restore it from a backup, or delete it."
+            "Restore it from a backup or delete it, then restart Sortie."
         )
+
+
+@lru_cache(maxsize=1000)
+def report_damage(message: str) -> None:
+    """Logs each damaged row once, however often it is passed over."""
+    log("error", "damaged row skipped", error=message)
 
 
 def stamp(at: Millis) -> str:
@@ -69,7 +76,10 @@ class Row(NamedTuple, Generic[T]):
 
 
 class Table(Generic[T]):
-    """Values of one type, in order of name. Each read raises StoreError or DamagedRow."""
+    """Values of one type, in order of name. Each read may raise StoreError.
+
+    Reading one damaged row raises DamagedRow. A list leaves it out, so that the rest still works.
+    """
 
     def __init__(self, store: Store, partition: str, codec: Codec[T]) -> None:
         self._store, self.partition, self._codec = store, partition, codec
@@ -80,8 +90,17 @@ class Table(Generic[T]):
     def parse(self, item: Item) -> T:
         try:
             return self._codec.parse(item.body)
-        except ValueError:
+        except (ValueError, TypeError):
             raise DamagedRow(self.key(item.name)) from None
+
+    def readable(self, items: Iterable[Item]) -> list[Row[T]]:
+        rows = []
+        for item in items:
+            try:
+                rows.append(Row(item.name, self.parse(item), item.version))
+            except DamagedRow as fault:
+                report_damage(str(fault))
+        return rows
 
     async def row(self, name: str) -> Row[T] | None:
         item = await self._store.get(self.key(name))
@@ -92,8 +111,7 @@ class Table(Generic[T]):
         return row.value if row else None
 
     async def rows(self, after: str = "") -> list[Row[T]]:
-        items = await scan_all(self._store, self.partition, after)
-        return [Row(item.name, self.parse(item), item.version) for item in items]
+        return self.readable(await scan_all(self._store, self.partition, after))
 
     async def all(self) -> dict[str, T]:
         return {row.name: row.value for row in await self.rows()}
@@ -106,7 +124,7 @@ class Table(Generic[T]):
         return await self._store.scan(self.partition, after=after, limit=limit, backwards=backwards)
 
     async def newest(self, limit: int) -> list[T]:
-        return [self.parse(item) for item in await self.page(limit=limit, backwards=True)]
+        return [row.value for row in self.readable(await self.page(limit=limit, backwards=True))]
 
     def put(
         self, name: str, value: T, *, if_version: str | None = ANY, expires_at: Millis | None = None

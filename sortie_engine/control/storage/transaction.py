@@ -25,7 +25,7 @@ _BLOCKERS_INDEXED = 20  # Keeps a transaction small. The sweep covers the rest.
 def mutations(tables: Tables, old: Record, version: str | None, decided: Decided) -> list[Mutation]:
     """`old` and `version` are the record that the decision was made on."""
     new, shared = decided.record, tables.shared
-    before, after = _derived(tables, old), _derived(tables, new)
+    before, after = derived_rows(tables, old), derived_rows(tables, new)
     writes: list[Mutation] = [
         tables.records.put(new.issue_id, new, if_version=version),
         *(Delete(key) for key in before if key not in after),
@@ -86,11 +86,12 @@ def _history(tables: Tables, old: Record, decided: Decided) -> Iterator[Put]:
         )
 
 
-def _derived(tables: Tables, record: Record) -> dict[Key, Put]:
-    return {row.key: row for row in _derived_rows(tables, record)}
+def derived_rows(tables: Tables, record: Record) -> dict[Key, Put]:
+    """The rows of the other tables that the record calls for."""
+    return {row.key: row for row in _derive(tables, record)}
 
 
-def _derived_rows(tables: Tables, record: Record) -> Iterator[Put]:
+def _derive(tables: Tables, record: Record) -> Iterator[Put]:
     issue_id, phase = record.issue_id, record.phase
     for blocker in record.sync.blockers[:_BLOCKERS_INDEXED]:
         yield tables.blocked_by(blocker).put(issue_id, "")

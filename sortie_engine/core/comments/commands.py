@@ -13,6 +13,7 @@ from sortie_engine.core.dispatch import plan
 from sortie_engine.core.effects import EMOJI_LANE, Move, React
 from sortie_engine.core.events import Commanded, Verb
 from sortie_engine.core.issue import Comment, same
+from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Held, Idle, Parked, Queued, Record, Running, Settling
 from sortie_engine.core.runs import endings, parking
 from sortie_engine.core.tickets import sync, trust
@@ -100,6 +101,7 @@ def _go_on(decision: Decision, command: Commanded) -> Refused | None:
     elif record.plan.retry:
         plan.schedule_retry(decision, replace(record.plan.retry, due_at=decision.now))
     elif is_handed_off and tracker.active_states:
+        reactions.end_escalations(decision)
         outbox.write(decision, Move(tracker.active_states[0], expected=state, purpose="command"))
     elif not (isinstance(record.phase, Held) and record.phase.hold.code == "awaiting_approval"):
         return Refused("It is not parked, handed off, or waiting for a retry.")

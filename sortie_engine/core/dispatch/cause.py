@@ -1,7 +1,7 @@
 """Why a run exists, and the terms that follow from that.
 
 This is the only module that works out what kind of run an issue is due. The others ask the cause
-for the term that concerns them, so a new kind of trigger is one more case in `_origin`.
+for the term that concerns them, so the terms of a new kind of run are one more case in `_origin`.
 """
 
 from dataclasses import dataclass, replace

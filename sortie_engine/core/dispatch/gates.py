@@ -94,7 +94,8 @@ def _attended(decision: Decision, _: Issue, __: Cause) -> Verdict:
     if history is None:
         return NeedsFact("history")
     if not history.is_kept and not (record.plan.retry or record.plan.hop):
-        trust.mark_attended(decision)  # It came back by a change, and here each is a person's.
+        # Only a change on the ticket brings it back, and this tracker does not say who made one.
+        trust.mark_attended(decision)
     elif made := gestures.in_history(record, history, decision.workflow):
         trust.mark_attended(decision, made[-1].at)
     if len(decision.record.trust.unattended) < limit:

@@ -112,7 +112,7 @@ def _follow_head(decision: Decision, pull: Pull) -> None:
     # No delivery says that the forge has worked out a conflict, and one for a new head's checks
     # may have come before Sortie listened for it.
     is_unsure = has_moved or (pull.state == "open" and pull.mergeability == "unknown")
-    earlier_rereads = 0 if has_moved else watch.failures
+    earlier_rereads = 0 if has_moved else watch.rereads
     rereads = earlier_rereads + 1 if is_unsure else 0
     watch = replace(
         watch,
@@ -120,7 +120,8 @@ def _follow_head(decision: Decision, pull: Pull) -> None:
         head_sha=pull.head_sha,
         head_moved_at=decision.now if has_moved else watch.head_moved_at,
         base_branch=pull.base_branch,
-        failures=rereads,
+        failures=0,
+        rereads=rereads,
         settles_at=0 if has_moved else watch.settles_at,
     )
     _save_watch(decision, watch)
@@ -197,9 +198,14 @@ def _gather(decision: Decision, found: list[Feedback]) -> None:
 def _accept(decision: Decision, item: Feedback) -> None:
     watch, reactions = _watch(decision), decision.config.reactions
     settings, tally = reactions.fix(item.kind), watch.tally(item.kind)
-    if settings and (tally.escalated_at or tally.runs >= settings.runs_max):
+    has_given_up = tally.escalated_at and not tally.is_unmended
+    if settings and (has_given_up or tally.runs >= settings.runs_max):
         escalate(decision, item.kind)
         return
+    # The coming run may mend what an earlier one left. If it does not, that escalates again.
+    for kind in (kind for kind, other in watch.tallies.items() if other.is_unmended):
+        _end_escalation(decision, kind)
+    tally = _watch(decision).tally(item.kind)
     handled = (*tally.handled, *item.keys)[-_HANDLED_KEPT:]
     _save_tally(decision, item.kind, replace(tally, runs=tally.runs + 1, handled=handled))
     item = replace(item, needs_triage=bool(settings and settings.triage))
@@ -264,24 +270,43 @@ def _escalate_unmended(decision: Decision, kind: FeedbackKind) -> None:
     """The commit has had its run and is still the head. Another run would be told nothing new."""
     if decision.now < (settles_at := _watch(decision).settles_at):
         _read_by(decision, settles_at)
-    else:
+    elif not _watch(decision).tally(kind).escalated_at:
         escalate(decision, kind)
+        _save_tally(decision, kind, replace(_watch(decision).tally(kind), is_unmended=True))
+
+
+def end_escalations(decision: Decision) -> None:
+    """A person has asked for a run, which an escalation's label would otherwise park."""
+    if watch := decision.record.pull.watch:
+        for kind in watch.tallies:
+            _end_escalation(decision, kind)
 
 
 def renew_tries(decision: Decision) -> None:
     """Gives each reaction its tries back, since a person has taken the issue in hand."""
     if watch := decision.record.pull.watch:
-        fresh = {kind: replace(t, runs=0, escalated_at=0) for kind, t in watch.tallies.items()}
+        fresh = {
+            kind: Tally(handled=t.handled, dismissed=t.dismissed)
+            for kind, t in watch.tallies.items()
+        }
         _save_watch(decision, replace(watch, tallies=fresh))
 
 
 def _clear(decision: Decision, kind: FeedbackKind) -> None:
     """The cause of this kind of feedback has gone, so its tries and its escalation end."""
+    if (tally := _watch(decision).tally(kind)).runs:
+        _save_tally(decision, kind, replace(tally, runs=0))
+    _end_escalation(decision, kind)
+
+
+def _end_escalation(decision: Decision, kind: ReactionKind) -> None:
+    """Also removes its label, unless another escalation uses the same."""
     reactions, tally = decision.config.reactions, _watch(decision).tally(kind)
-    if tally.runs or tally.escalated_at:
-        _save_tally(decision, kind, replace(tally, runs=0, escalated_at=0))
-    settings = reactions.fix(kind) if tally.escalated_at else None
-    if settings and settings.escalation == "label":
+    if not tally.escalated_at:
+        return
+    _save_tally(decision, kind, replace(tally, escalated_at=0, is_unmended=False))
+    settings: Reaction = getattr(reactions, kind)
+    if settings.escalation == "label":
         label, tallies = settings.escalation_label, _watch(decision).tallies
         others = (getattr(reactions, name) for name, other in tallies.items() if other.escalated_at)
         if not any(same(other.escalation_label, label) for other in others):

@@ -30,6 +30,7 @@ class Tally:
     runs: int = 0
     handled: tuple[str, ...] = ()  # The keys of the feedback that it has taken up.
     escalated_at: Millis = 0
+    is_unmended: bool = False  # It escalated since a run made no commit, and may have tries left.
     dismissed: str = ""  # The key that a triage script last said needs nobody.
 
 
@@ -46,16 +47,21 @@ class Watch:
     base_branch: str = ""
     read_at: Millis | None = None
     epoch: int = 0  # Changes with each request for a read, so that none is swallowed.
-    failures: int = 0
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    failures: int = 0  # Reads in a row that have failed.
+    rereads: int = 0  # Reads in a row that left something unsure.
+    tallies: dict[ReactionKind, Tally] = field(default_factory=dict)
     settles_at: Millis = 0  # Until then, the forge may not show what the last run pushed.
 
     @property
     def is_escalated(self) -> bool:
         return any(tally.escalated_at for tally in self.tallies.values())
 
-    def tally(self, kind: str) -> Tally:
+    def tally(self, kind: ReactionKind) -> Tally:
         return self.tallies.get(kind, Tally())
+
+    def tally_of_setting(self, name: str) -> Tally:
+        """For a name from the workflow's `reactions` block, which may have no tally."""
+        return next((tally for kind, tally in self.tallies.items() if kind == name), Tally())
 
     def topics(self) -> list[str]:
         return topics(self.repo, (self.number,), (self.head_sha,), (self.base_branch,))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.metrics import NO_NAME, review_verdict
-from sortie_engine.control.storage.rows import Receipt
+from sortie_engine.control.ports.store import Item
 from sortie_engine.control.storage.table import Table, stamp
 from sortie_engine.control.storage.tables import Tables
 from sortie_engine.core.runs.model import RunSummary, SelfReview
@@ -23,7 +23,6 @@ from sortie_engine.operations.answers.history import (
 )
 from sortie_engine.operations.views import shapes, stages
 from sortie_engine.operations.views.shapes import time
-from sortie_engine.protocol import decode
 
 _SCANNED_MAX = 2000  # Rows for one page. If few of them fit, the page is short but has a cursor.
 
@@ -34,6 +33,11 @@ class StoredRow(NamedTuple):
     name: str
     context: WorkflowContext
     body: str
+    table: Table[Any]
+
+    def parsed(self) -> list[Any]:
+        """Its value, or nothing if it is damaged."""
+        return [row.value for row in self.table.readable([Item(self.name, self.body, "")])]
 
 
 async def newest_rows(
@@ -50,8 +54,9 @@ async def newest_rows(
     """
     reach, found, horizons = _SCANNED_MAX if fits else limit + 1, [], []
     for context in contexts:
-        items = await table(context.tables).page(after=cursor, limit=reach, backwards=True)
-        found += [StoredRow(item.name, context, item.body) for item in items]
+        source = table(context.tables)
+        items = await source.page(after=cursor, limit=reach, backwards=True)
+        found += [StoredRow(item.name, context, item.body, source) for item in items]
         horizons += [items[-1].name] if len(items) == reach else []
     # A workflow that filled its read may have more rows, so nothing older than its last is certain.
     horizon, page = max(horizons, default=""), list[StoredRow]()
@@ -94,19 +99,19 @@ class RunFilter(NamedTuple):
         rule, status, stage, part = map(_in_json, (name, self.status, self.stage, text.lower()))
 
         def fits(item: StoredRow) -> bool:
-            _, context, body = item
+            context, body = item.context, item.body
             if '"next_stage":"' in body and stage not in body:
                 return False
             if rule not in body or status not in body or (part and part not in body.lower()):
                 return False
-            run = decode(RunSummary, body)
-            return (
+            return any(
                 (not self.rule or name == run.route.rule)
                 and (not self.stage or self.stage == led_to(context.workflow.config, run))
                 and self.status in ("", run.status)
                 and text.lower() in f"{run.identifier}\n{run.title}".lower()
                 and run.started_at >= (self.since or 0)
                 and (self.until is None or run.started_at < self.until)
+                for run in item.parsed()
             )
 
         return fits
@@ -165,7 +170,7 @@ async def runs(
 
     page, more = await newest_rows(contexts, table, start, limit, wanted.predicate(), oldest)
     return {
-        "runs": [finished_run(item.context, decode(RunSummary, item.body)) for item in page],
+        "runs": [finished_run(item.context, run) for item in page for run in item.parsed()],
         "next_cursor": more,
     }
 
@@ -177,7 +182,7 @@ async def runs_by_issue(
     page, more = await newest_rows(
         contexts, lambda tables: tables.last_runs, cursor, limit, wanted.predicate(text)
     )
-    last_runs = [(item.context, decode(RunSummary, item.body)) for item in page]
+    last_runs = [(item.context, run) for item in page for run in item.parsed()]
     return {"groups": await groups(last_runs), "next_cursor": more}
 
 
@@ -204,12 +209,12 @@ async def deliveries(
     quoted = f'"{_in_json(issue_id)}"'
 
     def concerns(item: StoredRow) -> bool:
-        return quoted in item.body and issue_id in decode(Receipt, item.body).issue_ids
+        return quoted in item.body and any(issue_id in each.issue_ids for each in item.parsed())
 
     page, more = await newest_rows(
         contexts, lambda tables: tables.deliveries, cursor, limit, concerns if issue_id else None
     )
-    receipts = ((item.context.name, decode(Receipt, item.body)) for item in page)
+    receipts = ((item.context.name, receipt) for item in page for receipt in item.parsed())
     return {
         "deliveries": [
             {

@@ -41,7 +41,8 @@ def _outcomes(config: Config, record: Record) -> Iterator[tuple[str, str]]:
             yield "Its turn comes", "A run starts."
         case _ if record.pull.watch:
             for kind, _ in config.reactions.enabled():
-                if kind in _PULL_OUTCOMES and not record.pull.watch.tally(kind).escalated_at:
+                tally = record.pull.watch.tally_of_setting(kind)
+                if kind in _PULL_OUTCOMES and not tally.escalated_at:
                     yield _PULL_OUTCOMES[kind]
 
 

@@ -290,7 +290,7 @@ def reactions(context: WorkflowContext, record: Record) -> Iterator[ReactionRow]
         return
     config = context.workflow.config
     for kind, key, settings in config.reactions.watching():
-        tally = watch.tally(kind)
+        tally = watch.tally_of_setting(kind)
         text = "Needs a person" if tally.escalated_at else "Watching its pull request"
         window = settings.watch_window_ms if isinstance(settings, Reaction) else 0
         yield (
@@ -324,7 +324,7 @@ def pull_request_loop(context: WorkflowContext, record: Record) -> PullRequestLo
 def _progress(watch: Watch | None, reaction: str) -> ReactionProgress:
     if not watch:
         return {"result": "unrecorded", "continuations": 0}
-    tally = watch.tally(reaction)
+    tally = watch.tally_of_setting(reaction)
     return {
         "result": "escalated" if tally.escalated_at else "acted" if tally.runs else "quiet",
         "continuations": tally.runs,

@@ -11,6 +11,7 @@ from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.reconcile.capacity import read_capacity
+from sortie_engine.control.storage.table import DamagedRow, report_damage
 from sortie_engine.control.storage.transaction import TOKEN_COUNTS
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.dispatch.admission import Capacity
@@ -57,9 +58,17 @@ async def members(context: WorkflowContext) -> dict[ListOrAttention, list[str]]:
 
 
 async def records(context: WorkflowContext, issue_ids: Iterable[str]) -> dict[str, Record]:
-    """Loads the records in parallel, each once, by id."""
-    loaded = await asyncio.gather(*map(context.tables.record, dict.fromkeys(issue_ids)))
-    return {record.issue_id: record for record in loaded}
+    """Loads the records in parallel, each once, by id. A damaged one is left out."""
+
+    async def load(issue_id: str) -> Record | None:
+        try:
+            return await context.tables.record(issue_id)
+        except DamagedRow as fault:
+            report_damage(str(fault))
+            return None
+
+    loaded = await asyncio.gather(*map(load, dict.fromkeys(issue_ids)))
+    return {record.issue_id: record for record in loaded if record}
 
 
 def _regrouped(

@@ -66,7 +66,8 @@ async def events_after(
     batches = await table.page(after=stamp(after), limit=_BATCHES_A_PAGE)
     events: list[TranscriptEvent] = []
     for count, batch in enumerate(batches, 1):
-        events += (_event(event) for event in table.parse(batch).events if event.seq > after)
+        for row in table.readable([batch]):
+            events += (_event(event) for event in row.value.events if event.seq > after)
         if len(events) >= _EVENTS_A_PAGE:
             return events, count < len(batches) or count == _BATCHES_A_PAGE
     return events, len(batches) == _BATCHES_A_PAGE

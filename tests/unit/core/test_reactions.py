@@ -124,6 +124,26 @@ def test_a_push_is_given_a_minute_to_show_on_the_forge(tmp_path, kind, fault, ar
     assert one.record.needs_a_person is not arrives
 
 
+@pytest.mark.parametrize("news", ["retry", "review", "commit"])
+def test_an_unmended_check_stands_in_the_way_of_no_later_run(tmp_path, news):
+    one = PullLife(tmp_path, ci_failure=ON, review_comments=ON)
+    one.see(FAILED)
+    one.run("no-change-needed\nIt is not this branch's fault.", evidence="none")
+    one.see()
+    assert one.issue.labels == ("needs-human",)
+    one.wait(600)
+    if news == "retry":
+        one.apply(on.Commanded("retry", "9", MEMBER, one.now))
+        one.read()
+    elif news == "review":
+        one.see(reviews=asks("Rename it"))
+    else:
+        one.see(head_sha="b")
+    assert one.phase == "running"
+    assert one.issue.labels == ()
+    assert not one.record.needs_a_person
+
+
 def test_a_failed_check_whose_run_was_called_off_is_not_forgotten(tmp_path):
     one = PullLife(tmp_path, ci_failure=ON)
     one.capacity = replace(one.capacity, is_paused=True)
