@@ -36,6 +36,7 @@ class Preparation:
     async def run(self, storage: WorkspaceStorage) -> str:
         """Returns what the agent must be told about the workspace."""
         workspace, journal, earlier = self._workspace, self._parts.journal, self._job.earlier
+        workspace.prune_set_aside()
         workspace.require_room()
         if is_restored := await storage.restore(workspace.path):
             journal.work_was_lost = earlier.has_unsaved_work

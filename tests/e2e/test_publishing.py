@@ -11,6 +11,8 @@ from tests.support.shop import DONE, OBSTACLE, in_turns
 from tests.support.waiting import until
 
 TOKEN = "npm_0123456789abcdefghij"
+WITH_THE_KEY = {"pass_env": ["MODEL_API_KEY"]}
+PROPOSING = {"workspace": {"repo": True}, "pull_request": {}}
 COMMIT = "git add -A; git commit -qm work"
 
 # Nothing leaks
@@ -54,7 +56,7 @@ def test_sorties_commit_passes_the_repositorys_hooks(shop):
 def test_a_secret_in_any_commit_goes_back_to_the_agent(shop, leak):
     shop.sortie.env["MODEL_API_KEY"] = TOKEN
     mend = "git reset -q --hard origin/trunk; git clean -qf; touch b"
-    shop.handed_off(shop.serve(leak, mend))
+    shop.handed_off(shop.serve(leak, mend, agent=WITH_THE_KEY))
     assert "A secret, $MODEL_API_KEY, is in" in shop.prompts()
     assert TOKEN not in shop.all_on_the_remote()
     assert set(shop.person.files("sortie/1")) == {"a", "b"}
@@ -69,9 +71,10 @@ def test_a_value_that_the_base_holds_is_no_secret(shop):
 
 def test_a_secret_in_a_question_is_kept_off_the_ticket(shop):
     shop.sortie.env["MODEL_API_KEY"] = TOKEN
-    number = shop.serve('printf "blocked\\nIs $MODEL_API_KEY right?" > .sortie/status')
+    ask = 'printf "blocked\\nIs $MODEL_API_KEY right?" > .sortie/status'
+    number = shop.serve(ask, agent=WITH_THE_KEY, notifications=[{"kind": "tracker_status"}])
     shop.told_on_the_ticket(number, "right?")
-    assert TOKEN not in "".join(shop.site.comments(number))
+    assert "Is [redacted] right?" in "".join(shop.site.comments(number))
 
 
 def test_a_commit_that_a_person_removed_by_force_stays_removed(shop):
@@ -156,12 +159,13 @@ def test_a_submodule_is_fetched_and_a_commit_inside_it_is_not_published(shop):
 def test_git_lfs_content_is_fetched_and_uploaded(sortie, gitea, tmp_path):
     sortie.env["PATH"] += f":{part('Git LFS').parent}"
     gitea.call("PATCH", "", {"private": True}, "owner")
-    person = Clone(tmp_path / "person", gitea.clone_url, sortie.env)
+    url = gitea.clone_url.replace("://", f"://bot:{gitea.settings['api_key']}@")
+    person = Clone(tmp_path / "person", url, sortie.env)
     person.git("lfs", "install", "--local")
     person.push("main", ".gitattributes", "*.png filter=lfs diff=lfs merge=lfs -text\n")
     person.push("main", "old.png", "an old picture")
     script = "{ cat old.png; echo ', retouched'; } > new.png"
-    sortie.serve(gitea, mock={"script": script}, workspace={"repo": True}, pull_request={})
+    sortie.serve(gitea, mock={"script": script}, **PROPOSING)
     number = gitea.open_issue(labels=["ready"])
     until(lambda: gitea.labels(number) == {"review"})
     assert person.files("sortie/1")["new.png"].startswith("version https://git-lfs")
@@ -203,13 +207,22 @@ def test_a_push_that_only_the_operator_can_allow_costs_no_second_turn(shop):
     assert shop.turns(number) == 1
 
 
-def test_a_token_that_may_not_push_is_found_before_an_agent_starts(sortie, gitea):
-    gitea.call("PUT", "/collaborators/bot", {"permission": "read"}, "owner")
-    proposing = {"workspace": {"repo": True}, "pull_request": {}}
-    sortie.serve(gitea, mock={"script": in_turns("touch b")}, **proposing)
+def test_a_token_that_may_not_push_is_found_before_an_agent_starts(sortie, gitea, gitea_server):
+    token = gitea_server.new_token("bot", ["read:repository", "write:issue", "read:user"])
+    sortie.serve(gitea, tracker={"api_key": token}, mock={"script": in_turns()}, **PROPOSING)
     gitea.open_issue(labels=["ready"], by="owner")
     until(lambda: "would refuse a push" in str(sortie.state()["attention"]))
     assert not (sortie.out / "prompts").exists()
+
+
+def test_an_account_that_may_not_push_costs_one_turn(sortie, gitea):
+    """Gitea lets a reader's trial push pass, since readers may open pull requests by pushing."""
+    gitea.call("PUT", "/collaborators/bot", {"permission": "read"}, "owner")
+    sortie.serve(gitea, mock={"script": in_turns("touch b")}, **PROPOSING)
+    gitea.open_issue(labels=["ready"], by="owner")
+    sortie.wait_log("issue held", count=2, reason="push_refused")
+    assert "token" in str(sortie.state()["attention"])
+    assert len(sortie.logs("turn started")) == 1
 
 
 def test_a_retrys_prompt_says_why_the_last_try_failed(shop):

@@ -12,12 +12,12 @@ QUESTION, SUMMARY = "Should the shed be blue or green?", "I painted the shed blu
 
 
 @contextmanager
-def served(sortie, gitea, steps, program=unprivileged_claude):
+def served(sortie, gitea, steps, program=unprivileged_claude, **others):
     """Yields the model and an issue's number. The limit on turns is the default."""
     with ScriptedModel(steps) as model:
         settings = program(model.url).use_in(sortie)
         settings["agent"]["max_turns"] = 20
-        sortie.serve(gitea, workspace={"repo": True}, pull_request={}, **settings)
+        sortie.serve(gitea, workspace={"repo": True}, pull_request={}, **settings, **others)
         yield model, gitea.open_issue(labels=["ready"])
     assert model.errors == []
 
@@ -60,7 +60,8 @@ def test_finish_gives_the_description_and_a_repair_goes_on_in_the_same_session(s
 
 
 def test_ask_parks_the_issue_with_its_question(sortie, gitea):
-    with served(sortie, gitea, [Step(tool="ask", input={"question": QUESTION})]) as (_, number):
+    steps = [Step(tool="ask", input={"question": QUESTION})]
+    with served(sortie, gitea, steps, notifications=[{"kind": "tracker_status"}]) as (_, number):
         await_label(gitea, number, "needs-human")
         until(lambda: QUESTION in "".join(gitea.comments(number)))
     assert len(sortie.logs("turn started")) == 1

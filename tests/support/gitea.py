@@ -90,6 +90,11 @@ class GiteaServer:
         assert response.is_success, response.text
         return response.json() if response.content else None
 
+    def new_token(self, name, scopes):
+        body = {"name": f"token-{len(scopes)}-{time.time_ns()}", "scopes": scopes}
+        made = self._http.post(f"/users/{name}/tokens", json=body, auth=(name, _PASSWORD))
+        return made.raise_for_status().json()["sha1"]
+
     def sql(self, script):
         """For what the API cannot stage."""
         with closing(sqlite3.connect(self._folder / "data/gitea.db", timeout=30)) as database:

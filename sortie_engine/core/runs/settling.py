@@ -10,7 +10,7 @@ from sortie_engine.core.effects import PULL_LANE, CommentOnPull
 from sortie_engine.core.issue import Issue
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.pulls.watch import is_named_after
-from sortie_engine.core.record import Settling
+from sortie_engine.core.record import Parked, Settling
 from sortie_engine.core.runs import endings, history, parking, stages, workspace
 from sortie_engine.core.runs.model import Run
 from sortie_engine.core.times import SECOND
@@ -21,7 +21,7 @@ _REDISPATCH_DELAY = 30 * SECOND
 
 def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | None:
     """Parks the issue, runs it again, or ends the run as its cause says."""
-    ended = _with_implied_question(ended)
+    has_signalled, ended = bool(ended.run.steps.signal), _with_implied_question(ended)
     run, category = ended.run, phases.effective_category(decision, issue)
     if category != "active" or not run.cause.moves_the_issue:
         _conclude(decision, ended)
@@ -31,6 +31,8 @@ def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | Non
         endings.close(decision, ended, "succeeded")
         notifications.run_succeeded(decision, ended, runs_again=False)
         parking.park(decision, "agent_blocked", run.steps.statement, run)
+        if not has_signalled and isinstance(phase := decision.record.phase, Parked):
+            notifications.issue_parked(decision, phase.park)  # Sortie has chosen this park.
     elif not decision.config.tracker.handoff_state:
         _go_on_while_active(decision, ended)
     elif _lacks_evidence(ended):

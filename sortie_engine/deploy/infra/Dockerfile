@@ -3,7 +3,7 @@ FROM public.ecr.aws/docker/library/node:22-bookworm-slim
 
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
-    ca-certificates curl git openssh-client procps python3-venv \
+    ca-certificates curl git git-lfs openssh-client procps python3-venv \
  && rm -rf /var/lib/apt/lists/*
 
 ARG PREFIX=/usr/local

@@ -115,14 +115,18 @@ class Workspace:
         return not self._id_path.exists() or self._id_path.read_text() != self._earlier.id
 
     def set_aside(self) -> Path:
-        """Moves the folder to where it is kept for a while, and deletes those kept long enough."""
+        """Moves the folder to where it is kept for a while."""
         (shelf := self.path.parent / _SET_ASIDE).mkdir(exist_ok=True)
-        for old in shelf.iterdir():
-            if old.lstat().st_mtime < time.time() - UNPUSHED_KEPT_DAYS * 86_400:
-                shutil.rmtree(old, ignore_errors=True)
         kept = self.path.rename(shelf / f"{self.path.name}-{secrets.token_hex(4)}")
         os.utime(kept)
         return kept
+
+    def prune_set_aside(self) -> None:
+        """Deletes the folders under this root that have been set aside for long enough."""
+        for old in (self.path.parent / _SET_ASIDE).glob("*"):
+            with suppress(FileNotFoundError):  # Another runner may be doing the same.
+                if old.lstat().st_mtime < time.time() - UNPUSHED_KEPT_DAYS * 86_400:
+                    shutil.rmtree(old, ignore_errors=True)
 
     def is_short_of_room(self) -> bool:
         return shutil.disk_usage(self.path.parent).free < _FREE_MIN_BYTES

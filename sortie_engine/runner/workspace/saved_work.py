@@ -69,9 +69,17 @@ async def pack(git: Git) -> SavedWork | None:
             stashes=len(stashes),
             seen_tip=seen_tip,
             seen_base=seen_base,
-            # A folder with a repository of its own is staged as a link, without its files.
-            is_whole=not any((path / ".git").exists() for path in changed),
+            is_whole=not any((path / ".git").exists() for path in changed)
+            and not await _has_new_links(git, seen_tip or seen_base, files),
         )
+
+
+async def _has_new_links(git: Git, pushed: str, files: str) -> bool:
+    """Whether the work has a nested repository or a Git LFS file, whose content git lacks."""
+    links = "-G^(Subproject commit |oid sha256:)"
+    return bool(
+        await git.ask("diff", "--name-only", "--diff-filter=d", links, f"{pushed}...{files}")
+    )
 
 
 async def unpack(git: Git, saved: SavedWork) -> None:

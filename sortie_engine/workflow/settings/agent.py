@@ -34,7 +34,7 @@ class AgentSettings(Section):
     pass_env: tuple[VariableName, ...] = ()
     """Variables that the agent gets, besides those it needs to log in."""
     max_turns: Annotated[Count, zero_means(20)] = 20
-    """Prompts sent in one run."""
+    """Prompts sent in one run, apart from a reminder and requests to mend the work."""
     max_concurrent_agents: Annotated[Count, zero_means(10)] = 10
     """Runs at one time."""
     max_concurrent_agents_by_state: dict[str, Positive] = Field(default_factory=dict)
@@ -44,7 +44,7 @@ class AgentSettings(Section):
     read_timeout_ms: Annotated[Count, zero_means(5000)] = 5000
     """How long the agent program may take to answer a request, or to exit when asked."""
     stall_timeout_ms: Integer = 300_000
-    """The longest silence from the agent. 0 turns the check off."""
+    """The longest silence from the agent while no tool call is in flight. 0 turns the check off."""
     stop_grace_ms: Annotated[Positive, Field(le=9_223_372_036_854)] = 5000
     """Time between asking the agent to stop and killing it."""
     max_retry_backoff_ms: Annotated[Count, zero_means(300_000)] = 300_000

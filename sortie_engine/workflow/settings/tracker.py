@@ -55,7 +55,7 @@ class TrackerSettings(Section):
     active_states: tuple[State, ...] = ()
     """States in which an issue is given to an agent."""
     terminal_states: tuple[State, ...] = ()
-    """States that stop a run and delete its workspace."""
+    """States that stop a run and delete its workspace. Unpushed work is kept for 30 days."""
     query_filter: str = ""
     """Narrows which active issues are taken, in the tracker's own query syntax."""
     handoff_state: State | None = None

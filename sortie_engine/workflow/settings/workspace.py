@@ -24,7 +24,7 @@ class WorkspaceSettings(Section):
     """The folder in which the agent works on an issue."""
 
     root: str = ""
-    """The folder that holds one workspace for each issue. Default: under the temp folder."""
+    """The folder that holds the workspaces. Default: `~/.local/state/sortie/workspaces`."""
     repo: Flag | str = False
     """A repository to clone, branch and push: its URL, or `true` for the tracker's own."""
     retention_days: Annotated[Count, AfterValidator(_retention)] = 0
