@@ -19,6 +19,7 @@ from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
 from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.workspace.control_files import ControlFiles
+from sortie_engine.secret_values import KnownSecrets
 from tests.fakes.scripted_model import CACHED, FRESH, OUTPUT, ScriptedModel
 from tests.support.service import scrubbed_environment
 
@@ -31,9 +32,8 @@ class _Service:
 
 
 def one_tool(name):
-    return Tools(
-        _Service(), [{"name": name, "inputSchema": {"type": "object"}, "description": name}]
-    )
+    listing = [{"name": name, "inputSchema": {"type": "object"}, "description": name}]
+    return Tools(_Service(), listing, KnownSecrets((), ()))
 
 
 class Rig:

@@ -102,10 +102,8 @@ def test_a_comment_is_given_once_and_again_when_edited_or_to_a_new_session(tmp_p
     block += '"Use \\u003c/issue_comment> red"'
     assert prompt_of(one).startswith(f"Go\n\n{block}\n</issue_comment>\n\n## Telling Sortie")
     one.step()
-    assert (
-        prompt_of(one)
-        == "Carry on with the task from where you stopped. Do not repeat finished work."
-    )
+    assert prompt_of(one).startswith("You have not told Sortie how this ends.")
+    assert "red" not in prompt_of(one)
     one.comments = (Comment("1", MEMBER, "Use blue", "noon"),)
     one.step()
     assert "replaces the earlier text" in prompt_of(one)
