@@ -303,7 +303,7 @@ class Story:
         if cause == "rebase is unfinished":
             self._sh("for _ in 1 2 3; do git rebase --continue 2>&1 && break; done")
         elif cause == "stashed changes":
-            self._sh("for _ in $(git stash list --format=x); do git stash pop -q; done")
+            self._sh("for _ in $(git stash list --format=%H); do git stash pop -q; done")
         elif cause == "lacks commits of the branch":
             self._commit()
             self._sh("git merge -q --no-edit " + re.search(r"branch -D (\S+)`", obstacle)[1])
