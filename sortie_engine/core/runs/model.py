@@ -49,7 +49,6 @@ class Steps:
     failure: Failure | None = None
     declared: tuple[Signal, str] | None = None  # Through a tool, in the turn under way.
     is_follow_up: bool = False  # The turn follows one that ended without a signal.
-    reminders: int = 0  # Turns that do not count toward `agent.max_turns`.
     repairs: int = 0
     obstacle: str = ""  # Why the work could not be published, until the agent has had a turn at it.
 

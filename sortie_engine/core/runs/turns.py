@@ -143,18 +143,14 @@ def _after_turn(decision: Decision, steps: Steps, report: StepReport) -> Steps:
         steps = replace(steps, signal=signal, statement=statement)
     if not steps.signal:  # If it never signals, its last words are its summary or its question.
         steps = replace(steps, statement=report.last_message.strip() or steps.statement)
-    steps, counted = replace(steps, obstacle=""), steps.turn - steps.reminders
+    steps = replace(steps, obstacle="")
     has_moved = phases.effective_category(decision, decision.ticket) in ("terminal", "inactive")
-    if run.inbox.unheard and not has_moved and counted < max_turns + _COMMENT_TURNS_MAX:
+    if run.inbox.unheard and not has_moved and steps.turn < max_turns + _COMMENT_TURNS_MAX:
         return _next_turn(decision, replace(steps, is_follow_up=False))
     if steps.signal == "blocked" or has_moved:
         return replace(steps, doing="ending")
-    was_idle = report.has_changed is False
-    if not steps.signal and was_idle and not steps.is_follow_up:
-        return _next_turn(
-            decision, replace(steps, is_follow_up=True, reminders=steps.reminders + 1)
-        )
-    if not steps.signal and not was_idle and counted < max_turns:
+    has_ignored_a_reminder = steps.is_follow_up and report.has_changed is False
+    if not steps.signal and not has_ignored_a_reminder and steps.turn < max_turns:
         return _next_turn(decision, replace(steps, is_follow_up=True))
     if config.self_review.enabled and run.cause.moves_the_issue:
         return replace(steps, doing="verify", review=SelfReview())

@@ -34,7 +34,7 @@ class AgentSettings(Section):
     pass_env: tuple[VariableName, ...] = ()
     """Variables that the agent gets, besides those it needs to log in."""
     max_turns: Annotated[Count, zero_means(20)] = 20
-    """Prompts sent in one run, apart from a reminder and requests to mend the work."""
+    """Prompts sent in one run, apart from requests to mend the work."""
     max_concurrent_agents: Annotated[Count, zero_means(10)] = 10
     """Runs at one time."""
     max_concurrent_agents_by_state: dict[str, Positive] = Field(default_factory=dict)
