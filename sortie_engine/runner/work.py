@@ -186,6 +186,8 @@ class Work:
         return replace(report, unpushed=await self._save_unpushed())
 
     async def _save_unpushed(self) -> Unpushed:
+        if self._checkout and not (self._workspace.path / ".git").exists():
+            return "unsaved"  # Without the repository, any file may be work.
         try:
             if not await saved_work.has_unpushed_work(self._git):
                 return "none"

@@ -7,7 +7,7 @@ import pytest
 from tests.support.parts import part
 from tests.support.repos import Clone
 from tests.support.scripts import AWAIT_GATE, open_gate
-from tests.support.shop import DONE, OBSTACLE, in_turns
+from tests.support.shop import ASK, DONE, OBSTACLE, in_turns
 from tests.support.waiting import until
 
 TOKEN = "npm_0123456789abcdefghij"
@@ -125,15 +125,77 @@ DROP_SIDE = "git branch -D side"
             f"echo z > a; {COMMIT}",
             {"a"},
         ),
+        (
+            f"git checkout -q --detach; touch b; {COMMIT}; git checkout -q -; touch c",
+            "commits on a detached HEAD",
+            "git merge -q $(grep -o 'up to [0-9a-f]*' $SORTIE_PROMPT_FILE | cut -c7-)",
+            {"a", "b", "c"},
+        ),
         ("git init -q empty; touch b", "git add", "rm -rf empty", {"a", "b"}),
     ],
-    ids=["nested", "work tree", "stash", "branch", "rebase", "merge", "add fails"],
+    ids=["nested", "work tree", "stash", "branch", "rebase", "merge", "detached", "add fails"],
 )
 def test_work_that_is_not_whole_goes_back_to_the_agent(shop, work, told, mend, pushed):
     shop.handed_off(shop.serve(f"{work}; {DONE}", mend))
     assert told in shop.prompts().partition(OBSTACLE)[2]
     assert set(shop.person.files("sortie/1")) == pushed
     assert len(shop.sortie.dispatches()) == 1
+
+
+def test_conflict_markers_are_found_after_another_repair(shop):
+    careless = f"git stash drop; {CONFLICTING}; git merge side; {COMMIT}"
+    shop.handed_off(shop.serve("touch b; git stash -qu; touch c", careless, "echo z > a"))
+    assert "Conflict markers are in a" in shop.prompts()
+    assert shop.person.files("sortie/1")["a"] == "z"
+
+
+def test_a_file_that_a_new_gitignore_exposes_goes_back_to_the_agent(shop):
+    shop.person.push("trunk", ".gitignore", ".env\n")
+    shop.handed_off(shop.serve("touch .env; echo x > .gitignore", "echo .env >> .gitignore"))
+    assert set(shop.person.files("sortie/1")) == {"a", ".gitignore"}
+
+
+def test_a_removed_file_that_an_amend_has_kept_goes_back_to_the_agent(shop):
+    amend = f"git reset -q --soft HEAD^; touch c; {AWAIT_GATE}"
+    number = shop.serve(f"touch b; {COMMIT}; echo x > leaked; {COMMIT}", amend, "git rm -f leaked")
+    shop.handed_off(number)
+    shop.again(number)
+    shop.sortie.output("pid")
+    shop.person.git("push", "-qf", "origin", f"{shop.person.tip('sortie/1')}^:refs/heads/sortie/1")
+    open_gate(shop.sortie)
+    shop.handed_off(number, runs=2)
+    assert set(shop.person.files("sortie/1")) == {"a", "b", "c"}
+
+
+def test_a_commit_that_the_agent_dropped_before_a_question_stays_dropped(shop):
+    turns = f"touch b; {COMMIT}; touch wrong; {COMMIT}", f"git reset -q --hard HEAD^; {ASK}"
+    shop.handed_off(number := shop.serve(*turns, "touch c"))
+    shop.again(number)
+    shop.parked(number)
+    shop.site.comment(number, "/sortie resume Yes")
+    shop.handed_off(number, runs=3)
+    assert set(shop.person.files("sortie/1")) == {"a", "b", "c"}
+
+
+def test_an_agent_may_drop_all_of_its_pushed_work(shop):
+    shop.handed_off(number := shop.serve("touch wrong", "git reset -q --hard origin/trunk"))
+    shop.again(number)
+    shop.handed_off(number, runs=2)
+    assert set(shop.person.files("sortie/1")) == {"a"}
+
+
+def test_a_clone_that_the_agent_has_made_shallow_is_published(shop):
+    shop.person.push("trunk", "a", "two")
+    shop.handed_off(number := shop.serve("git fetch -q --depth=1 origin trunk; touch b"))
+    assert shop.turns(number) == 1
+
+
+def test_a_deleted_repository_is_named_and_its_work_reported_as_lost(shop):
+    number = shop.serve("touch b; rm -rf .git", "", "", "", "touch c")
+    assert "repository has been deleted" in shop.parked(number)["statement"]
+    shop.site.comment(number, "/sortie resume")
+    shop.told_on_the_ticket(number, "work that had not been pushed")
+    assert list(shop.sortie.folder.glob("workspaces/.sortie-set-aside/*/b"))
 
 
 def test_an_obstacle_that_the_agent_leaves_is_put_on_the_ticket(shop):

@@ -27,6 +27,8 @@ _LOGIN = "Set COPILOT_GITHUB_TOKEN, or log in with `copilot login`"
 _RULE = re.compile(r"([^\s,()]+)(?:\(([^)]*)\))?")  # `write`, or `shell(git push)`
 _BUILT_IN_SERVERS = ["github-mcp-server", "githubiq"]
 _POLL_S = 0.02
+# Sortie reminds the agent itself. With none, Copilot would not wake it for a background task.
+_CONTINUES = 1
 _STATUS_OF_ERROR = {
     "authentication": 401,
     "authorization": 403,
@@ -56,8 +58,8 @@ class CopilotSettings(Settings):
     agent: str = ""
     """The name of a custom agent."""
     effort: str = ""
-    max_autopilot_continues: int = 0
-    """How often in a turn Copilot tells the model to go on. With 0, only Sortie reminds it."""
+    max_autopilot_continues: int = _CONTINUES
+    """How often, in one turn, the model is told to go on before it has called the task complete."""
     allowed_tools: str = ""
     """Such as `write, shell(git:*)`. If set, whatever else needs permission is refused."""
     denied_tools: str = ""
@@ -69,11 +71,12 @@ class CopilotSettings(Settings):
     experimental: bool = False
 
     def session(self) -> Json:
+        continues = self.max_autopilot_continues
         available = _names(self.available_tools)
         return {
             "agent": self.agent,
             "reasoningEffort": self.effort,
-            "autopilot": {"maxContinues": max(self.max_autopilot_continues, 0)},
+            "autopilot": {"maxContinues": continues if continues > 0 else _CONTINUES},
             "availableTools": [*available, "task_complete", "mcp:*"] if available else None,
             "excludedTools": _names(self.excluded_tools),
             "toolFilterPrecedence": "excluded",

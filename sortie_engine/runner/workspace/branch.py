@@ -10,6 +10,7 @@ SEEN_TIP, SEEN_BASE = "refs/sortie/seen", "refs/sortie/seen-base"
 WITHDRAWN = "refs/sortie/withdrawn"
 """Under it, tips that were on the remote and must not return: removed by force, or squashed."""
 _THEIRS = "refs/sortie/theirs"  # The branch's last tip that was made outside this workspace.
+_PUSHED = "refs/sortie/pushed"  # What this workspace last pushed.
 _IN_PROGRESS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
@@ -82,7 +83,8 @@ class Branch:
         advice = await self.drop_withdrawn()
         if operation := self.unfinished_operation():
             return [*advice, f"An earlier run left a {operation} unfinished. Finish or abort it."]
-        if tip and not await git.contains("HEAD", tip):
+        is_own_rewrite = tip == await git.tip(_PUSHED) and await self._has_peoples_commits()
+        if tip and not is_own_rewrite and not await git.contains("HEAD", tip):
             await git.set_ref(_THEIRS, tip)
             if not await self._merge(tip):
                 conflict = (
@@ -162,15 +164,20 @@ class Branch:
             await git.set_ref(_THEIRS, tip)
         if not tip or await git.contains("HEAD", tip):
             return True
-        theirs = await git.tip(_THEIRS)
-        is_own_rewrite = not theirs or await git.contains("HEAD", theirs)
+        is_own_rewrite = await self._has_peoples_commits()
         return await self._merge(tip, *(("-s", "ours") if is_own_rewrite else ()))
+
+    async def _has_peoples_commits(self) -> bool:
+        """Whether HEAD has all that was pushed to the branch from outside this workspace."""
+        theirs = await self._git.tip(_THEIRS)
+        return not theirs or await self._git.contains("HEAD", theirs)
 
     async def mark_pushed(self, commit: str) -> None:
         """Notes the push, and returns to the issue's branch if the agent had left it."""
         self.tip = self._tip_shown_to_agent = commit
         await self._git.set_ref(self.remote_ref, commit)
         await self._git.set_ref(SEEN_TIP, commit)
+        await self._git.set_ref(_PUSHED, commit)
         await self._git.ask("checkout", "-q", "--no-track", "-B", self.name)
 
     async def _mark_seen(self) -> None:

@@ -114,7 +114,9 @@ class Checkout:
     async def _fetch(self) -> None:
         refspec = "+refs/heads/*:refs/remotes/origin/*"
         options = "-q", "--prune", "--tags", "--force", "--no-recurse-submodules"
-        await self.git.run("fetch", *options, str(self.mirror.path), refspec)
+        # The agent may have made the clone shallow, and such a history cannot be pushed.
+        deepen = ["--unshallow"] * (self.git.folder / ".git/shallow").exists()
+        await self.git.run("fetch", *options, *deepen, str(self.mirror.path), refspec)
 
     async def _set_identity(self) -> None:
         known = await self.git.ask("config", "--get-regexp", r"^user\.(name|email)$") or ""

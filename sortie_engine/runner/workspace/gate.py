@@ -24,26 +24,28 @@ class Obstacle(Exception):
     """The work cannot be published as it is, and the agent can mend that."""
 
 
+async def require_repository(git: Git, branch: Branch) -> None:
+    if not await git.tip("HEAD"):
+        raise Obstacle(
+            "The workspace's Git repository has been deleted, or has no commit checked out. Put "
+            f"your files on a branch that starts from origin/{branch.base}, or ask a person."
+        )
+
+
 async def require_nothing_half_done(git: Git, branch: Branch) -> None:
     if operation := branch.unfinished_operation():
         raise Obstacle(f"A {operation} is unfinished. Finish or abort it.")
     unmerged = (await git.read("diff", "--name-only", "--diff-filter=U", "-z")).split("\0")
-    if paths := await _with_markers(git, unmerged):
+    if paths := await with_markers(git, unmerged):
         raise Obstacle(f"A conflict is unresolved in {paths}. Resolve it.")
 
 
-async def _with_markers(git: Git, paths: list[str]) -> str:
+async def with_markers(git: Git, paths: list[str]) -> str:
     if not (paths := list(filter(None, paths))):
         return ""
     both = "--all-match", "-e", "^<<<<<<< ", "-e", "^>>>>>>> "
     found = await git.ask("--literal-pathspecs", "grep", "-lI", *both, "--", *paths) or ""
     return ", ".join(dict.fromkeys(found.splitlines()))
-
-
-async def require_no_new_markers(git: Git, since: str) -> None:
-    added = await git.read("diff", "--name-only", "-z", "-G^<<<<<<< ", since, "HEAD")
-    if paths := await _with_markers(git, added.split("\0")):
-        raise Obstacle(f"Conflict markers are in {paths}. Remove them, unless they belong there.")
 
 
 async def require_nothing_left_out(git: Git, branch: Branch) -> None:
@@ -55,14 +57,20 @@ async def require_nothing_left_out(git: Git, branch: Branch) -> None:
         "for-each-ref", "--no-merged=HEAD", "--format=%(refname)", "refs/heads"
     )
     for ref in unmerged.splitlines():
-        if await git.read("rev-list", "-1", ref, "--not", "HEAD", *published):
+        if await has_changes_that_head_lacks(git, ref, *published):
             name = ref.removeprefix("refs/heads/")
             raise Obstacle(
                 f"Only HEAD is published, and it lacks commits of the branch {name}. Merge that "
-                f"branch, or delete it with `git branch -D {name}` if it is not wanted."
+                f"branch or cherry-pick them. If it is not wanted, run `git branch -D {name}`."
             )
     if (git.folder / ".git/worktrees").exists():
         await _require_no_work_in_other_trees(git)
+
+
+async def has_changes_that_head_lacks(git: Git, commit: str, *known: str) -> bool:
+    """A commit of which HEAD has a rebased or cherry-picked copy does not count."""
+    lacking = "--cherry-pick", "--right-only", "--no-merges", f"HEAD...{commit}"
+    return bool(await git.ask("rev-list", "-1", *lacking, "--not", *known))
 
 
 async def _require_no_work_in_other_trees(git: Git) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from sortie_engine.protocol import Pushed
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.process.children import Processes
-from sortie_engine.runner.workspace import gate, lfs
+from sortie_engine.runner.workspace import doubts, gate, lfs
 from sortie_engine.runner.workspace.checkout import PUSH_FIX, Checkout
 from sortie_engine.runner.workspace.gate import OUTGOING, Obstacle
 from sortie_engine.runner.workspace.git import GitFailed, remove_stale_locks
@@ -16,6 +16,7 @@ from sortie_engine.secret_values import KnownSecrets
 
 _PUSH_TIMEOUT_MS = 10 * 60_000
 _RACES_MAX = 3
+_INDEX, _INDEX_AS_LEFT = ".git/index", ".git/sortie-index"
 _OVERTAKEN = re.compile(r"\[rejected\]|cannot lock ref|failed to update ref")
 _ABOUT_THE_CONTENT = re.compile(r"\[remote rejected\]|\b413\b|too large|exceeds", re.IGNORECASE)
 _ABOUT_RIGHTS = re.compile(
@@ -27,6 +28,10 @@ _ABOUT_RIGHTS = re.compile(
 
 class _Overtaken(Exception):
     """Someone has pushed to the branch since it was fetched."""
+
+
+class _Conflicting(Obstacle):
+    """A person's commits on the branch conflict with the agent's work."""
 
 
 def is_the_agents_to_mend(refusal: str) -> bool:
@@ -41,7 +46,7 @@ class Publisher:
         self._checkout, self._git, self._branch = checkout, checkout.git, checkout.branch
         self._processes, self._secrets = processes, secrets
         self._setup = SetupFiles(checkout.git)
-        self._has_told_of_markers = False
+        self._doubts_told: set[str] = set()
 
     async def publish(self) -> Pushed | None:
         """Returns None if the branch has nothing that the base lacks.
@@ -50,6 +55,7 @@ class Publisher:
         """
         try:
             remove_stale_locks(self._git.folder / ".git")
+            await gate.require_repository(self._git, self._branch)
             await gate.require_nothing_half_done(self._git, self._branch)
             await gate.require_nothing_left_out(self._git, self._branch)
             for _ in range(_RACES_MAX):
@@ -74,19 +80,26 @@ class Publisher:
         committed = await git.read("rev-parse", "HEAD")
         try:
             return await self._check_and_push(committed)
+        except _Conflicting:
+            raise  # Sortie's commit stays, since git merges only into committed work.
         except (Obstacle, GitFailed, _Overtaken):
             # The agent mends what it left, and need not know how to undo Sortie's own commits.
             await git.run("reset", "-q", "--keep", committed)
             if agents_head and agents_head != committed and not is_merging:
-                await git.run("reset", "-q", agents_head)
+                await git.run("reset", "-q", "--soft", agents_head)
+                self._restore_index()
             raise
+
+    def _restore_index(self) -> None:
+        """Stages again just what the agent had staged."""
+        with suppress(FileNotFoundError):
+            (self._git.folder / _INDEX_AS_LEFT).replace(self._git.folder / _INDEX)
 
     async def _commit(self, *, is_merging: bool) -> None:
         """Commits with the repository's hooks. One that reformats files gets a second try."""
-        git, index = self._git, self._git.folder / ".git/index"
-        as_left = index.with_name("sortie-index")
+        git = self._git
         with suppress(FileNotFoundError):
-            shutil.copy2(index, as_left)
+            shutil.copy2(git.folder / _INDEX, git.folder / _INDEX_AS_LEFT)
         try:
             await self._setup.stage_the_rest(git)
             if is_merging or await git.ask("diff", "--cached", "--quiet") is None:
@@ -100,8 +113,7 @@ class Publisher:
                         raise
                     await git.run(*commit, with_hooks=True)
         except GitFailed as failed:
-            with suppress(FileNotFoundError):
-                as_left.replace(index)
+            self._restore_index()
             if fault := await self._checkout.signing_fault():
                 raise RunFailed("push_refused", fault) from None
             raise Obstacle(
@@ -116,13 +128,17 @@ class Publisher:
                 f"HEAD shares no history with origin/{branch.base}. Build on that branch."
             )
         await gate.require_whole_submodules(git, fork)
-        if fork == committed:
+        found = await doubts.about(git, branch, fork)
+        if untold := [doubt for doubt in found if doubt not in self._doubts_told]:
+            self._doubts_told.update(untold)
+            raise Obstacle("\n\n".join(untold))
+        has_pushed_work = branch.tip and not await git.contains(branch.base_ref, branch.tip)
+        if fork == committed and not has_pushed_work:
             return None
-        if not self._has_told_of_markers:  # They may be meant, as in a test's sample file.
-            self._has_told_of_markers = True
-            await gate.require_no_new_markers(git, branch.tip or fork)
         if not await branch.join_remote():
-            raise Obstacle(f"origin/{branch.name} has commits that conflict with yours. Merge it.")
+            raise _Conflicting(
+                f"origin/{branch.name} has commits that conflict with yours. Merge it."
+            )
         head = await git.read("rev-parse", "HEAD")
         if is_news := head != branch.tip:
             await self._push(head)
