@@ -605,7 +605,7 @@ def test_the_upgrade_logs_no_error(upgraded):
     assert upgraded.sortie.logs(level="ERROR") == []
 
 
-def test_an_old_runner_that_cannot_load_its_agents_adapter_any_more_is_replaced(
+def test_an_old_runner_that_cannot_use_its_agents_new_adapter_is_replaced(
     tmp_path, github, released_wheel, present_wheel, program_cache
 ):
     """The release imports OpenCode's adapter only after the hooks, when its file may be new."""
@@ -629,9 +629,6 @@ def test_an_old_runner_that_cannot_load_its_agents_adapter_any_more_is_replaced(
             "succeeded",
         ]
         assert not model.steps
-        (crashes,) = sortie.folder.glob("*.runs/crashes.log")
-        assert "ModuleNotFoundError" in crashes.read_text()
-        crashes.write_text("")  # The fixture fails a test whose runner has crashed.
 
 
 # Going back
