@@ -64,8 +64,8 @@ def fleet(sortie, github, tmp_path_factory):
 
 
 @pytest.fixture
-def shop(sortie, github, tmp_path):
-    return Shop(sortie, github, tmp_path)
+def shop(sortie, github):
+    return Shop(sortie, github, sortie.out)  # SSH hosts can see that folder too.
 
 
 @pytest.fixture

@@ -43,9 +43,9 @@ async def answer(launcher, place):
     return (await launcher.probe(place.run, kill=False)).answer
 
 
-async def once_exited(launcher, place):
+async def once_exited(launcher, place, kill=False):
     async with asyncio.timeout(30):
-        while (result := await launcher.probe(place.run, kill=False)).answer != "exited":
+        while (result := await launcher.probe(place.run, kill=kill)).answer != "exited":
             await asyncio.sleep(0.02)
     return result
 
@@ -90,8 +90,7 @@ async def test_after_a_restart_a_new_launcher_finds_the_runner_and_can_kill_it(p
         await start(later, place)
         await asyncio.sleep(1)
         assert place.runners_started() == 1
-        await later.probe(place.run, kill=True)
-        await once_exited(later, place)
+        await once_exited(later, place, kill=True)  # A slow second runner may follow the first.
 
 
 async def test_a_launch_that_cannot_work_says_why_and_asks_for_no_retry(launcher, place):

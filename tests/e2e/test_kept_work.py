@@ -1,9 +1,11 @@
 """Work that was never pushed is kept, and new work starts from the right base."""
 
 import shutil
+import subprocess
 
 import pytest
 
+from tests.support.hosts import UID
 from tests.support.scripts import AWAIT_GATE
 from tests.support.shop import ASK, in_turns
 from tests.support.ssh_runs import SLOW
@@ -59,11 +61,18 @@ def test_workspaces_default_to_the_users_state_folder(sortie, github):
     )
 
 
+def on_the_hosts(shop):
+    """Gives the repository to the hosts' user, and returns the `workspace` block."""
+    subprocess.run(["chown", "-R", str(UID), shop.origin], check=True)
+    shop.person.git("config", "--global", "safe.directory", "*")
+    return {"repo": f"/mnt/out/{shop.origin.name}"}
+
+
 @pytest.mark.timeout(400)
 def test_work_follows_its_issue_to_another_host(shop, fleet):
     first, _ = fleet.add("first"), fleet.add("second")
     script = in_turns(f"{BEGIN}; {ASK}", 'touch c; echo "$SORTIE_SSH_HOST" > "$SORTIE_OUT/host"')
-    fleet.serve(mock={"script": script}, workspace={"repo": str(shop.origin)})
+    fleet.serve(mock={"script": script}, workspace=on_the_hosts(shop))
     number = shop.open()
     until(lambda: "needs-human" in shop.site.labels(number), SLOW)
     first.power_off()
@@ -77,7 +86,7 @@ def test_work_follows_its_issue_to_another_host(shop, fleet):
 def test_a_workspace_that_a_run_elsewhere_has_replaced_is_not_used_again(shop, fleet):
     first, second = fleet.add("first"), fleet.add("second")
     script = in_turns(f"touch half_done; {AWAIT_GATE}", "touch b", "touch c")
-    settings = {"workspace": {"repo": str(shop.origin)}, "worker": {"lease_ms": 6000}}
+    settings = {"workspace": on_the_hosts(shop), "worker": {"lease_ms": 6000}}
     fleet.serve(mock={"script": script}, **settings)
     number = fleet.start_gated()
     first.power_off()

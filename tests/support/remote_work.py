@@ -28,6 +28,7 @@ def fix_the_menu(host):
     return [
         Step(tool="tracker_api", input={"operation": "fetch_issue", "issue_id": "1"}),
         Step(shell="id -un > menu.txt && git add menu.txt && git commit -qm 'Fix the menu'"),
+        Step(shell="git push -q origin HEAD"),  # Otherwise the workspace would outlast the issue.
         Step(shell="printf 'needs-human-review\\nFixed it.\\n' > .sortie/status"),
     ]
 

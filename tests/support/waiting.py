@@ -1,5 +1,7 @@
+import secrets
 import socket
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -14,8 +16,11 @@ def until(condition, timeout=30):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the range that connections are given, so that none takes it before its server does."""
+    while True:
+        port = 10_000 + secrets.randbelow(22_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_alive(pid):
