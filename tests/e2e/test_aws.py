@@ -69,8 +69,8 @@ def test_the_readiness_workflow_goes_from_a_delivery_to_handoff_in_fresh_tasks(c
         "after_create": f"{REPOSITORY} && echo created >> $SORTIE_OUT/hooks",
         "before_run": "git log --format=%s >> $SORTIE_OUT/hooks; pwd >> $SORTIE_OUT/disks",
         # A snapshot with work that was never pushed would outlast the issue.
-        "after_run": "git add -A; git commit -qm work; git init -q --bare $SORTIE_OUT/origin; "
-        "git remote add origin $SORTIE_OUT/origin; git push -q origin HEAD",
+        "after_run": "git add -A; git commit -qm work; git init -q --bare $SORTIE_OUT.git; "
+        "git remote add origin $SORTIE_OUT.git; git push -q origin HEAD",
     }
     with ScriptedModel(VAGUE + READY + BUILD) as model:
         here = use_claude(cloud.sortie, model) | {"hooks": hooks}
