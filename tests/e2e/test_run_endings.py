@@ -66,3 +66,10 @@ def test_ask_parks_the_issue_with_its_question(sortie, gitea):
         await_label(gitea, number, "needs-human")
         until(lambda: QUESTION in "".join(gitea.comments(number)))
     assert len(sortie.logs("turn started")) == 1
+
+
+def test_a_question_in_prose_is_asked_once_where_the_agent_moves_the_issue_itself(shop):
+    asking = [f"echo '{QUESTION}'"] * 2
+    number = shop.serve(*asking, tracker={"handoff_state": None}, agent={"max_turns": 20})
+    assert shop.parked(number)["statement"] == QUESTION
+    assert shop.turns(number) == 2

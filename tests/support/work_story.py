@@ -48,6 +48,9 @@ _CAUSES = {  # What Sortie may name as a cause, and the steps that can bring it 
     "A secret": _SECRET_STEPS,
     "Bad content": {"refused_content"},
     "removed or merged on the remote": {"remove_by_force", "squash_merge"},
+    "do not merge it": {"remove_by_force", "squash_merge"},
+    "would bring back": {"remove_by_force", "squash_merge"},
+    "commits on a detached HEAD": {"detach"},
 }
 _RELEASES_MAX, _TURNS_MAX, _WAIT_S = 3, 40, 20
 
@@ -313,6 +316,16 @@ class Story:
         elif cause == "removed or merged on the remote":
             self._commit()
             self._sh(re.search(r"git rebase --onto \S+ \w+", obstacle)[0])
+        elif cause == "do not merge it":
+            name = re.search(r"branch -D (\S+)`", obstacle)[1]
+            lacking = f"git diff --name-only --diff-filter=A HEAD {name}"
+            self._sh(f"{lacking} | xargs -r git checkout -q {name} --; git branch -qD {name}")
+        elif cause == "would bring back":
+            paths = re.search(r"would bring back (.+?), which", obstacle)[1]
+            self._take_out_of_history(paths.replace(",", ""))
+        elif cause == "commits on a detached HEAD":
+            self._commit()
+            self._sh("git merge -q --no-edit " + re.search(r"up to (\w+)", obstacle)[1])
         else:
             self._take_out_of_history("env-*" if cause == "A secret" else "bad-*")
 

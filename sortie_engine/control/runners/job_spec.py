@@ -183,7 +183,7 @@ def _agent_job(workflow: Workflow, run: Run, baseline: str) -> AgentJob:
         read_timeout_ms=config.agent.read_timeout_ms,
         turn_timeout_ms=config.agent.turn_timeout_ms,
         stall_timeout_ms=config.agent.stall_timeout_ms,
-        wants_evidence=bool(config.tracker.handoff_state) and run.evidence_policy != "off",
+        wants_evidence=run.evidence_policy != "off",
         is_needed=not run.cause.finished,
     )
 

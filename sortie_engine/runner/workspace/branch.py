@@ -141,12 +141,15 @@ class Branch:
         if await git.ask("rebase", "-q", "--autostash", "--onto", onto, commit) is None:
             await git.ask("rebase", "--abort")
 
+    async def newest_withdrawn_in(self, ref: str) -> str | None:
+        git, kept = self._git, [self.base_ref, *filter(None, [self.tip])]
+        withdrawn = set((await git.read("rev-list", f"--glob={WITHDRAWN}", "--not", *kept)).split())
+        own = (await git.ask("rev-list", ref, "--not", *kept) or "").split() if withdrawn else []
+        return next((commit for commit in own if commit in withdrawn), None)
+
     async def withdrawn_in_head(self) -> str:
         """What the agent must do about withdrawn commits that HEAD still has, if it has any."""
-        git, kept = self._git, [self.base_ref, *filter(None, [self.tip])]
-        withdrawn = (await git.read("rev-list", f"--glob={WITHDRAWN}", "--not", *kept)).split()
-        own = (await git.ask("rev-list", "HEAD", "--not", *kept) or "").split() if withdrawn else []
-        if not (newest := next((commit for commit in own if commit in set(withdrawn)), None)):
+        if not (newest := await self.newest_withdrawn_in("HEAD")):
             return ""
         onto = f"origin/{self.name if self.tip else self.base}"
         return (

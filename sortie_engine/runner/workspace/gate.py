@@ -59,6 +59,11 @@ async def require_nothing_left_out(git: Git, branch: Branch) -> None:
     for ref in unmerged.splitlines():
         if await has_changes_that_head_lacks(git, ref, *published):
             name = ref.removeprefix("refs/heads/")
+            if await branch.newest_withdrawn_in(ref):  # A merge would only be refused next.
+                raise Obstacle(
+                    f"The branch {name} has work that HEAD may lack, but do not merge it: it "
+                    f"has removed commits. Copy what you need, and run `git branch -D {name}`."
+                )
             raise Obstacle(
                 f"Only HEAD is published, and it lacks commits of the branch {name}. Merge that "
                 f"branch or cherry-pick them. If it is not wanted, run `git branch -D {name}`."
@@ -69,8 +74,11 @@ async def require_nothing_left_out(git: Git, branch: Branch) -> None:
 
 async def has_changes_that_head_lacks(git: Git, commit: str, *known: str) -> bool:
     """A commit of which HEAD has a rebased or cherry-picked copy does not count."""
+    if not (unknown := await git.ask("rev-list", commit, "--not", "HEAD", *known)):
+        return False
+    # Asked apart, since git would not look for copies among the known commits.
     lacking = "--cherry-pick", "--right-only", "--no-merges", f"HEAD...{commit}"
-    return bool(await git.ask("rev-list", "-1", *lacking, "--not", *known))
+    return not set(unknown.split()).isdisjoint((await git.read("rev-list", *lacking)).split())
 
 
 async def _require_no_work_in_other_trees(git: Git) -> None:
