@@ -45,7 +45,8 @@ def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | Non
 def _with_implied_question(ended: Settling) -> Settling:
     """An agent that did no work and gave no signal, even when reminded, is asking something."""
     steps = ended.run.steps
-    if steps.signal or not (steps.is_follow_up and steps.statement and _lacks_evidence(ended)):
+    was_silent = steps.is_follow_up and not (steps.signal or steps.has_garbled_a_signal)
+    if not (was_silent and steps.statement and _lacks_evidence(ended)):
         return ended
     return replace(ended, run=replace(ended.run, steps=replace(steps, signal="blocked")))
 

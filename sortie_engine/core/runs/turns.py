@@ -138,6 +138,8 @@ def _after_turn(decision: Decision, steps: Steps, report: StepReport) -> Steps:
     config, run, max_turns = decision.config, decision.run, decision.config.agent.max_turns
     decision.note(notes.TurnCompleted(steps.turn, max_turns))
     signal, statement = _read_signal(decision, steps, report)
+    if not signal and report.status.strip():
+        steps = replace(steps, has_garbled_a_signal=True)
     # What the agent signalled before a comment stands, unless the comment was an answer to it.
     if signal or steps.signal == "blocked":
         steps = replace(steps, signal=signal, statement=statement)
