@@ -132,6 +132,7 @@ def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(sortie, git
     sortie.serve_as_written(github)
     for _ in range(3):
         github.open_issue("A title with " + "averylongword" * 8, labels=["ready"])
+        until(lambda: sortie.state()["parked"])  # The first parks only if it gets the one slot.
     until(lambda: [sortie.state()["counts"][n] for n in ("parked", "running", "held")] == [1, 1, 1])
     live = sortie.state()["running"][0]["dispatch_id"]
     log_in(page, sortie)
@@ -141,7 +142,5 @@ def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(sortie, git
         for scheme, width in (("light", 1280), ("dark", 360)):
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size({"width": width, "height": 800})
-            assert path == path
-            assert scheme == scheme
-            assert accessibility_findings(page) == []
+            assert accessibility_findings(page) == [], (path, scheme)
             assert page.evaluate("document.documentElement.scrollWidth") == width, path
