@@ -35,8 +35,7 @@ Outcome = Literal["succeeded", "stopped", "failed", "cancelled"]
 Evidence = Literal["work", "none", "unknown"]
 Unpushed = Literal["none", "saved", "unsaved"]
 """Whether a workspace holds work that is not on the remote, and whether that has a copy."""
-FailureKind = Literal[
-    # The installation is at fault, not the issue.
+InstallationFault = Literal[
     "agent_not_found",
     "agent_misconfigured",
     "credential_refused",
@@ -44,8 +43,13 @@ FailureKind = Literal[
     "launch_failed",
     "repository_fault",
     "disk_full",
-    # The work is done, and only the operator can make its push possible.
+]
+"""Failures for which the operator's set-up is to blame, and not the issue."""
+FailureKind = Literal[
+    InstallationFault,
+    # The work is done, and only its push is left.
     "push_refused",
+    "push_cut_short",
     # Another try would end the same way.
     "invalid_workspace",
     "prompt_error",
@@ -107,6 +111,7 @@ class AgentJob:
     earlier_baseline: str = ""  # That of a run which was cut short. Its work counts for this one.
     login: dict[str, str] = field(default_factory=dict, repr=False)
     is_needed: bool = True  # False if the run is only to push what an earlier one has done.
+    owes_after_run: bool = False  # That one's runner died, perhaps before the hook had run.
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +158,7 @@ class Pushed:
     branch: str
     base: str
     is_news: bool  # The branch had not been at this commit before.
+    doubts: tuple[str, ...] = ()  # What looked like a mistake, and the agent has left as it was.
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,6 +270,7 @@ class StepReport:
     checks: tuple[CommandResult, ...] = ()
     advice: str = ""  # About the workspace, for the first prompt.
     has_changed: bool | None = None  # Whether the turn changed the work. None if that is unknown.
+    has_only_talked: bool = False  # The agent used no tool in the turn.
     last_message: str = ""
     obstacle: str = ""  # After `End`: why the work could not be published.
 

@@ -27,8 +27,11 @@ ESCALATIONS: dict[str, str] = {
 }
 
 
-def publish(decision: Decision, message: Notify, run: Run | None) -> str:
-    """Queues the message for each destination that lists its event, and returns its id."""
+def publish(decision: Decision, message: Notify, run: Run | None, unless_told: str = "") -> str:
+    """Queues the message for each destination that lists its event, and returns its id.
+
+    `unless_told` is an event that has just said the same. Its destinations are skipped.
+    """
     record = decision.record
     fields = {
         "notification_id": digest(record.key, record.outbox.made, decision.now),
@@ -39,8 +42,10 @@ def publish(decision: Decision, message: Notify, run: Run | None) -> str:
         "attempt": (run.cause.attempt or None) if run else None,
         "agent": run.route.agent if run else "",
     }
+    told = {each.id for each in decision.workflow.subscribers(unless_told)} if unless_told else ()
     for destination in decision.workflow.subscribers(message.event):
-        outbox.add(decision, destination.id, replace(message, fields=fields | message.fields))
+        if destination.id not in told:
+            outbox.add(decision, destination.id, replace(message, fields=fields | message.fields))
     return str(fields["notification_id"])
 
 
@@ -51,11 +56,12 @@ def _announce(
     lines: list[str],
     run: Run | None = None,
     agent_text: str = "",
+    unless_told: str = "",
     **fields: Any,
 ) -> None:
     title = f"{decision.record.identifier}: {event}"
     message = Notify(event, severity, title, "\n".join(lines), decision.now, agent_text, fields)
-    publish(decision, message, run)
+    publish(decision, message, run, unless_told)
 
 
 def _duration(ended: Settling) -> str:
@@ -115,16 +121,20 @@ def budget_held(decision: Decision, held: Hold, setting: str) -> None:
     _announce(decision, "budget.held", "warning", lines)
 
 
-def issue_parked(decision: Decision, park: Park) -> None:
+def issue_parked(decision: Decision, park: Park, unless_told: str = "") -> None:
     lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]
     cause = public_cause(park, decision.record.history.last_run)
-    _announce(decision, "issue.parked", "warning", lines, agent_text=cause, reason=park.reason)
+    _announce(
+        decision, "issue.parked", "warning", lines, None, cause, unless_told, reason=park.reason
+    )
 
 
 def public_cause(park: Park, last_run: RunSummary | None) -> str:
     """What led to the park, as far as that may be said on the ticket."""
-    if park.reason in ("agent_blocked", "publish_failed"):
+    if park.reason == "agent_blocked":
         return park.statement
+    if park.reason == "publish_failed":
+        return f"The agent was told the following, and did not mend it:\n\n{park.statement}"
     if park.reason in ("run_limit", "agent_error") and last_run and last_run.failure:
         cause = FAILURE_CAUSES.get(last_run.failure)
         return f"The last run failed because {cause}." if cause else ""

@@ -1,6 +1,7 @@
 """What has happened in the run, kept until the service has acknowledged it."""
 
 import asyncio
+import re
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -14,6 +15,8 @@ from sortie_engine.runner.failure import valid_text
 _UNSENT_MAX = 5000  # While the service is away, the oldest make room.
 _BATCH_MAX = 100
 _TEXT_MAX_CHARS = 8192
+_WRITING_TOOL = re.compile("write|edit|create|patch|fileChange", re.IGNORECASE)
+_PATH_ARGUMENT = re.compile(r"""(?:"(?:file_?)?[pP]ath": "|\*\*\* Add File: )([^"\\\n]{1,1000})""")
 
 
 class Journal:
@@ -30,6 +33,9 @@ class Journal:
         self.baseline = self.workspace_id = ""
         self.work_was_lost = False
         self.tool_calls = 0
+        self.began_at = time.time()
+        self.written: set[str] = set()
+        """The paths that the agent has given to its tools for writing files."""
         self.last_message = ""
         """The whole of the main agent's latest text for the user in this turn. Adapters set it."""
         self.tools_in_flight = 0
@@ -55,6 +61,8 @@ class Journal:
         """Adds an event to the run's transcript."""
         self._event_seq += 1
         self.tool_calls += kind == "tool_call"
+        if kind == "tool_call" and _WRITING_TOOL.search(str(detail.get("tool"))):
+            self.written.update(_PATH_ARGUMENT.findall(text))
         clean = {
             k: valid_text(v[-_TEXT_MAX_CHARS:]) if isinstance(v, str) else v
             for k, v in detail.items()

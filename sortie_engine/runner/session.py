@@ -141,7 +141,8 @@ class Session:
         # Masked before it is cut, or the start of a secret could be left at its end.
         status = mask(self._read(_STATUS, _VERDICT_MAX_BYTES).decode(errors="ignore")).encode()
         has_changed = None if self._has_signalled() else await parts.inspector.has_changed()
-        if has_changed is None and self._kind.has_tools and journal.tool_calls == tool_calls:
+        has_only_talked = self._kind.has_tools and journal.tool_calls == tool_calls
+        if has_changed is None and has_only_talked:
             has_changed = False  # Even outside Git, words alone change nothing.
         return replace(
             report,
@@ -149,6 +150,7 @@ class Session:
             status_is_cut=len(status) > protocol.STATUS_MAX_BYTES,
             verdict=mask(self._read(_VERDICT, _VERDICT_MAX_BYTES).decode("utf-8-sig", "replace")),
             has_changed=has_changed,
+            has_only_talked=has_only_talked,
             last_message=mask(valid_text(journal.last_message))[: protocol.STATEMENT_MAX_CHARS],
         )
 

@@ -124,8 +124,8 @@ class Work:
     async def _conclude(self, session: Session, end: End, failure: Failure | None) -> Finish:
         """Runs `after_run` and publishes. What the gate refuses goes back to the agent."""
         parts, checkout, turns_seen = self._parts, self._checkout, 0
-        publisher = checkout and Publisher(checkout, parts.processes, parts.secrets)
-        is_hook_due = self._agent_job.is_needed
+        publisher = checkout and Publisher(checkout, parts.processes, parts.secrets, parts.journal)
+        is_hook_due = self._agent_job.is_needed or self._agent_job.owes_after_run
         while True:
             if is_hook_due or session.turns > turns_seen:
                 await self._after_run(end)

@@ -1,5 +1,7 @@
 """What is checked before a push, and who is told when one cannot be made."""
 
+import os
+import signal
 import subprocess
 
 import pytest
@@ -131,9 +133,30 @@ DROP_SIDE = "git branch -D side"
             "git merge -q $(grep -o 'up to [0-9a-f]*' $SORTIE_PROMPT_FILE | cut -c7-)",
             {"a", "b", "c"},
         ),
+        (
+            f"touch b; {COMMIT}; git tag kept; git reset -q --hard HEAD^; touch c",
+            "commits under a tag",
+            "git merge -q kept",
+            {"a", "b", "c"},
+        ),
+        (
+            "git update-index --assume-unchanged a; echo two > a",
+            "told to overlook changes to a",
+            "git update-index --no-assume-unchanged a",
+            {"a"},
+        ),
+        (
+            "touch b; git add -f .sortie b; git commit -qm work",
+            "has .sortie/mcp.json",
+            "git reset -q HEAD^",
+            {"a", "b"},
+        ),
         ("git init -q empty; touch b", "git add", "rm -rf empty", {"a", "b"}),
     ],
-    ids=["nested", "work tree", "stash", "branch", "rebase", "merge", "detached", "add fails"],
+    ids=[
+        *("nested", "work tree", "stash", "branch", "rebase", "merge", "detached", "tag"),
+        *("overlooked", "control file", "add fails"),
+    ],
 )
 def test_work_that_is_not_whole_goes_back_to_the_agent(shop, work, told, mend, pushed):
     shop.handed_off(shop.serve(f"{work}; {DONE}", mend))
@@ -182,6 +205,12 @@ def test_an_agent_may_drop_all_of_its_pushed_work(shop):
     shop.again(number)
     shop.handed_off(number, runs=2)
     assert set(shop.person.files("sortie/1")) == {"a"}
+
+
+def test_commits_that_change_nothing_together_are_not_pushed(shop):
+    undone = f"touch b; {COMMIT}; git revert -n HEAD; {COMMIT}"
+    shop.handed_off(shop.serve(f"{undone}; echo no-change-needed > .sortie/status"))
+    assert "sortie" not in shop.person.git("ls-remote", "origin")
 
 
 def test_a_clone_that_the_agent_has_made_shallow_is_published(shop):
@@ -269,6 +298,18 @@ def test_a_push_that_only_the_operator_can_allow_costs_no_second_turn(shop):
     assert shop.turns(number) == 1
 
 
+def test_a_runner_that_dies_after_the_agent_is_done_costs_no_second_turn(shop):
+    hook = f'[ -e "$SORTIE_OUT/pid" ] || {{ echo $PPID > "$SORTIE_OUT/runner"; {AWAIT_GATE}\n}}'
+    work = "touch b; printf 'needs-human-review\\nAdded b' > .sortie/status"
+    number = shop.serve(work, hooks={"after_run": f"{hook}; touch formatted"})
+    shop.sortie.output("pid")
+    os.kill(int(shop.sortie.output("runner")), signal.SIGKILL)
+    shop.handed_off(number, runs=2)
+    assert set(shop.person.files("sortie/1")) == {"a", "b", "formatted"}
+    assert shop.turns(number) == 1
+    assert "Added b" in shop.sortie.instance.http.get(f"/api/v1/{number}").text
+
+
 def test_a_token_that_may_not_push_is_found_before_an_agent_starts(sortie, gitea, gitea_server):
     token = gitea_server.new_token("bot", ["read:repository", "write:issue", "read:user"])
     sortie.serve(gitea, tracker={"api_key": token}, mock={"script": in_turns()}, **PROPOSING)
@@ -315,18 +356,20 @@ def test_a_push_that_hangs_holds_up_no_other_issue_and_can_be_stopped(shop):
     assert "sortie/1" not in shop.person.git("ls-remote", "origin")
 
 
-def test_work_waits_for_room_on_the_disk(shop):
+def test_work_waits_for_room_on_a_disk_that_another_agent_has_filled(shop):
     (disk := shop.folder / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", disk]).returncode:
         pytest.skip("a file system cannot be mounted here")
     try:
-        number = shop.serve("touch b", workspace={"root": str(disk)})
+        fill = "[ $SORTIE_ISSUE_ID != 1 ] || [ -e b ] || { touch b; cat /dev/zero > .git/filler; }"
+        first = shop.serve(f"{fill} && touch b", "true", workspace={"root": str(disk)})
         until(lambda: "Make room there" in str(shop.sortie.state()["attention"]))
-        assert shop.turns(number) == 0
+        bystanders = [shop.open(), shop.open()]
+        until(lambda: all(shop.sortie.holds().get(n) == "disk_full" for n in bystanders))
+        assert [shop.turns(number) for number in bystanders] == [0, 0]
         subprocess.run(["mount", "-o", "remount,size=2g", disk], check=True)
-        shop.sortie.reconfigure()
-        shop.sortie.instance.http.post(f"/api/v1/retries/{number}/run")
-        until(lambda: shop.site.labels(number) == {"review"}, timeout=90)
-        assert shop.turns(number) == 1
+        for number in (first, *bystanders):
+            until(lambda number=number: shop.site.labels(number) == {"review"}, timeout=90)
+        assert [shop.turns(number) for number in bystanders] == [1, 1]
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)

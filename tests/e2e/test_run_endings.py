@@ -73,3 +73,30 @@ def test_a_question_in_prose_is_asked_once_where_the_agent_moves_the_issue_itsel
     number = shop.serve(*asking, tracker={"handoff_state": None}, agent={"max_turns": 20})
     assert shop.parked(number)["statement"] == QUESTION
     assert shop.turns(number) == 2
+
+
+def test_a_question_in_prose_is_posted_once_also_where_no_evidence_is_asked_for(sortie, gitea):
+    settings = {
+        "tracker": {"handoff_evidence": "off"},
+        "notifications": [
+            {"kind": "tracker_comment", "events": ["session.stopped", "issue.parked"]}
+        ],
+    }
+    with served(sortie, gitea, [Step(text=QUESTION, repeat=True)], **settings) as (_, number):
+        await_label(gitea, number, "needs-human")
+        until(lambda: QUESTION in "".join(gitea.comments(number)))
+        sortie.instance.stop()  # It sends what is still queued.
+    assert "".join(gitea.comments(number)).count(QUESTION) == 1
+
+
+def test_an_ignored_file_that_the_agent_wrote_is_named_to_it_and_then_to_reviewers(sortie, gitea):
+    path = sortie.workspace("1") / "lib/paint.py"
+    steps = (
+        Step(shell="echo lib/ > .gitignore"),
+        Step(tool="Write", input={"file_path": str(path), "content": "BLUE = 1"}),
+        Step(tool="finish", input={"summary": SUMMARY}),
+    )
+    with served(sortie, gitea, steps) as (model, number):
+        await_label(gitea, number, "review")
+    assert "Git ignores the new lib/paint.py" in model.conversations()[-1]
+    assert "Please check: Git ignores the new lib/paint.py" in gitea.pull_text(2)[1]

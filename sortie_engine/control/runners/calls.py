@@ -22,7 +22,6 @@ from sortie_engine.core.times import DAY, Millis
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.logs import log
 from sortie_engine.protocol import (
-    UNPUSHED_KEPT_DAYS,
     Claim,
     End,
     Failure,
@@ -42,6 +41,8 @@ from sortie_engine.protocol import (
 from sortie_mcp import catalog
 
 _EVENT_MAX_CHARS = 4000
+# A copy is deleted once its work is pushed or given up. This is for an issue that nobody touches.
+_COPY_KEPT_MAX = 365 * DAY
 
 
 class RunOver(Exception):
@@ -194,7 +195,7 @@ async def git_login(context: WorkflowContext, grant: Grant) -> GitLogin:
 async def save_work(context: WorkflowContext, grant: Grant, saved: SavedWork) -> None:
     """Keeps a copy of the run's unpushed work, in place of any earlier one."""
     await _require_live(context, grant)
-    expires_at = context.clock() + UNPUSHED_KEPT_DAYS * DAY
+    expires_at = context.clock() + _COPY_KEPT_MAX
     copy = context.tables.saved_work.put(grant.issue_id, saved, expires_at=expires_at)
     await context.runtime.store.write([copy])
 

@@ -185,6 +185,7 @@ def _agent_job(workflow: Workflow, run: Run, baseline: str) -> AgentJob:
         stall_timeout_ms=config.agent.stall_timeout_ms,
         wants_evidence=run.evidence_policy != "off",
         is_needed=not run.cause.finished,
+        owes_after_run=bool(run.cause.finished and run.cause.finished.owes_after_run),
     )
 
 

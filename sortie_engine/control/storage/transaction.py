@@ -35,6 +35,8 @@ def mutations(tables: Tables, old: Record, version: str | None, decided: Decided
     ]
     if (capacity := decided.facts.capacity) and new.run:
         writes += _start_guard(shared, new.run.id, capacity)
+    if old.workspace.has_saved_work and not new.workspace.has_saved_work:
+        writes.append(tables.saved_work.delete(new.issue_id))
     if decided.approved_text:
         writes.append(tables.approved_texts.put(new.issue_id, decided.approved_text))
     for table, outages in (

@@ -25,6 +25,7 @@ class Outage:
     since: Millis
     until: Millis
     failures: int
+    met_on: str = ""  # The host of the run that last met it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +162,10 @@ def _host(
     usable = [h for h in hosts if h not in outages or (outages[h].until <= now and h not in tried)]
     if not usable:
         return outages[hosts[0]].hold
+    # A rule's fault may lie with one host, which lacks a program or a login. So another is tried.
+    fault = capacity.agent_outages.get(entry.scopes.rule)
+    if fault and not (entry.has_unsaved_work and entry.host == fault.met_on):
+        usable = [host for host in usable if host != fault.met_on] or usable
     candidates = [entry.host] if entry.host in usable else usable
     free = [host for host in candidates if loads[host] < capacity.host_caps.get(host, _UNLIMITED)]
     return (

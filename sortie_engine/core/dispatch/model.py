@@ -6,18 +6,9 @@ from typing import Literal, NamedTuple, TypeGuard, get_args
 from sortie_engine.core.holds import ParkReason
 from sortie_engine.core.runs.result import SelfReview, Signal
 from sortie_engine.core.times import Millis
+from sortie_engine.protocol import InstallationFault
 from sortie_engine.workflow.settings.pulls import FeedbackKind
 
-InstallationFault = Literal[
-    "agent_not_found",
-    "agent_misconfigured",
-    "credential_refused",
-    "usage_limit",
-    "launch_failed",
-    "repository_fault",
-    "disk_full",
-]
-"""Failures for which the operator's set-up is to blame, and not the issue."""
 RetryTrigger = Literal[
     "dispatch",
     "continuation",
@@ -101,6 +92,7 @@ class FinishedWork:
     statement: str
     review: SelfReview | None
     pushes_tried: int
+    owes_after_run: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +137,7 @@ class QueueEntry:
     model: str = ""
     rule: str = ""
     is_probe: bool = False  # It tests whether an outage is over.
+    has_unsaved_work: bool = False  # Which another host would lack.
 
     @property
     def scopes(self) -> Scopes:

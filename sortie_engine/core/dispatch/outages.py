@@ -37,7 +37,7 @@ def begin(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -
             _CODES.get(failure.kind, "agent_fault"), scope, failure, run.agent_failures + 1, now
         )
         decision.note(notes.AgentHeld(outage.hold.code, outage.hold.text))
-    decision.agent_outages[scope] = outage
+    decision.agent_outages[scope] = replace(outage, met_on=lease.host)
     if outage.failures == 1 and not is_installation_fault(run.cause.trigger):
         notifications.run_failed(decision, ended, retry="yes (when the agent is available)")
 

@@ -61,6 +61,7 @@ def enqueue(decision: Decision, issue: Issue) -> QueueEntry:
         workflow=record.workflow,
         model=_setting(config, route, "model"),
         rule=route.rule,
+        has_unsaved_work=record.workspace.has_unsaved_work,
     )
     phases.queue(decision, entry)
     return entry

@@ -33,9 +33,11 @@ def title_and_body(
     linked = f"[{issue.identifier}]({issue.url})" if issue.url else issue.identifier
     last_run, totals = record.history.last_run, record.budget.totals
     review = last_run.review if last_run else None
+    pushed = record.workspace.pushed
+    doubts = [f"Please check: {doubt}" for doubt in (pushed.doubts if pushed else ())]
     parts = {
         "link": f"Closes #{issue.identifier}" if is_beside else f"For {linked}",
-        "summary": inert("\n\n".join(record.workspace.summaries)),
+        "summary": inert("\n\n".join([*record.workspace.summaries, *doubts])),
         "checks": inert("\n\n".join(review.log[-2:])) if review else "",
         "cost": f"By Sortie. Runs: {totals.sessions} · Cost: {cost_text(totals)}",
     }

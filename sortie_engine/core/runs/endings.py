@@ -133,8 +133,11 @@ def run_again(decision: Decision, retry: Retry) -> None:
 
 def _failed(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -> None:
     run, kind, error = ended.run, failure.kind, str(failure)
-    close(decision, ended, _STATUS_OF_FAILURE.get(kind, "failed"), error)
     has_only_tried_to_push = run.cause.finished and not run.steps.last_prompt_at
+    if has_only_tried_to_push and kind not in _BEYOND_RETRY:
+        phases.rest(decision)  # The history has the first refusal. Each repeat would bury it.
+    else:
+        close(decision, ended, _STATUS_OF_FAILURE.get(kind, "failed"), error)
     if kind == "publish_failed":
         notifications.run_failed(decision, ended, retry="no (not retryable)")
         parking.park(decision, "publish_failed", failure.message[:ERROR_MAX_CHARS], run)
@@ -143,7 +146,7 @@ def _failed(decision: Decision, ended: Settling, failure: Failure, lease: Lease)
         notifications.run_failed(decision, ended, retry="no (not retryable)")
         resumable = run if kind == "turn_input_required" else None  # The others would end alike.
         parking.park(decision, "agent_error", error[:ERROR_MAX_CHARS], resumable)
-    elif kind == "push_refused" or has_only_tried_to_push:
+    elif kind in ("push_refused", "push_cut_short") or has_only_tried_to_push:
         _push_again_later(decision, ended, failure)
         if kind == "launch_failed":  # So that the next try goes to a host that works.
             outages.begin(decision, ended, failure, lease)
@@ -161,9 +164,11 @@ def _push_again_later(decision: Decision, ended: Settling, failure: Failure) -> 
     """Keeps the agent's result, and has only the push repeated. No agent could help."""
     run, steps, earlier = ended.run, ended.run.steps, ended.run.cause.finished
     tried = earlier.pushes_tried + 1 if earlier else 1
-    finished = FinishedWork(steps.signal, steps.statement, steps.review, tried)
+    owes_after_run = failure.kind == "push_cut_short"
+    finished = FinishedWork(steps.signal, steps.statement, steps.review, tried, owes_after_run)
     if earlier and not steps.last_prompt_at:
-        finished = replace(earlier, pushes_tried=tried)
+        is_still_owed = earlier.owes_after_run and failure.kind != "push_refused"
+        finished = replace(earlier, pushes_tried=tried, owes_after_run=is_still_owed)
     due_at = decision.now + backoff(tried, first=5 * SECOND, longest=5 * MINUTE)
     attempt, error = run.cause.attempt, failure.message[:ERROR_MAX_CHARS]
     run_again(

@@ -13,7 +13,7 @@ from sortie_engine.core.runs import endings, history, maintenance, turns, worksp
 from sortie_engine.core.runs.model import Activity, Lease, Spend
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import Millis
-from sortie_engine.protocol import Failure, Finish, Progress, RunEvent
+from sortie_engine.protocol import Failure, FailureKind, Finish, Progress, RunEvent
 
 # Counted in probes, not in time, so that a machine's sleep uses up at most one.
 _SILENCES_MAX = 2
@@ -151,5 +151,7 @@ def on_probed(decision: Decision, result: Probed) -> None:
 
 def on_runner_lost(decision: Decision, cause: str) -> None:
     """Ends the run without a report. Before a claim, the launch is to blame and not the issue."""
-    failure = Failure("runner_lost" if _lease(decision).claimant else "launch_failed", cause)
-    _end(decision, Finish(failure=failure))
+    kind: FailureKind = "runner_lost" if _lease(decision).claimant else "launch_failed"
+    if (run := decision.record.run) and run.repo and run.steps.doing == "ending":
+        kind = "push_cut_short"  # The agent was done. A failure of its own would still count.
+    _end(decision, Finish(failure=Failure(kind, cause)))

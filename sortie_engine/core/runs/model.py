@@ -49,6 +49,7 @@ class Steps:
     failure: Failure | None = None
     declared: tuple[Signal, str] | None = None  # Through a tool, in the turn under way.
     has_garbled_a_signal: bool = False  # It wrote a status that Sortie does not know.
+    has_only_talked: bool = False  # It has used no tool in any turn.
     is_follow_up: bool = False  # The turn follows one that ended without a signal.
     repairs: int = 0
     obstacle: str = ""  # Why the work could not be published, until the agent has had a turn at it.

@@ -32,7 +32,8 @@ def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | Non
         notifications.run_succeeded(decision, ended, runs_again=False)
         parking.park(decision, "agent_blocked", run.steps.statement, run)
         if not has_signalled and isinstance(phase := decision.record.phase, Parked):
-            notifications.issue_parked(decision, phase.park)  # Sortie has chosen this park.
+            # Sortie has chosen this park, so those who do not follow the sessions hear of it too.
+            notifications.issue_parked(decision, phase.park, unless_told="session.stopped")
     elif not decision.config.tracker.handoff_state:
         _go_on_while_active(decision, ended)
     elif _lacks_evidence(ended):
@@ -46,7 +47,8 @@ def _with_implied_question(ended: Settling) -> Settling:
     """An agent that did no work and gave no signal, even when reminded, is asking something."""
     steps = ended.run.steps
     was_silent = steps.is_follow_up and not (steps.signal or steps.has_garbled_a_signal)
-    if not (was_silent and steps.statement and _lacks_evidence(ended)):
+    has_not_worked = _lacks_evidence(ended) or (ended.evidence != "work" and steps.has_only_talked)
+    if not (was_silent and steps.statement and has_not_worked):
         return ended
     return replace(ended, run=replace(ended.run, steps=replace(steps, signal="blocked")))
 

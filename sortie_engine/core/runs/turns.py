@@ -145,7 +145,8 @@ def _after_turn(decision: Decision, steps: Steps, report: StepReport) -> Steps:
         steps = replace(steps, signal=signal, statement=statement)
     if not steps.signal:  # If it never signals, its last words are its summary or its question.
         steps = replace(steps, statement=report.last_message.strip() or steps.statement)
-    steps = replace(steps, obstacle="")
+    has_only_talked = report.has_only_talked and (steps.has_only_talked or steps.turn == 1)
+    steps = replace(steps, obstacle="", has_only_talked=has_only_talked)
     has_moved = phases.effective_category(decision, decision.ticket) in ("terminal", "inactive")
     if run.inbox.unheard and not has_moved and steps.turn < max_turns + _COMMENT_TURNS_MAX:
         return _next_turn(decision, replace(steps, is_follow_up=False))

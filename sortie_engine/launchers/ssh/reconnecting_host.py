@@ -117,4 +117,5 @@ def _as_host_fault(error: Exception) -> HostFault:
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        async with asyncio.timeout(seconds):  # `wait_for` can swallow a cancellation.
+            await event.wait()

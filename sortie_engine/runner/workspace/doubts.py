@@ -5,21 +5,34 @@ The agent is told of each doubt once. If it leaves things as they are, the work 
 
 import re
 import tempfile
+from contextlib import suppress
+from typing import NamedTuple
 
+from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.workspace import gate
 from sortie_engine.runner.workspace.branch import WITHDRAWN, Branch
 from sortie_engine.runner.workspace.git import Git
+from sortie_engine.runner.workspace.setup_files import SetupFiles
 
-_LEFT_DETACHED = re.compile(r"^checkout: moving from ([0-9a-f]{40,64}) to ", re.MULTILINE)
+_LEFT_DETACHED = re.compile(r"^\w+ checkout: moving from ([0-9a-f]{40,64}) to ", re.MULTILINE)
+_MADE_HERE = re.compile(r"^(\w+) commit", re.MULTILINE)
 _MENTIONED = "refs/sortie/mentioned"
 _NAMED_MAX = 10
+_CHECKED_MAX = 1000
 
 
-async def about(git: Git, branch: Branch, fork: str) -> list[str]:
-    """A paragraph for the agent on each doubt. `fork` is where HEAD leaves the base."""
+class Doubt(NamedTuple):
+    finding: str  # Reviewers read it too, if the agent leaves things as they are.
+    advice: str
+
+
+async def about(git: Git, branch: Branch, fork: str, journal: Journal) -> list[Doubt]:
+    """`fork` is where HEAD leaves the base."""
     found = [
         await _conflict_markers(git, branch.tip or fork),
         await _files_that_were_ignored(git, branch.tip or fork),
+        await _ignored_new_files(git, journal.written),
+        await _hidden_changes(git, journal.began_at),
         await _removed_content(git, branch),
         await _abandoned_commits(git),
     ]
@@ -30,29 +43,68 @@ def _named(paths: set[str]) -> str:
     return ", ".join(sorted(paths)[:_NAMED_MAX]) + " and more" * (len(paths) > _NAMED_MAX)
 
 
-async def _conflict_markers(git: Git, since: str) -> str:
+async def _conflict_markers(git: Git, since: str) -> Doubt | None:
     added = await git.read("diff", "--name-only", "-z", "-G^<<<<<<< ", since, "HEAD")
-    paths = await gate.with_markers(git, added.split("\0"))
-    return paths and f"Conflict markers are in {paths}. Remove them, unless they belong there."
+    if not (paths := await gate.with_markers(git, added.split("\0"))):
+        return None
+    return Doubt(f"Conflict markers are in {paths}.", "Remove them, unless they belong there.")
 
 
-async def _files_that_were_ignored(git: Git, since: str) -> str:
+async def _files_that_were_ignored(git: Git, since: str) -> Doubt | None:
     """An agent that overwrites `.gitignore` can expose a file such as `.env`."""
     if await git.ask("diff", "--quiet", since, "HEAD", "--", ".gitignore") is not None:
-        return ""
+        return None
     with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as rules:
         print(await git.ask("show", f"{since}:.gitignore") or "", file=rules, flush=True)
         ignored = await git.read("ls-files", "-ciz", f"--exclude-from={rules.name}")
     added = await git.read("diff", "--name-only", "-z", "--diff-filter=A", since, "HEAD")
     if not (paths := set(ignored.split("\0")) & set(added.split("\0")) - {""}):
-        return ""
-    return (
-        f"You have changed .gitignore, so that {_named(paths)} would be published. Ignore them "
-        "again and take them out of your commits, unless they belong to the change."
+        return None
+    return Doubt(
+        f"A change to .gitignore has brought {_named(paths)} into the branch.",
+        "Ignore them again and take them out of your commits, unless they belong to the change.",
     )
 
 
-async def _removed_content(git: Git, branch: Branch) -> str:
+async def _ignored_new_files(git: Git, written: set[str]) -> Doubt | None:
+    """Builds leave many ignored files, so only those count that the agent itself has written."""
+    files = {git.folder / path for path in written}
+    names = {str(f.relative_to(git.folder)) for f in files if f.is_relative_to(git.folder)}
+    names -= SetupFiles(git).paths()
+    if not (names := {n for n in names if not n.startswith((".sortie/", ".git/", ".."))}):
+        return None
+    ignored = "ls-files", "-oiz", "--exclude-standard", "--", *sorted(names)[:_CHECKED_MAX]
+    listed = await git.ask("--literal-pathspecs", *ignored) or ""
+    if not (paths := set(listed.split("\0")) - {""}):
+        return None
+    return Doubt(
+        f"Git ignores the new {_named(paths)}, so the branch lacks that.",
+        "If the change needs it, add it with `git add -f`.",
+    )
+
+
+async def _hidden_changes(git: Git, since: float) -> Doubt | None:
+    """Git overlooks changes to a file that is marked `assume-unchanged` or `skip-worktree`."""
+    paths, entries = set(), (await git.read("ls-files", "-vsz")).split("\0")
+    for entry in [entry for entry in entries if entry[:1] in ("h", "s", "S")]:
+        about_it, _, path = entry.partition("\t")
+        with suppress(OSError):  # A sparse checkout lacks such files.
+            is_new = (git.folder / path).lstat().st_mtime > since
+            if is_new and await git.ask("hash-object", "--", path) not in (
+                None,
+                about_it.split()[2],
+            ):
+                paths.add(path)
+    if not paths:
+        return None
+    return Doubt(
+        f"Git has been told to overlook changes to {_named(paths)}, so the branch lacks them.",
+        "If they belong to the change, run `git update-index --no-assume-unchanged` or "
+        "`--no-skip-worktree` on the file.",
+    )
+
+
+async def _removed_content(git: Git, branch: Branch) -> Doubt | None:
     """An amend or a squash can carry a removed commit's files over into a new commit."""
 
     async def files_only_in(start: str) -> dict[str, str]:
@@ -62,24 +114,27 @@ async def _removed_content(git: Git, branch: Branch) -> str:
         return dict(line.split(" ", 1) for line in listed.split("\n") if " " in line)
 
     if not (removed := await files_only_in(f"--glob={WITHDRAWN}")):
-        return ""
+        return None
     own = await files_only_in("HEAD")
     if not (paths := {path for name, path in own.items() if removed.get(name) == path}):
-        return ""
-    return (
-        f"Your work would bring back {_named(paths)}, which someone has removed from the remote by "
-        "force. Take that out of your commits, unless you have been asked for it."
+        return None
+    return Doubt(
+        f"The work brings back {_named(paths)}, which was removed from the remote by force.",
+        "Take that out of your commits, unless you have been asked for it.",
     )
 
 
-async def _abandoned_commits(git: Git) -> str:
-    """Commits that were made on a detached HEAD, which was then left."""
-    moves = await git.ask("reflog", "--format=%gs", "HEAD") or ""
-    for commit in dict.fromkeys(_LEFT_DETACHED.findall(moves)):
+async def _abandoned_commits(git: Git) -> Doubt | None:
+    """Commits that were made on a detached HEAD, which was then left, or that only a tag keeps."""
+    moves = await git.ask("reflog", "--format=%H %gs", "HEAD") or ""
+    places = dict.fromkeys(_LEFT_DETACHED.findall(moves), "on a detached HEAD")
+    tags = await git.read("for-each-ref", "--format=%(*objectname) %(objectname)", "refs/tags")
+    places |= dict.fromkeys(set(tags.split()) & set(_MADE_HERE.findall(moves)), "under a tag")
+    for commit, place in places.items():
         if await gate.has_changes_that_head_lacks(git, commit, "--remotes", "--glob=refs/sortie"):
             await git.set_ref(f"{_MENTIONED}/{commit}", commit)  # So that no later run asks again.
-            return (
-                f"You made commits on a detached HEAD, up to {commit[:12]}, and only HEAD is "
-                "published. Merge them if they belong to the change."
+            return Doubt(
+                f"There are commits {place}, up to {commit[:12]}, and only HEAD is published.",
+                "Merge them if they belong to the change.",
             )
-    return ""
+    return None

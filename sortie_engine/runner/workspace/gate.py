@@ -125,6 +125,17 @@ async def require_whole_submodules(git: Git, since: str) -> None:
             )
 
 
+async def require_no_control_file(git: Git, branch: Branch) -> None:
+    """`mcp.json` holds the headers and variables of the operator's MCP servers."""
+    known = filter(None, (branch.base_ref, branch.tip))
+    added = "-1", "--full-history", "--diff-filter=AM", "--format=%h", "HEAD", "--not", *known
+    if commit := await git.read("log", *added, "--", ".sortie/mcp.json"):
+        raise Obstacle(
+            f"The commit {commit} has .sortie/mcp.json, which may hold credentials. Take the file "
+            "out of that commit, since a later commit that removes it is not enough."
+        )
+
+
 async def require_no_secret(
     outgoing: Git, known: list[str], secrets: KnownSecrets, workspace: Path
 ) -> list[str]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from sortie_engine.protocol import Pushed
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
 from sortie_engine.runner.workspace import doubts, gate, lfs
 from sortie_engine.runner.workspace.checkout import PUSH_FIX, Checkout
@@ -16,6 +17,7 @@ from sortie_engine.secret_values import KnownSecrets
 
 _PUSH_TIMEOUT_MS = 10 * 60_000
 _RACES_MAX = 3
+_PROTECTION_FIX = "Exempt Sortie's account or its branches, sortie/*, from the branch protection"
 _INDEX, _INDEX_AS_LEFT = ".git/index", ".git/sortie-index"
 _OVERTAKEN = re.compile(r"\[rejected\]|cannot lock ref|failed to update ref")
 _ABOUT_THE_CONTENT = re.compile(r"\[remote rejected\]|\b413\b|too large|exceeds", re.IGNORECASE)
@@ -42,11 +44,13 @@ def is_the_agents_to_mend(refusal: str) -> bool:
 class Publisher:
     """Publishes one run's work. No agent may be running meanwhile."""
 
-    def __init__(self, checkout: Checkout, processes: Processes, secrets: KnownSecrets) -> None:
+    def __init__(
+        self, checkout: Checkout, processes: Processes, secrets: KnownSecrets, journal: Journal
+    ) -> None:
         self._checkout, self._git, self._branch = checkout, checkout.git, checkout.branch
-        self._processes, self._secrets = processes, secrets
+        self._processes, self._secrets, self._journal = processes, secrets, journal
         self._setup = SetupFiles(checkout.git)
-        self._doubts_told: set[str] = set()
+        self._doubts_told: set[doubts.Doubt] = set()
 
     async def publish(self) -> Pushed | None:
         """Returns None if the branch has nothing that the base lacks.
@@ -105,6 +109,7 @@ class Publisher:
             if is_merging or await git.ask("diff", "--cached", "--quiet") is None:
                 staged = await git.read("write-tree")
                 commit = "commit", "-q", "-m", self._checkout.job.message
+                self._journal.note("info", "committing what is left, with the repository's hooks")
                 try:
                     await git.run(*commit, with_hooks=True)
                 except GitFailed:
@@ -128,12 +133,13 @@ class Publisher:
                 f"HEAD shares no history with origin/{branch.base}. Build on that branch."
             )
         await gate.require_whole_submodules(git, fork)
-        found = await doubts.about(git, branch, fork)
+        await gate.require_no_control_file(git, branch)
+        found = await doubts.about(git, branch, fork, self._journal)
         if untold := [doubt for doubt in found if doubt not in self._doubts_told]:
             self._doubts_told.update(untold)
-            raise Obstacle("\n\n".join(untold))
+            raise Obstacle("\n\n".join(" ".join(doubt) for doubt in untold))
         has_pushed_work = branch.tip and not await git.contains(branch.base_ref, branch.tip)
-        if fork == committed and not has_pushed_work:
+        if not has_pushed_work and await git.ask("diff", "--quiet", fork, committed) == "":
             return None
         if not await branch.join_remote():
             raise _Conflicting(
@@ -146,7 +152,7 @@ class Publisher:
         if head != committed:  # A person's commit may have moved a submodule.
             with suppress(RunFailed):
                 await self._checkout.fill()
-        return Pushed(branch.name, branch.base, is_news)
+        return Pushed(branch.name, branch.base, is_news, tuple(doubt.finding for doubt in found))
 
     async def _push(self, head: str) -> None:
         """Copies the commits out of the agent's reach, so that what is checked is what leaves."""
@@ -169,7 +175,8 @@ class Publisher:
                 raise _Overtaken from None
             if is_the_agents_to_mend(failed.said):
                 raise Obstacle(f"The remote refused the push:\n{failed.said}") from None
-            text = f"{remote.url} did not take the push: {failed.said}\n{PUSH_FIX}"
+            fix = _PROTECTION_FIX if "protected" in failed.said.lower() else PUSH_FIX
+            text = f"{remote.url} did not take the push: {failed.said}\n{fix}"
             raise RunFailed("push_refused", text) from None
 
     async def _without_bystanders(self) -> None:

@@ -32,6 +32,9 @@ class SetupFiles:
             return {path: str(digest) for path, digest in listed.items()}
         return {}
 
+    def paths(self) -> set[str]:
+        return set(self._load())
+
     @asynccontextmanager
     async def recorded(self) -> AsyncIterator[None]:
         """Adds what the block leaves in the workspace to the list, also if it fails."""

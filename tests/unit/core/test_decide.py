@@ -9,7 +9,7 @@ from sortie_engine.core.effects import Move
 from sortie_engine.core.facts import Facts, History
 from sortie_engine.core.record import Workspace
 from sortie_engine.core.runs.model import Spend
-from sortie_engine.protocol import CommandResult, Failure, Progress
+from sortie_engine.protocol import CommandResult, Failure, Finish, Progress
 from tests.support.life import BOT, MEMBER, OUTSIDER, TRIAGER, Life
 from tests.support.workflows import workflow
 
@@ -457,6 +457,19 @@ def test_an_old_workspace_is_removed_without_asking_the_tracker(life):
     assert one.apply(on.Tick()).record.phase.kind == "idle"
     one.wait(86_400)
     assert one.apply(on.Tick()).record.phase.kind == "maintenance"
+
+
+def test_an_old_workspace_with_unpushed_work_is_kept_for_thirty_days_more(life):
+    one = life(workspace={"retention_days": 30})
+    one.read()
+    one.run()
+    one.record = replace(one.record, workspace=Workspace("/work"))
+    one.wait(30 * 86_400).apply(on.Tick())
+    one.apply(on.Finished(one.record.lease.id, Finish(unpushed="unsaved"), Spend()))
+    one.read().wait(29 * 86_400).apply(on.Tick())
+    assert (one.phase, one.record.workspace.path) == ("idle", "/work")
+    one.wait(86_400).apply(on.Tick())
+    assert one.phase == "maintenance"
 
 
 def test_a_write_that_is_always_told_to_wait_ends_with_a_person_being_asked(life):

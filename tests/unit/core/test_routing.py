@@ -136,3 +136,15 @@ def test_an_issue_returns_to_its_host_and_others_take_the_least_loaded_that_work
     )
     placed = [held.code if held else e.host for e, held in admit(capacity, flow, now=0)]
     assert placed == ["a", "ssh_hosts_full", "b", "b", "ssh_hosts_full"]
+
+
+def test_a_rules_fault_on_one_host_is_tested_on_another_unless_work_would_be_left_behind(tmp_path):
+    flow = workflow(tmp_path, worker={"ssh_hosts": ["a", "b"]})
+    fault = Outage(Hold("repository_fault", ""), since=0, until=0, failures=1, met_on="a")
+
+    def host_of(waiting):
+        capacity = Capacity((), (waiting,), agent_outages={waiting.scopes.rule: fault})
+        return next(admit(capacity, flow, now=1))[0].host
+
+    assert host_of(entry("1")) == "b"
+    assert host_of(replace(entry("1"), host="a", has_unsaved_work=True)) == "a"
