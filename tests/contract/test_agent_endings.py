@@ -36,6 +36,10 @@ def codex_in_code_mode(url):
     return replace(codex(url), settings={"model": "gpt-6.3-astra"})
 
 
+def copilot_with_continues(url):
+    return replace(copilot(url), settings={"max_autopilot_continues": 1})
+
+
 def opencode_with_background_tasks(url):
     program = opencode(url)
     return replace(program, env=program.env | {"OPENCODE_EXPERIMENTAL_BACKGROUND_SUBAGENTS": "1"})
@@ -55,9 +59,14 @@ def on(*programs):
 
 
 with_background_sub_agents = on(
-    unprivileged_claude, codex, codex_in_code_mode, copilot, opencode_with_background_tasks
+    unprivileged_claude,
+    codex,
+    codex_in_code_mode,
+    copilot,
+    copilot_with_continues,
+    opencode_with_background_tasks,
 )
-that_wake_after_a_command = on(unprivileged_claude, copilot)
+that_wake_after_a_command = on(unprivileged_claude, copilot, copilot_with_continues)
 
 
 @pytest.fixture
@@ -139,6 +148,30 @@ async def test_a_result_that_comes_during_the_last_answer_is_answered(rig):
 
 
 @on(copilot)
+@in_own_process
+async def test_copilot_adds_no_reminder_of_its_own_even_in_a_session_that_had_them(rig):
+    async with rig.agent(Step(text="Which colour?", repeat=True)) as agent:
+        await agent.turn("go")
+    assert rig.model.answers == 1
+    async with rig.agent(resume=rig.journal.session_id, max_autopilot_continues=2) as agent:
+        await agent.turn("go on")
+    assert rig.model.answers == 1 + 3
+    async with rig.agent(resume=rig.journal.session_id) as agent:
+        await agent.turn("go on")
+    assert rig.model.answers == 1 + 3 + 1
+
+
+@on(copilot, copilot_with_continues)
+@in_own_process
+async def test_a_server_holds_nothing_up_once_the_task_is_called_complete(rig):
+    background.COMMAND_WAIT_MS = background.WAKE_WAIT_MS = 10**9  # The test has its own process.
+    complete = Step(tool="task_complete", input={"summary": "It serves"})
+    async with rig.agent(in_background(rig, SERVER), complete) as agent:
+        await agent.turn("go")
+        assert rig.journal.last_message == "It serves"
+
+
+@on(copilot, copilot_with_continues)
 @in_own_process
 async def test_a_task_called_complete_too_soon_still_gets_its_sub_agents_result(rig):
     result = threading.Event()

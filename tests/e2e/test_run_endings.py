@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.fakes.scripted_model import ScriptedModel, Step
-from tests.support.programs import PROGRAMS, copilot, unprivileged_claude
+from tests.support.programs import PROGRAMS, unprivileged_claude
 from tests.support.waiting import until
 
 QUESTION, SUMMARY = "Should the shed be blue or green?", "I painted the shed blue."
@@ -32,8 +32,8 @@ def test_a_question_in_prose_reaches_a_person(sortie, gitea, program, program_ca
     with served(sortie, gitea, [Step(text=QUESTION, repeat=True)], program) as (model, number):
         await_label(gitea, number, "needs-human")
         until(lambda: QUESTION in "".join(gitea.comments(number)))
-    # The prompt and one reminder. Copilot CLI follows each with a reminder of its own.
-    assert len(model.conversations()) == (4 if program is copilot else 2)
+    _, reminded = model.conversations()
+    assert reminded.count("You have not told Sortie how this ends") == 1
 
 
 def test_a_summary_in_prose_is_used_after_one_reminder(sortie, gitea):

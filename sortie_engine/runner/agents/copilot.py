@@ -27,8 +27,6 @@ _LOGIN = "Set COPILOT_GITHUB_TOKEN, or log in with `copilot login`"
 _RULE = re.compile(r"([^\s,()]+)(?:\(([^)]*)\))?")  # `write`, or `shell(git push)`
 _BUILT_IN_SERVERS = ["github-mcp-server", "githubiq"]
 _POLL_S = 0.02
-# Sortie reminds the agent itself. With none, Copilot would not wake it for a background task.
-_CONTINUES = 1
 _STATUS_OF_ERROR = {
     "authentication": 401,
     "authorization": 403,
@@ -58,8 +56,8 @@ class CopilotSettings(Settings):
     agent: str = ""
     """The name of a custom agent."""
     effort: str = ""
-    max_autopilot_continues: int = _CONTINUES
-    """How often, in one turn, the model is told to go on before it has called the task complete."""
+    max_autopilot_continues: int = 0
+    """How often, in one turn, Copilot tells the model to go on until it calls the task complete."""
     allowed_tools: str = ""
     """Such as `write, shell(git:*)`. If set, whatever else needs permission is refused."""
     denied_tools: str = ""
@@ -72,11 +70,14 @@ class CopilotSettings(Settings):
 
     def session(self) -> Json:
         continues = self.max_autopilot_continues
+        autopilot: Json = {"continuationEnabled": continues > 0}
+        if continues > 0:  # A limit of 0 would keep a background task from waking the agent.
+            autopilot["maxContinues"] = continues
         available = _names(self.available_tools)
         return {
             "agent": self.agent,
             "reasoningEffort": self.effort,
-            "autopilot": {"maxContinues": continues if continues > 0 else _CONTINUES},
+            "autopilot": autopilot,
             "availableTools": [*available, "task_complete", "mcp:*"] if available else None,
             "excludedTools": _names(self.excluded_tools),
             "toolFilterPrecedence": "excluded",
@@ -134,7 +135,9 @@ class Copilot(ServerAgent):
         super().__init__(context)
         self._settings = settings
         self._peer = Peer(context, self._turns, self._receive, has_headers=True)
-        self._sent, self._is_complete = "", False
+        self._sent = ""
+        self._has_stopped = False  # Copilot will not start the main agent again by itself.
+        self._is_complete = False  # The main agent's latest request called `task_complete`.
         self._is_idle = False
         self._has_answered = False  # The main agent's latest message was text with no tool call.
         self._has_news = False  # A task has ended since the main agent fell idle.
@@ -203,13 +206,15 @@ class Copilot(ServerAgent):
         data, is_ours = event.get("data") or {}, not event.get("agentId")  # Not a sub-agent's.
         match event["type"]:
             case "user.message" if is_ours and data["content"].strip() == self._sent.strip():
-                self._is_complete = self._has_answered = False
+                self._has_stopped = self._has_answered = False
                 self._turns.taken()
                 self._begin_request()
             case "assistant.message":
                 self._message(event.get("agentId"), data)
-            case "session.task_complete" if is_ours and not self._has_answered:
-                self._journal.last_message = data.get("summary") or self._journal.last_message
+            case "session.task_complete" if is_ours:
+                self._is_complete = True
+                if not self._has_answered:
+                    self._journal.last_message = data.get("summary") or self._journal.last_message
             case "tool.execution_start":
                 self._tools.begin(data["toolCallId"], data["toolName"], data.get("arguments"))
             case "tool.execution_complete":
@@ -236,14 +241,14 @@ class Copilot(ServerAgent):
                 if self._task_changes == 1:
                     self._turns.watch(self._list_tasks())
             case "session.autopilot_stopped" if not sub_agent:
-                self._is_complete = data["reason"] in ("task_complete", "background_timeout")
+                self._has_stopped = data["reason"] in ("task_complete", "background_timeout")
             case "assistant.idle" | "session.idle" if not sub_agent:
-                self._is_complete |= kind == "session.idle"
+                self._has_stopped |= kind == "session.idle"
                 self._is_idle = True
                 self._settle()
 
     def _begin_request(self) -> None:
-        self._is_idle = self._has_news = False
+        self._is_idle = self._has_news = self._is_complete = False
         self._background.busy()
 
     def _message(self, sub_agent: str | None, message: Json) -> None:
@@ -281,13 +286,13 @@ class Copilot(ServerAgent):
     def _settle(self) -> None:
         """Ends the turn of an idle main agent, unless something is still to come.
 
-        Autopilot wakes the agent when a task ends, and prompts it again if none runs.
-        Once the agent has called `task_complete`, autopilot does neither.
+        Copilot wakes the agent when a task ends. With `max_autopilot_continues`, it also prompts
+        it again if none runs, and does neither once the agent has called `task_complete`.
         """
         if self._is_idle and not self._task_changes:
             background = self._background
-            background.commands = () if self._is_complete else self._shells
-            background.expect_wake(not self._is_complete and (self._has_news or not self._shells))
+            background.commands = () if self._has_stopped or self._is_complete else self._shells
+            background.expect_wake(not self._has_stopped and (self._has_news or not self._shells))
             background.idle()
 
     async def close(self) -> None:
