@@ -251,6 +251,45 @@ async def test_a_command_is_waited_for_without_a_signal_but_a_server_not_for_lon
         assert rig.journal.last_message == "Still serving"
 
 
+def in_code_mode(*lines):
+    return Step(tool="exec", input={"code": "\n".join(lines)})
+
+
+@on(codex, codex_in_code_mode)
+@in_own_process
+async def test_a_command_is_in_flight_only_while_the_model_waits_for_it(rig):
+    hang = threading.Event()
+    steps = in_background(rig, "sleep 600"), Step(shell=UNTIL_RELEASED)
+    if rig.program.settings:
+        steps = (
+            in_code_mode('await tools.exec_command({cmd: "sleep 600", yield_time_ms: 250})'),
+            in_code_mode(f'await tools.exec_command({{cmd: "{UNTIL_RELEASED}"}})'),
+        )
+    async with rig.agent(*steps, Step(text="It serves", gate=hang)) as agent:
+        turn = asyncio.create_task(agent.turn("go"))
+        await eventually((rig.workspace / "started").exists)
+        await eventually(lambda: rig.journal.tool_calls == 2)
+        assert rig.journal.tools_in_flight == 1
+        (rig.workspace / "released").touch()
+        await eventually(lambda: not rig.model.steps and not rig.journal.tools_in_flight)
+        hang.set()
+        await turn
+
+
+@on(codex_in_code_mode)
+@in_own_process
+async def test_a_wait_for_a_silent_command_ends_before_it_would_count_as_a_stall(rig):
+    rig.stall_timeout_ms = 10_000
+    wait = in_code_mode(
+        'const {session_id} = await tools.exec_command({cmd: "sleep 600", yield_time_ms: 250});',
+        'await tools.write_stdin({session_id, chars: "", yield_time_ms: 300000});',
+        'text(["wait", "over"].join(" is "));',
+    )
+    async with rig.agent(wait) as agent:
+        await agent.turn("go")
+    assert "wait is over" in rig.model.conversations()[-1]
+
+
 @on(*PROGRAMS)
 @in_own_process
 async def test_a_server_holds_nothing_up_after_a_signal_and_a_new_adapter_can_go_on(rig):

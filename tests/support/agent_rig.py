@@ -42,6 +42,7 @@ class Rig:
         self._servers = AsyncExitStack()
         self.program = describe(self.model.url)
         self.clock, self.has_signalled = AwakeClock(), False
+        self.stall_timeout_ms = 0
 
     async def tool_server(self, tools):
         return await self._servers.enter_async_context(tools.served("rig"))
@@ -76,7 +77,7 @@ class Rig:
             resume=resume,
             read_timeout_ms=5000,
             turn_timeout_ms=0,
-            stall_timeout_ms=0,
+            stall_timeout_ms=self.stall_timeout_ms,
             wants_evidence=False,
         )
         processes = Processes("contract", clock)

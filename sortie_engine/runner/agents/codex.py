@@ -25,6 +25,7 @@ from sortie_engine.runner.failure import RunFailed
 _LOGIN = "Set CODEX_API_KEY, or log in with `codex login`"
 _INPUT_MAX_CHARS = 2**20
 _EXIT_MS = 300
+_COMMAND_POLL_MAX_MS = 300_000  # Codex's own default.
 _SANDBOXES = {
     "read-only": "readOnly",
     "workspace-write": "workspaceWrite",
@@ -88,6 +89,7 @@ class Codex(ServerAgent):
         self._threads: set[str] = set()  # Those that have begun a turn.
         self._results: dict[str, str] = {}  # The last message of each sub-agent at work.
         self._results_before_request: set[str] = set()
+        self._commands: dict[str, set[str]] = {}  # By thread, those of its latest model request.
 
     async def _launch(self) -> None:
         # Otherwise a login with the key would overwrite the user's stored one.
@@ -115,7 +117,7 @@ class Codex(ServerAgent):
                 personality=settings.personality,
                 approvalPolicy="never",
                 sandbox=settings.sandbox,
-                config={"mcp_servers": attached},
+                config={"mcp_servers": attached, **self._poll_limit()},
             )
         except RpcError as refused:
             if TOOL_SERVER in refused.said:
@@ -125,6 +127,12 @@ class Codex(ServerAgent):
             raise RunFailed("agent_misconfigured", refused.said) from None
         self._model = opened["model"]
         return session_id(opened["thread"]["id"])
+
+    def _poll_limit(self) -> Json:
+        """Codex is silent while the model waits for a background command, as if it had stalled."""
+        limit = self._context.job.stall_timeout_ms // 2
+        is_needed = 0 < limit < _COMMAND_POLL_MAX_MS
+        return {"background_terminal_max_timeout": limit} if is_needed else {}
 
     def _server(self, name: str, server: Local | Remote) -> Json:
         entry: Json = {"required": name == TOOL_SERVER, "default_tools_approval_mode": "approve"}
@@ -177,6 +185,9 @@ class Codex(ServerAgent):
                 self._item(thread, item, is_done=method == "item/completed")
             case "thread/tokenUsage/updated", {"tokenUsage": dict(usage)}:
                 self._count(params["threadId"], params["turnId"], usage)
+                # Usage is told once a request's calls have returned, so nothing waits for these.
+                for command in self._commands.pop(thread, ()):
+                    self._tools.leave_running(command)
                 if is_ours:
                     self._end_request()
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
@@ -238,6 +249,8 @@ class Codex(ServerAgent):
             if is_done:
                 failed = item.get("status") in ("failed", "declined")
                 self._tools.end(item["id"], item.get("error") or returned, failed=failed)
+            elif kind == "commandExecution":
+                self._commands.setdefault(thread, set()).add(item["id"])
 
     def _count(self, thread: str, turn: str, usage: Json) -> None:
         """A total covers the whole thread, and a resume repeats it under an earlier run's turn."""

@@ -34,6 +34,11 @@ class ToolCalls:
             self._in_flight.discard(call)
             self._report()
 
+    def leave_running(self, call: str) -> None:
+        """Stops counting a call that the agent no longer waits for. Its end is still written."""
+        self._in_flight.discard(call)
+        self._report()
+
     def count_sub_agents(self, running: int) -> None:
         """A sub-agent in the background outlasts the call that started it."""
         self._sub_agents = running
