@@ -147,6 +147,24 @@ async def test_a_result_that_comes_during_the_last_answer_is_answered(rig):
         assert RESULT in rig.model.conversations()[-1]
 
 
+@on(unprivileged_claude)
+@in_own_process
+async def test_a_workflow_is_waited_for_like_a_sub_agent(rig):
+    result, rig.has_signalled = threading.Event(), True
+    rig.model.sub_agents[TASK] = deque([Step(text=RESULT, gate=result)])
+    script = f"""export const meta = {{name: "count", description: "Counts"}};
+        return await agent("{TASK}");"""
+    steps = Step(tool="Workflow", input={"script": script}), Step(text="I am waiting")
+    async with rig.agent(*steps, Step(text="All counted")) as agent:
+        turn = asyncio.create_task(agent.turn("go"))
+        await let_it_fall_idle(rig, "I am waiting")
+        assert rig.journal.tools_in_flight == 1
+        result.set()
+        await turn
+        assert rig.journal.last_message == "All counted"
+        assert RESULT in rig.model.conversations()[-1]
+
+
 @on(copilot)
 @in_own_process
 async def test_copilot_adds_no_reminder_of_its_own_even_in_a_session_that_had_them(rig):
