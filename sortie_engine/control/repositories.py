@@ -12,6 +12,10 @@ class Repository(NamedTuple):
     url: str
     name: str  # On the workflow's forge; empty if it is elsewhere.
 
+    @property
+    def uses_forge_login(self) -> bool:
+        return bool(self.name) and self.url.startswith(("http://", "https://"))
+
 
 def repository(context: WorkflowContext, setting: str | bool) -> Repository:
     """`true` means the forge's own project, `owner/name` another one there, and a URL itself."""
@@ -27,9 +31,17 @@ def repository(context: WorkflowContext, setting: str | bool) -> Repository:
 async def git_login(context: WorkflowContext, setting: str | bool) -> GitLogin:
     """A fresh credential for a repository on the forge. Elsewhere, git's own set-up logs in."""
     repo = repository(context, setting)
-    if context.forge and repo.name and repo.url.startswith(("http://", "https://")):
+    if context.forge and repo.uses_forge_login:
         return GitLogin(*await context.forge.git_login(repo.name))
     return GitLogin()
+
+
+async def push_obstacle(context: WorkflowContext, setting: str | bool) -> str:
+    """Why the login from `git_login` may not push, where a trial push would not show it."""
+    repo = repository(context, setting)
+    if context.forge and repo.uses_forge_login:
+        return await context.forge.push_obstacle(repo.name)
+    return ""
 
 
 def configured(context: WorkflowContext) -> tuple[str, ...]:

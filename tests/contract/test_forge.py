@@ -189,6 +189,24 @@ async def test_a_clone_url_leads_back_to_its_repository(site, forge, repo):
     assert (await forge.git_login(repo))[1] == site.settings["api_key"]
 
 
+@pytest.mark.parametrize("site", ["gitea"], indirect=True)
+async def test_only_the_right_to_push_is_remembered_and_only_for_an_hour(
+    site, visitor, forge, repo
+):
+    site.call("PUT", "/collaborators/bot", {"permission": "read"}, "owner")
+    assert "write access" in await forge.push_obstacle(repo)
+    site.call("PUT", "/collaborators/bot", {"permission": "write"}, "owner")
+    assert await forge.push_obstacle(repo) == ""
+    site.archive()
+    assert await forge.push_obstacle(repo) == ""
+    visitor.ahead = HOUR
+    assert "Unarchive it" in await forge.push_obstacle(repo)
+
+
+async def test_a_forge_that_cannot_tell_the_right_to_push_stands_in_no_runs_way(visitor, repo):
+    assert await visitor.forge(api_key="wrong").push_obstacle(repo) == ""
+
+
 async def test_one_hook_serves_issues_and_pull_requests_with_the_newest_secret(
     site, visitor, forge, repo, pull
 ):

@@ -318,14 +318,17 @@ def test_a_token_that_may_not_push_is_found_before_an_agent_starts(sortie, gitea
     assert not (sortie.out / "prompts").exists()
 
 
-def test_an_account_that_may_not_push_costs_one_turn(sortie, gitea):
+def test_an_account_that_may_not_push_is_found_before_an_agent_starts(sortie, gitea):
     """Gitea lets a reader's trial push pass, since readers may open pull requests by pushing."""
     gitea.call("PUT", "/collaborators/bot", {"permission": "read"}, "owner")
     sortie.serve(gitea, mock={"script": in_turns("touch b")}, **PROPOSING)
-    gitea.open_issue(labels=["ready"], by="owner")
-    sortie.wait_log("issue held", count=2, reason="push_refused")
-    assert "token" in str(sortie.state()["attention"])
-    assert len(sortie.logs("turn started")) == 1
+    number = gitea.open_issue(labels=["ready"], by="owner")
+    sortie.wait_log("agent held", reason="repository_fault")
+    until(lambda: "account write access" in str(sortie.state()["attention"]))
+    assert sortie.logs("turn started") == []
+
+    gitea.call("PUT", "/collaborators/bot", {"permission": "admin"}, "owner")
+    until(lambda: "review" in gitea.labels(number), timeout=60)
 
 
 def test_a_retrys_prompt_says_why_the_last_try_failed(shop):

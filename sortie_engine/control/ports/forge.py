@@ -36,6 +36,14 @@ class Forge(Protocol):
     async def git_login(self, repo: str) -> tuple[str, str]:
         """A fresh user name and password for git, limited to this repository if possible."""
 
+    async def push_obstacle(self, repo: str) -> str:
+        """Why the login may not push, and the fix. Empty if it may, or if the forge cannot tell.
+
+        Only a forge that lets a reader's `git push --dry-run` pass needs to override this. It is
+        asked several times before each run, so it must seldom make a request. It never raises.
+        """
+        return ""
+
     async def propose(self, repo: str, proposal: Proposal) -> Pull:
         """Opens the branch's pull request; if one is open, replaces its body and nothing else.
 

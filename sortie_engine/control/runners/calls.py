@@ -186,6 +186,12 @@ async def git_login(context: WorkflowContext, grant: Grant) -> GitLogin:
         or run.steps.doing not in ("starting", "ending")
     ):
         raise RunOver("The git credential is not available now.")
+    must_push = context.workflow.config.pull_request and not run.cause.is_read_only
+    is_before_agent = run.steps.doing == "starting" and not run.cause.finished
+    if must_push and is_before_agent:  # The runner reports a refusal as a `repository_fault`.
+        obstacle = await repositories.push_obstacle(context, run.repo)
+        if obstacle:
+            raise RunOver(obstacle)
     try:
         return await repositories.git_login(context, run.repo)
     except TrackerError as fault:

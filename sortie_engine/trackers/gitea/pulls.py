@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.store import Key, Put
-from sortie_engine.control.ports.tracker import TrackerContext
+from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Change, digest
 from sortie_engine.core.pulls.model import Check, Reviews
-from sortie_engine.core.times import DAY, SECOND
+from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import reviews
 from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy, status_check
@@ -26,6 +26,7 @@ from sortie_engine.trackers.rest import Answered, Rest, understood, unless_absen
 
 _EVENTS = ("pull_request", "push", "status")  # The first includes reviews, comments and labels.
 _MERGE_CHECK_TAKES = 5 * SECOND
+_PUSH_CHECK_TIMEOUT_S = 5  # A run waits for it.
 # Actions reports a job that was cancelled as a failure. The words depend on its version.
 _CANCELLED = "Has been cancelled", "Canceled after "
 
@@ -37,12 +38,30 @@ class GiteaPulls(ForgePulls):
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context, site_of(context.config.tracker.endpoint))
         self._rest = connect(context)
+        self._push_check_lock = asyncio.Lock()
+        self._push_check_due: dict[str, Millis] = {}  # By repository and token.
 
     def rest(self, repo: str) -> Rest:
         return self._rest
 
     async def git_login(self, repo: str) -> tuple[str, str]:
         return "sortie", self.context.config.tracker.api_key.strip()  # The name is ignored.
+
+    async def push_obstacle(self, repo: str) -> str:
+        """A reader's trial push passes, since readers may open pull requests by pushing."""
+        key, clock = digest(repo, self.context.config.tracker.api_key), self.context.clock
+        async with self._push_check_lock:  # A run's git commands start together.
+            if clock() < self._push_check_due.get(key, 0):
+                return ""
+            try:
+                async with asyncio.timeout(_PUSH_CHECK_TIMEOUT_S):
+                    obstacle = _push_obstacle(repo, await self.get(repo, ""))
+            except (TrackerError, TimeoutError):  # Git may work all the same, or will say why not.
+                self._push_check_due[key] = clock() + MINUTE
+                return ""
+            if not obstacle:
+                self._push_check_due[key] = clock() + HOUR
+            return obstacle
 
     async def open_pulls(self, repo: str, branch: str) -> list[Json]:
         return await self.pages(repo, "/pulls", {"state": "open"})
@@ -185,3 +204,12 @@ def _in_githubs_words(listed: list[Json]) -> list[Json]:
         if review["dismissed"]:
             review["state"] = "DISMISSED"
     return renamed
+
+
+def _push_obstacle(repo: str, data: Json) -> str:
+    with understood():
+        if data["archived"]:
+            return f"{repo} is archived, so it would refuse a push. Unarchive it."
+        if not data["permissions"]["push"]:
+            return f"{repo} would refuse a push. Give the token's account write access to it."
+    return ""
