@@ -29,6 +29,8 @@ TOOL_SERVER = "sortie-tools"
 URL_VARIABLE = "SORTIE_SERVICE_URL"
 RUN_VARIABLE = "SORTIE_DISPATCH_ID"
 HOST_VARIABLE = "SORTIE_SSH_HOST"
+OUTSIDERS_TEXT = "has_outsiders_text"
+"""In the answer to a tool call, a key that is for the runner and not for the agent."""
 
 T = TypeVar("T")
 Outcome = Literal["succeeded", "stopped", "failed", "cancelled"]
@@ -43,6 +45,7 @@ InstallationFault = Literal[
     "launch_failed",
     "repository_fault",
     "disk_full",
+    "sandbox_fault",
 ]
 """Failures for which the operator's set-up is to blame, and not the issue."""
 FailureKind = Literal[
@@ -72,6 +75,7 @@ FailureKind = Literal[
     "turn_failed",
     "port_exit",
     "runner_lost",
+    "limit_exceeded",
 ]
 
 
@@ -123,6 +127,18 @@ class RepoJob:
     pushes: bool
     must_push: bool = False  # A pull request is to follow, so a run that cannot push is wasted.
     merged_commit: str = ""  # The head of the issue's last pull request, if that has been merged.
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxJob:
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    own_files: tuple[str, ...] = ()  # Sortie's, as patterns. They stay hidden wherever they lie.
+    internet: bool = True
+    internet_is_written: bool = False  # If not, an outsider's text ends it.
+    hosts: tuple[str, ...] = ()
+    memory_mb: int = 0  # 0 for a share of the machine's.
+    processes: int = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +194,7 @@ class Job:
     keeps_unpushed_work: bool = False  # A workspace that holds any is not removed.
     earlier: EarlierWorkspace = EarlierWorkspace()
     secrets: tuple[Fingerprint, ...] = field(default=(), repr=False)
+    sandbox: SandboxJob | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,6 +245,7 @@ class Steer:
     number: int
     step: int  # It is void once this instruction has been carried out.
     text: str
+    has_outsiders_text: bool = False  # In this, or in anything that the agent was given before.
 
 
 @dataclass(frozen=True, slots=True)
@@ -279,6 +297,7 @@ class StepReport:
 class Turn:
     prompt: str
     new_session: bool = False
+    has_outsiders_text: bool = False
     kind: Literal["turn"] = "turn"
 
 

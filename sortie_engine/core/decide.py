@@ -12,7 +12,7 @@ from sortie_engine.core.facts import Facts
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Idle, Queued, Record
 from sortie_engine.core.runs import endings, leases, maintenance, tool_limits, turns
-from sortie_engine.core.tickets import observe, sync
+from sortie_engine.core.tickets import observe, sync, trust
 from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.workflow.model import Workflow
 
@@ -95,6 +95,8 @@ def _handle_runner_call(decision: Decision, event: on.RunnerEvent) -> NeedsFact 
             leases.probe(decision, lease)
         case on.AgentWrites():
             return tool_limits.on_tracker_write(decision, event)
+        case on.AgentReadsOutsider():
+            trust.mark_outsiders_text(decision)
         case on.AgentSignals():
             return turns.on_signal(decision, event.signal, event.statement)
         case on.AgentNotifies():

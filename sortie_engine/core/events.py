@@ -166,6 +166,13 @@ class AgentSignals:
 
 
 @dataclass(frozen=True, slots=True)
+class AgentReadsOutsider:
+    """A tool is about to show an agent what an outsider has written."""
+
+    run_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class TakeEffect:
     """An instance asks to carry out the next effect of a lane."""
 
@@ -231,6 +238,7 @@ RunnerEvent = (
     | AgentWrites
     | AgentNotifies
     | AgentSignals
+    | AgentReadsOutsider
 )
 EffectEvent = TakeEffect | KeepEffect | EffectEnded
 TrackerEvent = (

@@ -130,6 +130,7 @@ class Trust:
     last_gesture: str = ""  # The id of the change that last released a park.
     commanded: tuple[Change, ...] = ()  # The latest commands, as the changes that they stand for.
     unattended: tuple[Millis, ...] = ()  # When each run since the last known gesture began.
+    has_outsiders_text: bool = False  # An agent has been given some, which its session still holds.
 
 
 class Delivered(NamedTuple):

@@ -9,7 +9,8 @@ from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.runners.calls import RunOver
 from sortie_engine.control.runners.tokens import Grant
-from sortie_engine.protocol import ToolCall, tool_failure
+from sortie_engine.core.tickets.trust import has_outsiders_text
+from sortie_engine.protocol import OUTSIDERS_TEXT, ToolCall, tool_failure
 from sortie_engine.tools import run_tools, tracker_api
 from sortie_engine.tools.caller import Caller, ToolError
 from sortie_mcp import catalog
@@ -30,7 +31,12 @@ async def answer_run(context: WorkflowContext, grant: Grant, call: ToolCall) -> 
     record = await context.tables.record(grant.issue_id)
     if not record.run or record.run.id != grant.run_id or record.run.stop:
         raise RunOver("This run is over.")
-    return await answer(Caller(context, record), call.name, call.arguments)
+    answered = await answer(Caller(context, record), call.name, call.arguments)
+    if call.name == "tracker_api" and has_outsiders_text(
+        await context.tables.record(grant.issue_id)
+    ):
+        answered[OUTSIDERS_TEXT] = True
+    return answered
 
 
 async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
 from sortie_engine.core.decision import Refused
 from sortie_engine.core.effects import Label, Move, Write
-from sortie_engine.core.events import AgentWrites
-from sortie_engine.core.issue import Issue, same, state_category
+from sortie_engine.core.events import AgentReadsOutsider, AgentWrites
+from sortie_engine.core.issue import Comment, Issue, same, state_category
 from sortie_engine.core.runs.prompts import comment_fields, issue_fields
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.tickets.markup import inert
@@ -47,14 +47,30 @@ async def _issue_id(caller: Caller, request: Request) -> str:
     return _own_id(caller, request) or (await _issue(caller, request)).id
 
 
+async def _note_outsiders_text(caller: Caller) -> None:
+    if (own := caller.record) and not trust.has_outsiders_text(own):
+        await apply(caller.context, own.issue_id, AgentReadsOutsider(caller.run.id))
+
+
+async def _comments(caller: Caller, issue_id: str) -> tuple[Comment, ...]:
+    context = caller.context
+    comments = await context.readable_comments(issue_id)
+    if any(trust.is_by_an_outsider(c, context.workflow.config.comment_feed) for c in comments):
+        await _note_outsiders_text(caller)
+    return comments
+
+
 async def _as_agents_may_read(caller: Caller, issue: Issue) -> Issue:
     """Withholds an outsider's unapproved text, which could carry instructions for the agent."""
     context = caller.context
     access = await context.members.access(issue.author)
     record = await context.tables.record(issue.id)
     if trust.is_approved(record, issue, access, context.workflow.config):
+        if access != "write":
+            await _note_outsiders_text(caller)
         return trust.as_read_by_agents(issue, access)
     if record.run and (approved := await context.tables.approved_texts.get(issue.id)):
+        await _note_outsiders_text(caller)
         return replace(
             issue, title=approved.title, description=approved.description, branch_name=""
         )
@@ -63,25 +79,17 @@ async def _as_agents_may_read(caller: Caller, issue: Issue) -> Issue:
 
 async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
     if own := _own_id(caller, request):
-        issue, comments = await asyncio.gather(
-            _issue(caller, request), caller.context.readable_comments(own)
-        )
+        issue, comments = await asyncio.gather(_issue(caller, request), _comments(caller, own))
     else:
         issue = await _issue(caller, request)
-        comments = (
-            await caller.context.readable_comments(issue.id) if issue.comment_count != 0 else ()
-        )
+        comments = await _comments(caller, issue.id) if issue.comment_count != 0 else ()
     if issue.blocked_by is None:
         issue = replace(issue, blocked_by=await caller.context.tracker.blockers(issue))
     return issue_fields(await _as_agents_may_read(caller, issue), comments)
 
 
 async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, Any]]:
-    return list(
-        map(
-            comment_fields, await caller.context.readable_comments(await _issue_id(caller, request))
-        )
-    )
+    return list(map(comment_fields, await _comments(caller, await _issue_id(caller, request))))
 
 
 async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:

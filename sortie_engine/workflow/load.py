@@ -97,6 +97,7 @@ def load(source: Source) -> Loaded:
         credentials,
         forge_settings,
         prompts.pull_templates,
+        (*files, *prompts.watched),
     )
     is_valid = all(fault.severity == "warning" for fault in diagnostics)
     return Loaded(workflow if is_valid else None, diagnostics, files + prompts.watched)

@@ -35,6 +35,7 @@ class Workflow:
     credentials: Credentials = field(repr=False)
     forge: Config | None = field(default=None, repr=False)  # With the forge as its tracker.
     pull_templates: Mapping[str, Template] = field(default_factory=dict)  # title and body
+    files: tuple[Path, ...] = ()  # All that it was loaded from.
     fault: str = ""  # Why a newer version of the file was refused. Nothing new starts meanwhile.
     once_since: int = 0  # Under --once, when the pass began. Each issue gets one run in it.
 

@@ -14,6 +14,7 @@ from sortie_engine.workflow.settings.dispatch import Dispatch, Rule
 from sortie_engine.workflow.settings.fields import Section
 from sortie_engine.workflow.settings.notifications import Notification
 from sortie_engine.workflow.settings.pulls import PullRequestSettings, Reactions
+from sortie_engine.workflow.settings.sandbox import SandboxSettings
 from sortie_engine.workflow.settings.service import (
     Deployment,
     Logging,
@@ -45,6 +46,7 @@ class Config(Section):
     workspace: WorkspaceSettings = Field(default_factory=WorkspaceSettings)
     hooks: HooksSettings = Field(default_factory=HooksSettings)
     agent: AgentSettings = Field(default_factory=AgentSettings)
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     dispatch: Dispatch = Field(default_factory=Dispatch)
     comment_feed: CommentFeed = Field(default_factory=CommentFeed)
     notifications: tuple[Notification, ...] = ()

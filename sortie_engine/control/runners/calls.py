@@ -18,6 +18,7 @@ from sortie_engine.core.issue import Comment
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs import endings, prompts
 from sortie_engine.core.runs.model import Run, Spend
+from sortie_engine.core.tickets.trust import has_outsiders_text
 from sortie_engine.core.times import DAY, Millis
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.logs import log
@@ -94,7 +95,8 @@ def _signals(record: Record, steers_known: int = 0) -> RunnerSignals:
     if (run := record.run) and run.stop:
         return RunnerSignals(endings.outcome(run))
     if run and (steering := run.inbox.steering) and steering.number > steers_known:
-        return RunnerSignals(steer=Steer(steering.number, steering.step, steering.text))
+        steer = Steer(steering.number, steering.step, steering.text, has_outsiders_text(record))
+        return RunnerSignals(steer=steer)
     return RunnerSignals()
 
 
@@ -115,10 +117,13 @@ async def next_step(context: WorkflowContext, grant: Grant, report: StepReport) 
     record, comments = decided.record, decided.facts.new_comments or ()
     assert record.run is not None
     try:
-        return await _instruction(context, record, record.run, report, comments)
+        instruction = await _instruction(context, record, record.run, report, comments)
     except SourceError as fault:
         failed = StepReport(record.run.steps.number, failure=Failure("prompt_error", str(fault)))
         return await next_step(context, grant, failed)
+    if isinstance(instruction, Turn):
+        return replace(instruction, has_outsiders_text=has_outsiders_text(record))
+    return instruction
 
 
 async def _new_comments(

@@ -24,6 +24,8 @@ def for_host(job: Job, host: str, workflow: Workflow) -> Job:
         for name, hook in job.hooks.items()
     }
     job = replace(job, env=job.env | {HOST_VARIABLE: host}, hooks=hooks)
+    if job.sandbox:
+        job = replace(job, sandbox=replace(job.sandbox, own_files=()))
     if not (agent := job.agent):
         return job
     env = agent.env | workflow.credentials.granted(worker.ssh_pass_env)

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from sortie_engine.core.pulls.description import branch_name
 from sortie_engine.core.pulls.watch import Feedback
 from sortie_engine.core.record import Maintenance, Record, Running
 from sortie_engine.core.runs.model import Run
+from sortie_engine.core.tickets.trust import has_outsiders_text
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.protocol import (
     RUN_VARIABLE,
@@ -26,6 +28,7 @@ from sortie_engine.protocol import (
     EarlierWorkspace,
     Job,
     RepoJob,
+    SandboxJob,
     Script,
 )
 from sortie_engine.workflow.document import read_text
@@ -79,8 +82,33 @@ async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job
             folder.id, is_elsewhere, folder.has_saved_work, folder.has_unsaved_work
         ),
         secrets=workflow.credentials.fingerprints() if run else (),
+        sandbox=sandbox_job(workflow, _served(context), has_outsiders_text(record)),
     )
     return for_host(job, host, workflow) if host else job
+
+
+def _served(context: WorkflowContext) -> list[Workflow]:
+    return [each.workflow for each in context.runtime.contexts.values()]
+
+
+def sandbox_job(
+    workflow: Workflow, served: list[Workflow], has_outsiders_text: bool = False
+) -> SandboxJob | None:
+    """`served` are all the workflows of the service, whose files no agent may see."""
+    if not (settings := workflow.config.sandbox).enabled:
+        return None
+    own_files = [escape(str(file)) for each in served for file in each.files]
+    own_files += (f"{escape(str(each.db_path))}*" for each in served)  # Its token, too.
+    return SandboxJob(
+        read=settings.read,
+        write=settings.write,
+        own_files=tuple(dict.fromkeys(own_files)),
+        internet=not has_outsiders_text if settings.internet is None else settings.internet,
+        internet_is_written=settings.internet is not None,
+        hosts=settings.hosts,
+        memory_mb=settings.memory_mb,
+        processes=settings.processes,
+    )
 
 
 def _to_triage(record: Record) -> Feedback | None:

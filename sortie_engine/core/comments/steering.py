@@ -13,7 +13,7 @@ from sortie_engine.core.effects import EMOJI_LANE, React
 from sortie_engine.core.events import CommentsRead
 from sortie_engine.core.issue import Comment
 from sortie_engine.core.runs.model import Inbox, Steering
-from sortie_engine.core.tickets import sync
+from sortie_engine.core.tickets import sync, trust
 
 _STEER_MAX_CHARS = 50_000  # It is kept in the record. Anything longer waits for the next turn.
 
@@ -44,6 +44,7 @@ def _offer_in_turn(decision: Decision, comments: Sequence[Comment]) -> None:
     if pending.new and may_steer and len(text := feed.block(pending)) <= _STEER_MAX_CHARS:
         steering = Steering(inbox.steers + 1, run.steps.number, text, pending.digests())
         inbox = replace(inbox, steers=steering.number, steering=steering)
+        _note_outsiders(decision, (*pending.earlier, *pending.new))
     _save(decision, inbox)
 
 
@@ -54,9 +55,15 @@ def offer_in_prompt(decision: Decision, comments: Sequence[Comment], *, is_first
     offered = feed.for_prompt(record, run, comments).digests()
     during_the_run = tuple(c.id for c in pending.new if not is_first or c.id in inbox.unheard)
     _save(decision, replace(inbox, offered=offered, unheard=during_the_run))
+    _note_outsiders(decision, comments)  # A template can show any of them.
     is_missing = set(inbox.unheard) - pending.digests().keys()  # It is newer, or was deleted.
     if is_missing or commands.has_new_command(record, comments):
         _read_comments_again(decision)
+
+
+def _note_outsiders(decision: Decision, comments: Sequence[Comment]) -> None:
+    if any(trust.is_by_an_outsider(c, decision.config.comment_feed) for c in comments):
+        trust.mark_outsiders_text(decision)
 
 
 def on_prompt_heard(decision: Decision) -> None:

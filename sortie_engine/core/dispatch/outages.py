@@ -16,6 +16,7 @@ _OF_A_RULE: tuple[FailureKind, ...] = ("agent_misconfigured", "repository_fault"
 _CODES: dict[FailureKind, HoldCode] = {
     "repository_fault": "repository_fault",
     "disk_full": "disk_full",
+    "sandbox_fault": "sandbox_fault",
 }
 
 

@@ -109,6 +109,8 @@ def start_run(decision: Decision, issue: Issue, entry: QueueEntry, capacity: Cap
     workspace.on_run_started(decision, run.repo)
     if run.cause.text == "present":
         decision.approved_text = trust.as_read_by_agents(issue, decision.facts.author_access)
+        if decision.facts.author_access != "write":
+            trust.mark_outsiders_text(decision)
     if not run.cause.calls_back:  # A person has given the issue to the agent anew.
         reactions.renew_tries(decision)
     outbox.add(decision, RUNNER_LANE, StartRunner(run.id))

@@ -97,6 +97,21 @@ def remember_command(decision: Decision, command: Commanded) -> None:
     _save(decision, replace(trust, commanded=commanded, unattended=()))
 
 
+def mark_outsiders_text(decision: Decision) -> None:
+    _save(decision, replace(decision.record.trust, has_outsiders_text=True))
+
+
+def has_outsiders_text(record: Record) -> bool:
+    """Whether the issue's agent may be acting on words that no member has written."""
+    return record.trust.has_outsiders_text or bool(record.trust.approval.basis)
+
+
+def is_by_an_outsider(comment: Comment, feed: CommentFeed) -> bool:
+    """Whoever the workflow names is trusted like a member."""
+    author = comment.author
+    return author.access != "write" and author.login not in feed.include_authors
+
+
 def as_read_by_agents(issue: Issue, author_access: Access | None) -> Issue:
     """The issue without what an outsider may have hidden from the member who approved it."""
     if author_access == "write":

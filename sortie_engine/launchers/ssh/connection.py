@@ -52,7 +52,8 @@ class HostConnection:
             if self.is_dead.is_set():
                 raise BrokenPipeError
             self._process.stdin.write(encode(replace(request, number=number)).decode() + "\n")
-            return await asyncio.wait_for(reply, self._target.idle_timeout_s)
+            async with asyncio.timeout(self._target.idle_timeout_s):
+                return await reply
         except (OSError, asyncssh.Error) as fault:
             self.is_dead.set()
             raise _broken(fault) from None
