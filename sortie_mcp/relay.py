@@ -28,3 +28,10 @@ def _pass_requests(runner: socket.socket) -> None:
         while request := os.read(0, _CHUNK_BYTES):
             runner.sendall(request)
         runner.shutdown(socket.SHUT_WR)
+
+
+if __name__ == "__main__":
+    try:
+        relay(os.environ[SOCKET_VARIABLE])
+    except OSError as fault:
+        raise SystemExit(f"The run is over ({fault.strerror}).") from None

@@ -1,4 +1,4 @@
-"""Runs the workflow's hook scripts."""
+"""Runs the workflow's hook scripts. They are the operator's, so they run outside the sandbox."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from sortie_engine import child_env
 from sortie_engine.protocol import HOST_VARIABLE, Job
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.sandbox.boundary import Boundary
 from sortie_engine.runner.ssh import ssh_shim
 
 # Every user of a machine can read a command line, but only its owner a process's variables.
@@ -16,9 +16,9 @@ _SHELL = ("/bin/sh", "-c", 'eval "unset SORTIE_SCRIPT; $SORTIE_SCRIPT"')
 
 
 class Hooks:
-    def __init__(self, job: Job, workspace: Path, processes: Processes, journal: Journal) -> None:
+    def __init__(self, job: Job, workspace: Path, boundary: Boundary, journal: Journal) -> None:
         self._job, self._workspace = job, workspace
-        self._processes, self._journal = processes, journal
+        self._boundary, self._journal = boundary, journal
         self._machine = child_env.select(os.environ, child_env.MACHINE)
 
     def environment(self, granted: Mapping[str, str]) -> dict[str, str]:
@@ -42,7 +42,10 @@ class Hooks:
             if HOST_VARIABLE in env:
                 env["PATH"] = f"{ssh_shim.ssh_folder()}:{env.get('PATH', os.defpath)}"
             env["SORTIE_SCRIPT"] = script.text
-            done = await self._processes.run(_SHELL, self._workspace, env, limit)
+            inside_env = self.environment(self._job.agent.env if self._job.agent else {})
+            async with self._boundary.for_a_script(inside_env | variables) as commands:
+                env["PATH"] = f"{env.get('PATH', os.defpath)}:{commands}"
+                done = await self._boundary.outside.run(_SHELL, self._workspace, env, limit)
         except (RunFailed, OSError, ValueError) as fault:
             how, output = f"could not start: {fault}", ""
         else:

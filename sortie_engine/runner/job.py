@@ -20,6 +20,8 @@ from sortie_engine.runner.failure import RunFailed, failure_of
 from sortie_engine.runner.hooks import Hooks
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.sandbox.boundary import Boundary
+from sortie_engine.runner.sandbox.running import Sandbox
 from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_engine.runner.service.heartbeat import Heartbeat
 from sortie_engine.runner.session import SessionParts
@@ -53,6 +55,8 @@ async def serve(
         return None
     client.token = job.token
     job = replace(job, env={**env, **job.env})
+    if storage.outlasts_the_machine:  # The machine is this run's alone, and so its boundary.
+        job = replace(job, sandbox=None)
     return await _Runner(launch, job, client, clock, storage(client)).run()
 
 
@@ -70,6 +74,7 @@ class _Runner:
         self.journal = Journal(clock)
         self.heartbeat = Heartbeat(client, job, self.journal, clock)
         self.processes = Processes(launch.run_id, clock)
+        self.boundary = Boundary(self.processes)
 
     async def run(self) -> Finish | None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -99,7 +104,11 @@ class _Runner:
         workspace = None
         try:
             workspace = await self._lock_workspace()
-            hooks = Hooks(self.job, workspace.path, self.processes, self.journal)
+            if self.job.sandbox:
+                self.boundary = Sandbox(
+                    self.job.sandbox, workspace.path, self.processes, self.journal, self.clock
+                )
+            hooks = Hooks(self.job, workspace.path, self.boundary, self.journal)
             if self.job.agent:
                 return await self._work(self.job.agent, workspace, hooks)
             if self.job.hooks or self.job.earlier.has_saved_work:
@@ -110,7 +119,8 @@ class _Runner:
         except (RunFailed, OSError) as fault:
             return Finish(failure=failure_of(fault))
         finally:
-            await self.processes.stop_all(self.heartbeat.stop_grace_ms)
+            await self.boundary.inside.stop_all(self.heartbeat.stop_grace_ms)
+            await self.boundary.close()
             if workspace:  # Before the report, which may start the issue's next run at once.
                 workspace.release(forget=not workspace.path.exists())
 
@@ -125,11 +135,11 @@ class _Runner:
     async def _work(self, agent_job: AgentJob, workspace: Workspace, hooks: Hooks) -> Finish:
         secrets = known_secrets(self.job)
         parts = SessionParts(
-            Tools(self.client, agent_job.tools, secrets),
+            Tools(self.client, agent_job.tools, secrets, self.boundary.end_internet),
             ControlFiles(workspace.path),
             hooks,
-            Inspector(workspace.path, self.processes, hooks.environment({})),
-            self.processes,
+            Inspector(workspace.path, self.boundary.inside, hooks.environment({})),
+            self.boundary,
             self.journal,
             self.clock,
             self.heartbeat,
@@ -141,11 +151,12 @@ class _Runner:
     async def _remove(self, workspace: Workspace, hooks: Hooks) -> Finish:
         """Deletes the workspace, unless it is to be kept for work that was never pushed."""
         if workspace.path.exists():
-            git = Git(self.processes, hooks.environment({}), workspace.path)
+            git = Git(self.boundary, hooks.environment({}), workspace.path)
             if self.job.keeps_unpushed_work and await has_unpushed_work(git):
                 return Finish(unpushed="unsaved")
             await hooks.run("before_remove")
-            await self.processes.stop_all(self.job.stop_grace_ms)
+            await self.boundary.inside.stop_all(self.job.stop_grace_ms)
+            await self.boundary.close()
             await asyncio.to_thread(workspace.delete)
             self.journal.note("info", "workspace removed", workspace=str(workspace.path))
         await self.storage.discard()

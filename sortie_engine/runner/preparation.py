@@ -1,6 +1,7 @@
 """Makes the workspace ready for an agent: the folder, the clone, earlier work, and the hooks."""
 
 from sortie_engine.protocol import Job, SavedWork, decode
+from sortie_engine.runner.confined import is_real_folder
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.service.client import ServiceClient
 from sortie_engine.runner.session import SessionParts
@@ -42,10 +43,11 @@ class Preparation:
             journal.work_was_lost = earlier.has_unsaved_work
         elif workspace.is_stale():
             self._set_aside("a later run has worked elsewhere")
-        is_new = workspace.create()
+        is_new = self._create()
         if not is_new and self._checkout and not await self._update(self._checkout):
+            await self._parts.boundary.close()
             self._set_aside("its repository is damaged")
-            is_new = workspace.create()
+            is_new = self._create()
         if is_new:
             await self._fill_anew()
         journal.workspace_id = workspace.mark_ready(is_new=is_new and not is_restored)
@@ -56,8 +58,14 @@ class Preparation:
             self._advice += self._setup.hide_from_git()
             if self._checkout.job.pushes and (fault := await self._checkout.signing_fault()):
                 raise RunFailed("repository_fault", fault)
+        self._advice += filter(None, [await self._parts.boundary.hand_over()])
         journal.note("info", "workspace prepared", workspace=str(workspace.path))
         return "\n\n".join([_LOST] * journal.work_was_lost + self._advice)
+
+    def _create(self) -> bool:
+        is_new = self._workspace.create()
+        self._parts.boundary.start_soon()
+        return is_new
 
     def _set_aside(self, reason: str) -> None:
         kept_in = str(self._workspace.set_aside())
@@ -69,6 +77,8 @@ class Preparation:
         if not self._job.earlier.id and await self._git.ask("config", "remote.origin.url") != url:
             text = f"{path} is not a clone of {url}. Save what you need, and delete it"
             raise RunFailed("invalid_workspace", text)
+        if not is_real_folder(path / ".git"):
+            return False
         try:
             await checkout.update()
             changed = await self._git.changes()
@@ -95,7 +105,8 @@ class Preparation:
         try:
             await self._run_hook("after_create")
         except RunFailed:
-            await self._parts.processes.stop_all(self._job.stop_grace_ms)
+            await self._parts.boundary.inside.stop_all(self._job.stop_grace_ms)
+            await self._parts.boundary.close()
             self._workspace.delete()
             raise
         self._parts.journal.work_was_lost = is_lost

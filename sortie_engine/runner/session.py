@@ -6,21 +6,25 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from sortie_engine import child_env, kinds, protocol
 from sortie_engine.protocol import AgentJob, CommandResult, End, StepReport, Turn, Verify
+from sortie_engine.runner.agents.mcp_servers import Local, Remote, parsed_servers
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed, valid_text
 from sortie_engine.runner.hooks import Hooks
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.sandbox.boundary import Boundary
+from sortie_engine.runner.sandbox.needs import Needs
 from sortie_engine.runner.service.heartbeat import Heartbeat
 from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.workspace.control_files import ControlFiles
 from sortie_engine.runner.workspace.evidence import Inspector
 from sortie_engine.secret_values import KnownSecrets
+from sortie_mcp.relay import SOCKET_VARIABLE
 
 _STATUS, _VERDICT = "status", "review_verdict.json"
 _VERDICT_MAX_BYTES = _CHECK_OUTPUT_MAX_BYTES = 64 * 1024
@@ -34,7 +38,7 @@ class SessionParts:
     files: ControlFiles
     hooks: Hooks
     inspector: Inspector
-    processes: Processes
+    boundary: Boundary
     journal: Journal
     clock: AwakeClock
     heartbeat: Heartbeat
@@ -59,30 +63,51 @@ class Session:
         self._kind, self._servers = kind, {**job.mcp_servers, protocol.TOOL_SERVER: tool_server}
         self._agent: Agent | None = None
         self.turns = self.last_step = 0
-        parts.files.write(".gitignore", "*\n")
-        parts.files.delete(_STATUS, _VERDICT, "review_summary.md")
+        self._notices: list[str] = []
+        self._settings = kind.settings.model_validate(job.settings)
+        login = child_env.select(os.environ, kind.login_variables(os.environ))
+        self._env = parts.hooks.environment(login | job.login | job.env)
+
+    def admit_to_sandbox(self, paths: list[Path]) -> None:
+        """Tells the sandbox what the agent and its MCP servers need, and to show `paths`."""
+        boundary, job = self._parts.boundary, self._job
+        if not boundary.is_sandbox:
+            return
+        needs = (
+            self._kind.needs(self._settings, job.command, self._env) if job.is_needed else Needs()
+        )
+        servers = parsed_servers(self._servers, self._env).values()
+        urls = (server.url for server in servers if isinstance(server, Remote))
+        programs = ([s.command, *s.args] for s in servers if isinstance(s, Local))
+        tools = Path(self._servers[protocol.TOOL_SERVER]["env"][SOCKET_VARIABLE]).parent
+        needs = replace(needs, endpoints=(*needs.endpoints, *urls))
+        boundary.admit(needs, [job.command, *programs], [tools, *paths])
+
+    def clear_files(self) -> None:
+        """Removes what an earlier run's agent has signalled."""
+        self._parts.files.write(".gitignore", "*\n")
+        self._parts.files.delete(_STATUS, _VERDICT, "review_summary.md")
 
     async def open(self) -> Agent:
         """Starts the agent's program on the run's session. Raises RunFailed."""
         job, parts, kind, journal = self._job, self._parts, self._kind, self._parts.journal
         config = parts.files.write("mcp.json", json.dumps({"mcpServers": self._servers}))
         journal.note("output", "mcp config written")
-        login = child_env.select(os.environ, kind.login_variables(os.environ))
         parts.tools.were_listed.clear()
         context = AgentContext(
             job=job,
             workspace=parts.files.path.parent,
-            env=parts.hooks.environment(login | job.login | job.env),
+            env=self._env,
             mcp_servers=self._servers,
             mcp_config=config,
-            processes=parts.processes,
+            boundary=parts.boundary,
             journal=journal,
             clock=parts.clock,
             tools_were_listed=parts.tools.were_listed,
             has_signalled=self._has_signalled,
         )
         journal.carry_usage_over()
-        agent = self._agent = kind.open(context, kind.settings.model_validate(job.settings))
+        agent = self._agent = kind.open(context, self._settings)
         await self._attach(job.kind, agent)
         await agent.start(journal.session_id or job.resume)
         journal.note("info", "agent session started")
@@ -93,10 +118,11 @@ class Session:
 
         The agent's program ends with them. A later call resumes its session if there is a turn.
         """
-        journal = self._parts.journal
+        journal, boundary = self._parts.journal, self._parts.boundary
         while not isinstance(instruction := await self._parts.heartbeat.next(report), End):
             journal.step = report.step + 1
             report = StepReport(journal.step)
+            boundary.take_failure()  # A commit hook's, which the agent is told of in another way.
             try:
                 if isinstance(instruction, Turn):
                     report = await self._turn(instruction, report)
@@ -104,6 +130,7 @@ class Session:
                     report = await self._verify(instruction, report)
             except RunFailed as failed:
                 report = replace(report, failure=failed.failure)
+            report = replace(report, failure=boundary.take_failure() or report.failure)
         agent, self._agent, self.last_step = self._agent, None, report.step
         if agent and report.failure is None and instruction.outcome != "cancelled":
             with suppress(TimeoutError):
@@ -129,6 +156,8 @@ class Session:
                 journal.note("warn", "stall detected, cancelling worker")
                 raise RunFailed("stalled", f"the agent was silent for {job.stall_timeout_ms} ms")
 
+        if turn.has_outsiders_text:
+            parts.boundary.end_internet()
         agent = self._agent or await self.open()
         if turn.new_session:
             await agent.start("")
@@ -137,7 +166,9 @@ class Session:
         parts.tools.has_signalled, journal.last_message = False, ""
         self.turns, tool_calls = self.turns + 1, journal.tool_calls
         journal.note_activity()
-        await clock.watch(self._steered_turn(agent, turn.prompt), check)
+        await clock.watch(
+            self._steered_turn(agent, "\n\n".join([turn.prompt, *self._untold()])), check
+        )
         # Masked before it is cut, or the start of a secret could be left at its end.
         status = mask(self._read(_STATUS, _VERDICT_MAX_BYTES).decode(errors="ignore")).encode()
         has_changed = None if self._has_signalled() else await parts.inspector.has_changed()
@@ -154,6 +185,11 @@ class Session:
             last_message=mask(valid_text(journal.last_message))[: protocol.STATEMENT_MAX_CHARS],
         )
 
+    def _untold(self) -> list[str]:
+        """The sandbox's notices that no turn has taken up."""
+        untold, self._notices, waiting = self._notices, [], self._parts.boundary.notices
+        return untold + [waiting.get_nowait() for _ in range(waiting.qsize())]
+
     async def _steered_turn(self, agent: Agent, prompt: str) -> None:
         journal, busy = self._parts.journal, asyncio.Lock()
 
@@ -163,17 +199,30 @@ class Session:
                     async with busy:
                         journal.note("info", "comment passed to the running turn")
                         journal.is_urgent.set()
+                        if order.has_outsiders_text:
+                            self._parts.boundary.end_internet()
                         was_heard = False
                         with suppress(RunFailed):  # The turn itself reports that.
                             was_heard = await agent.steer(order.text)
                         journal.steered(order.number, was_heard)
 
-        steering = asyncio.create_task(steer())
+        async def pass_notices() -> None:
+            """Only during a tool call, since otherwise one would cost a further request."""
+            while notice := await self._parts.boundary.notices.get():
+                self._notices.append(notice)
+                if journal.tools_in_flight:
+                    async with busy:
+                        with suppress(RunFailed):
+                            if await agent.steer(notice):
+                                self._notices.remove(notice)
+
+        tasks = asyncio.create_task(steer()), asyncio.create_task(pass_notices())
         try:
             await agent.turn(prompt)
             await busy.acquire()  # The turn's report must say how a steer under way has ended.
         finally:
-            steering.cancel()
+            for task in tasks:
+                task.cancel()
 
     def _read(self, name: str, max_bytes: int) -> bytes:
         try:
@@ -193,7 +242,7 @@ class Session:
         for command in verify.commands:
             argv, limit = ("/bin/sh", "-c", command), verify.timeout_ms
             began = parts.clock.now_ms()
-            done = await parts.processes.run(
+            done = await parts.boundary.inside.run(
                 argv, workspace, env, limit, tail_bytes=_CHECK_OUTPUT_MAX_BYTES
             )
             checks.append(

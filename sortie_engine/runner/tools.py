@@ -7,19 +7,18 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from sortie_engine import child_env
-from sortie_engine.protocol import ToolCall, tool_failure
+from sortie_engine.protocol import OUTSIDERS_TEXT, ToolCall, tool_failure
 from sortie_engine.runner.process.children import LINE_MAX_BYTES
 from sortie_engine.runner.process.pid_lock import socket_folder
 from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_engine.secret_values import KnownSecrets
-from sortie_mcp.relay import SOCKET_VARIABLE
+from sortie_mcp import relay
 
 _CALL_TIMEOUT_S = 60  # Long enough for a restart of the service.
 _CALLS_AT_ONCE = 16  # They share the client's connections with the heartbeat.
@@ -34,8 +33,13 @@ class Tools:
     """Lists the run's tools, and passes each call of one on to the service."""
 
     def __init__(
-        self, client: ServiceClient, listing: list[dict[str, Any]], secrets: KnownSecrets
+        self,
+        client: ServiceClient,
+        listing: list[dict[str, Any]],
+        secrets: KnownSecrets,
+        on_outsiders_text: Callable[[], None] = lambda: None,
     ) -> None:
+        self._on_outsiders_text = on_outsiders_text
         self._client, self._listing, self._secrets = client, listing, secrets
         self.has_signalled = False  # With `finish` or `ask`, in the present turn.
         self._call_limit = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -56,6 +60,8 @@ class Tools:
                 answer = json.loads(await self._client.call("tools", call, is_repeatable=not posts))
         except (Refused, TimeoutError) as fault:
             return tool_failure("state_unavailable", str(fault) or "Sortie cannot be reached.")
+        if answer.pop(OUTSIDERS_TEXT, False):
+            self._on_outsiders_text()
         self.has_signalled |= name in ("finish", "ask") and answer["success"]
         return answer
 
@@ -86,9 +92,9 @@ class Tools:
 def _entry(socket_path: str) -> dict[str, Any]:
     return {
         "type": "stdio",
-        "command": sys.executable,
-        # -P: it starts in the workspace, whose files must not be imported.
-        "args": ["-P", "-m", "sortie_engine", "mcp-server"],
-        "env": {SOCKET_VARIABLE: socket_path, **child_env.select(os.environ, ["PYTHONPATH"])},
+        "command": os.path.realpath(sys.executable),
+        # As a file by itself, so that a sandbox need not show Sortie's packages.
+        "args": ["-I", "-S", os.path.realpath(relay.__file__)],
+        "env": {relay.SOCKET_VARIABLE: socket_path},
         "alwaysLoad": True,
     }

@@ -59,7 +59,7 @@ class Work:
     ) -> None:
         self._job, self._agent_job, self._workspace = job, agent_job, workspace
         self._parts, self._client, self._storage = parts, client, storage
-        self._git = Git(parts.processes, parts.hooks.environment({}), workspace.path)
+        self._git = Git(parts.boundary, parts.hooks.environment({}), workspace.path)
         self._checkout: Checkout | None = None
         if job.repo:
             self._checkout = Checkout(job.repo, self._git, Remote(job.repo.url, self._git_login))
@@ -77,10 +77,16 @@ class Work:
         return report if self._parts.heartbeat.has_lost_lease else await self._keep(report)
 
     async def _stop_processes(self) -> None:
-        await self._parts.processes.stop_all(self._parts.heartbeat.stop_grace_ms)
+        await self._parts.boundary.inside.stop_all(self._parts.heartbeat.stop_grace_ms)
 
     async def _begin(self, tool_server: dict[str, Any]) -> End:
         parts, checkout = self._parts, self._checkout
+        shown = []
+        if checkout:
+            checkout.mirror.path.mkdir(parents=True, exist_ok=True)
+            shown.append(checkout.mirror.path)
+        session = Session(self._agent_job, parts, tool_server, self._storage.attach)
+        session.admit_to_sandbox(shown)
         try:
             advice = await Preparation(
                 self._job, self._workspace, self._git, checkout, parts, self._client
@@ -88,7 +94,7 @@ class Work:
         finally:
             if checkout:
                 checkout.tidy()
-        session = Session(self._agent_job, parts, tool_server, self._storage.attach)
+        session.clear_files()
         earlier = self._agent_job.earlier_baseline
         if earlier and checkout and not await checkout.has_own_work():
             earlier = ""  # The work tree differs from that one only by following the base.
@@ -124,7 +130,7 @@ class Work:
     async def _conclude(self, session: Session, end: End, failure: Failure | None) -> Finish:
         """Runs `after_run` and publishes. What the gate refuses goes back to the agent."""
         parts, checkout, turns_seen = self._parts, self._checkout, 0
-        publisher = checkout and Publisher(checkout, parts.processes, parts.secrets, parts.journal)
+        publisher = checkout and Publisher(checkout, parts.secrets, parts.journal)
         is_hook_due = self._agent_job.is_needed or self._agent_job.owes_after_run
         while True:
             if is_hook_due or session.turns > turns_seen:

@@ -17,6 +17,7 @@ from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.sandbox.boundary import Boundary
 from sortie_engine.runner.tools import Tools
 from sortie_engine.runner.workspace.control_files import ControlFiles
 from sortie_engine.secret_values import KnownSecrets
@@ -87,7 +88,7 @@ class Rig:
             env,
             servers,
             config,
-            processes,
+            Boundary(processes),
             self.journal,
             clock,
             tools.were_listed,

@@ -89,6 +89,7 @@ class Sortie:
             "workspace": {"root": str(self.folder / "workspaces")},
             "agent": {"kind": "mock", "max_turns": 1},
             "server": {"token": OPERATOR_TOKEN},
+            "sandbox": {"write": ["$SORTIE_OUT"]},
         }
         self.settings = merged(base, settings)
         write_workflow(self.folder, self.settings, prompt)

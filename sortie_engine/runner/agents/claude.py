@@ -20,10 +20,12 @@ from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Jso
 from sortie_engine.runner.agents.turns import Turns
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.process.children import Child
+from sortie_engine.runner.sandbox.needs import Key, Needs
 from sortie_engine.runner.workspace.control_files import ControlFiles
 
 _UNATTENDED_MODES = ("bypassPermissions", "dontAsk", "auto")
 _SUB_AGENT_TASKS = ("local_agent", "remote_agent", "local_workflow")
+_KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _CLOUD_LOGINS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_*",),
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS", "VERTEX_*"),
@@ -193,6 +195,13 @@ class ClaudeKind(AgentKind):
             if environ.get(switch, "").strip().lower() in ("1", "true", "yes", "on")
         )
         return ("ANTHROPIC_*", "CLAUDE_*", *(name for names in clouds for name in names))
+
+    def needs(
+        self, settings: ClaudeSettings, command: Sequence[str], env: Mapping[str, str]
+    ) -> Needs:
+        endpoints = (env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",)
+        keys = (Key(env[name], endpoints) for name in _KEY_VARIABLES if env.get(name))
+        return Needs(endpoints, tuple(keys), env={"CLAUDE_CONFIG_DIR": None})
 
     def metering(self, settings: ClaudeSettings) -> Literal["cost"]:
         return "cost"

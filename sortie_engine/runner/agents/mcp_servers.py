@@ -1,9 +1,10 @@
 """The entries of an `mcpServers` file, for programs that want them in a form of their own."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sortie_engine.runner.agents.port import AgentContext
+from sortie_engine.runner.agents.port import AgentContext, Json
 from sortie_engine.runner.failure import RunFailed
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
@@ -24,20 +25,26 @@ class Remote:
 
 
 def servers(context: AgentContext) -> dict[str, Local | Remote]:
+    return parsed_servers(context.mcp_servers, context.env)
+
+
+def parsed_servers(
+    entries: Mapping[str, Json], variables: Mapping[str, str]
+) -> dict[str, Local | Remote]:
     """`${NAME}` and `${NAME:-default}` are filled in, as Claude Code does by itself."""
 
     def filled(value: object) -> str:
         def fill(found: re.Match[str]) -> str:
-            return context.env.get(found[1], found[0] if found[2] is None else found[2])
+            return variables.get(found[1], found[0] if found[2] is None else found[2])
 
         return _VARIABLE.sub(fill, str(value))
 
     found: dict[str, Local | Remote] = {}
-    for name, entry in context.mcp_servers.items():
+    for name, entry in entries.items():
         match {"args": [], "env": {}, "headers": {}} | entry:
             case {"command": str(command), "args": list(args), "env": dict(env)}:
-                variables = {key: filled(value) for key, value in env.items()}
-                found[name] = Local(filled(command), list(map(filled, args)), variables)
+                own = {key: filled(value) for key, value in env.items()}
+                found[name] = Local(filled(command), list(map(filled, args)), own)
             case {"url": str(url), "headers": dict(headers)}:
                 transport = "sse" if entry.get("type") == "sse" else "http"
                 found[name] = Remote(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from tempfile import NamedTemporaryFile
+from contextlib import suppress
 from typing import Literal
 
 from pydantic import BaseModel
@@ -12,6 +12,7 @@ from sortie_engine.protocol import FailureKind, Usage
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Settings
 from sortie_engine.runner.agents.usage import by_model
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.workspace.control_files import ControlFiles
 
 _FAILURES: dict[str, FailureKind] = {
     "failed": "turn_failed",
@@ -20,6 +21,7 @@ _FAILURES: dict[str, FailureKind] = {
     "input_required": "turn_input_required",
 }
 _SCRIPT_TIMEOUT_MS = 2**40  # The turn's own limits apply.
+_ERRORS = "errors.log"
 _OUTPUT_MAX_BYTES, _TAIL_BYTES = 2**20, 8192
 
 
@@ -88,17 +90,18 @@ class Mock(Agent):
 
     async def _run_script(self, prompt: str) -> None:
         context = self._context
-        prompt_file = context.mcp_config.with_name("prompt.md")
-        prompt_file.write_text(prompt, encoding="utf-8")
+        files = ControlFiles(context.workspace)
+        prompt_file, errors = files.write("prompt.md", prompt), files.write(_ERRORS, "")
         env = {**context.env, "SORTIE_PROMPT_FILE": str(prompt_file)}
         # Standard error is kept apart, because only standard output is the agent's message.
-        with NamedTemporaryFile() as errors:
-            script = self._settings.script
-            argv = ("/bin/sh", "-c", 'exec /bin/sh -c "$1" 2>>"$0"', errors.name, script)
-            done = await context.processes.run(
-                argv, context.workspace, env, _SCRIPT_TIMEOUT_MS, first_bytes=_OUTPUT_MAX_BYTES
-            )
-            printed = (done.output + errors.read())[-_TAIL_BYTES:].decode(errors="replace")
+        argv = ("/bin/sh", "-c", 'exec /bin/sh -c "$1" 2>>"$0"', str(errors), self._settings.script)
+        done = await context.boundary.inside.run(
+            argv, context.workspace, env, _SCRIPT_TIMEOUT_MS, first_bytes=_OUTPUT_MAX_BYTES
+        )
+        said = done.output
+        with suppress(OSError):
+            said += files.read(_ERRORS, _OUTPUT_MAX_BYTES)
+        printed = said[-_TAIL_BYTES:].decode(errors="replace")
         self._journal.last_message = done.text
         if printed:
             self._journal.note("message", printed)

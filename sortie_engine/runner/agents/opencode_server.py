@@ -58,12 +58,14 @@ class OpenCode(ServerAgent):
         while not (address := _LISTENING.search(line := await self._child.read_line() or b"")):
             if not line and self._child.has_exited:
                 raise await failures.exited(self._child)
+        socket = await self._context.boundary.socket_to(int(address[1].rpartition(b":")[2]))
         self._http = httpx.AsyncClient(
             base_url=address[1].decode(),
             auth=("sortie", self._password),
             timeout=None,
             trust_env=False,
-            verify=False,  # There is no TLS, and loading certificates is slow.
+            # There is no TLS, and loading certificates is slow.
+            transport=httpx.AsyncHTTPTransport(uds=socket, verify=False),
         )
         self._turns.watch(self._read_output())
         self._turns.watch(self._read_events(await self._request("GET", "/event", stream=True)))
@@ -212,7 +214,7 @@ class OpenCode(ServerAgent):
         """If it fails, the session is found to be lost, and a new one starts."""
         context, file = self._context, folder / _SESSION_FILE
         argv = "/bin/sh", "-c", script, str(file), *context.job.command, *arguments
-        done = await context.processes.run(
+        done = await context.boundary.inside.run(
             argv, context.workspace, context.env, _TRANSFER_TIMEOUT_MS
         )
         if done.exit_code != 0:

@@ -15,7 +15,9 @@ from sortie_engine.diagnostics import Diagnostic
 from sortie_engine.protocol import AgentJob
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.process.children import Child, Framing, Processes, by_line
+from sortie_engine.runner.process.children import Child, Framing, by_line
+from sortie_engine.runner.sandbox.boundary import Boundary
+from sortie_engine.runner.sandbox.needs import Needs
 
 Json = dict[str, Any]
 
@@ -38,7 +40,7 @@ class AgentContext:
     env: Mapping[str, str]
     mcp_servers: Mapping[str, Json]  # Sortie's own and the operator's.
     mcp_config: Path  # The same, as a file.
-    processes: Processes
+    boundary: Boundary
     journal: Journal
     clock: AwakeClock
     tools_were_listed: asyncio.Event
@@ -54,10 +56,15 @@ class AgentContext:
         """Starts the agent's program with these arguments. Every adapter starts it this way."""
         argv = (*self.job.command, *arguments)
         env = {**self.env, **(env or {})}
-        return await self.processes.start_agent(argv, self.workspace, env, framing)
+        return await self.boundary.inside.start_agent(argv, self.workspace, env, framing)
 
     def home(self, variable: str, *default: str) -> Path:
-        """The folder that the variable names, or else one under the user's home."""
+        """The folder that the variable names, or else one under the agent's home.
+
+        In a sandbox it is the agent's to change, so read it only through `Confined`.
+        """
+        if private := self.boundary.agents_home():
+            return private.joinpath(*default)
         return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), *default))
 
     async def messages(self, child: Child) -> AsyncIterator[Json]:
@@ -140,6 +147,13 @@ class AgentKind(ABC):
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
         """The variables that log the program in: names, or patterns such as `ACME_*`."""
         return ()
+
+    def needs(self, settings: Any, command: Sequence[str], env: Mapping[str, str]) -> Needs:
+        """What the program needs inside a sandbox. `env` has its login, and the user's HOME.
+
+        It is called where the agent will run, and may read the user's files. Raises RunFailed.
+        """
+        return Needs()
 
     def metering(self, settings: Any) -> Literal["cost", "tokens", "nothing"]:
         """What the program reports of its usage, which decides the limits that can apply."""

@@ -4,10 +4,12 @@ import asyncio
 import os
 import re
 import signal
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed
@@ -21,6 +23,8 @@ _CONTENT_LENGTH = re.compile(rb"Content-Length: (\d{1,12})\r\n(?:[^\r]+\r\n)*\r\
 # Removes the first message from a buffer, if all of it is there. The number says how many of the
 # buffer's bytes it has been shown before.
 Framing = Callable[[bytearray, int], bytes | None]
+Streams = tuple[int, int, int]
+"""Standard input, output and error: each a file descriptor, or a constant of `subprocess`."""
 
 
 def by_line(buffer: bytearray, seen: int) -> bytes | None:
@@ -63,6 +67,7 @@ class Child(asyncio.SubprocessProtocol):
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self._open_pipes = {fd for fd in (1, 2) if self._transport.get_pipe_transport(fd)}
         self.pid = self._transport.get_pid()
+        self.send_to_group: Callable[[int], None] = partial(os.killpg, self.pid)
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
@@ -124,7 +129,7 @@ class Child(asyncio.SubprocessProtocol):
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
+            self.send_to_group(number)
 
     async def wait(self) -> int:
         await self._ended.wait()
@@ -144,37 +149,64 @@ class Processes:
     """Starts every program of one run, so that all of them can be stopped together."""
 
     def __init__(self, run_id: str, clock: AwakeClock) -> None:
-        self._run_id, self._clock = run_id, clock
+        self.run_id, self._clock = run_id, clock
         self._children: list[Child] = []
+        self._lasting: list[Child] = []
         self._starting = 0
         self._adopts = descendants.adopt_orphans()
 
-    async def _spawn(
-        self, child: Child, argv: Sequence[str], cwd: Path, env: Mapping[str, str], stderr: int
-    ) -> Child:
-        if cwd.is_symlink() or not cwd.is_dir():
-            raise RunFailed("invalid_workspace", f"{cwd} is no longer a folder")
+    async def _launch(
+        self,
+        child: Child,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        streams: Streams,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
         self._starting += 1
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: child,
                 *argv,
                 cwd=cwd,
-                env={**env, "PWD": str(cwd)},
-                stderr=stderr,
+                env=env,
+                stdin=streams[0],
+                stdout=streams[1],
+                stderr=streams[2],
                 start_new_session=True,
+                pass_fds=pass_fds,
             )
         finally:
             self._starting -= 1
+
+    async def _spawn(
+        self, child: Child, argv: Sequence[str], cwd: Path, env: Mapping[str, str], streams: Streams
+    ) -> Child:
+        if cwd.is_symlink() or not cwd.is_dir():
+            raise RunFailed("invalid_workspace", f"{cwd} is no longer a folder")
+        await self._launch(child, argv, cwd, {**env, "PWD": str(cwd)}, streams)
         self._children = [*(other for other in self._children if not other.has_exited), child]
         return child
+
+    async def start_lasting(self, argv: Sequence[str], pass_fd: int) -> Child:
+        """Starts a program with no variables, which `stop_all` spares. Raises OSError."""
+        child = Child(framing=None, keep_bytes=_TAIL_BYTES, keeps_start=False)
+        await self._launch(child, argv, Path("/"), {}, (DEVNULL, PIPE, STDOUT), [pass_fd])
+        self._lasting.append(child)
+        return child
+
+    async def end_lasting(self, child: Child) -> None:
+        if not child.has_exited:
+            child.signal(signal.SIGKILL)
+        await child.wait()
 
     async def start_agent(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], framing: Framing = by_line
     ) -> Child:
         child = Child(framing=framing, keep_bytes=_TAIL_BYTES, keeps_start=False)
         try:
-            return await self._spawn(child, argv, cwd, env, asyncio.subprocess.PIPE)
+            return await self._spawn(child, argv, cwd, env, (PIPE, PIPE, PIPE))
         except (OSError, ValueError) as fault:
             cause = getattr(fault, "strerror", fault)
             text = f'cannot start "{argv[0]}" ({cause}). Install it, or set agent.command'
@@ -189,17 +221,18 @@ class Processes:
         *,
         tail_bytes: int = _TAIL_BYTES,
         first_bytes: int = 0,
+        into: BinaryIO | None = None,
     ) -> Completed:
         """Runs a program to its end, or kills it at the time limit.
 
         Keeps the tail of both streams, or with `first_bytes` the start of standard output.
+        With `into`, standard output goes to that file.
         """
         child = Child(
             framing=None, keep_bytes=first_bytes or tail_bytes, keeps_start=bool(first_bytes)
         )
-        stderr = asyncio.subprocess.DEVNULL if first_bytes else asyncio.subprocess.STDOUT
-        await self._spawn(child, argv, cwd, env, stderr)
-        child.close_input()
+        outputs = (into.fileno(), PIPE) if into else (PIPE, DEVNULL if first_bytes else STDOUT)
+        await self._spawn(child, argv, cwd, env, (DEVNULL, *outputs))
         try:
             return Completed(await self._clock.within(timeout_ms, child.wait()), child.output)
         except TimeoutError:
@@ -210,13 +243,20 @@ class Processes:
             child.signal(signal.SIGTERM)
             raise
 
+    async def run_on(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], streams: Sequence[int]
+    ) -> int:
+        """Runs a program on another's three streams, and returns its exit code."""
+        child = Child(framing=None, keep_bytes=0, keeps_start=True)
+        await self._spawn(child, argv, cwd, env, (streams[0], streams[1], streams[2]))
+        return await child.wait()
+
     def reap(self) -> bool:
         """Collects orphans that have exited. Returns whether anything may still be running."""
-        own = {child.pid for child in self._children if not child.has_exited}
+        own = {child.pid for child in (*self._children, *self._lasting) if not child.has_exited}
         return bool(self._starting) or descendants.reap_adopted(own)
 
-    async def stop_all(self, grace_ms: float) -> None:
-        """Sends SIGTERM, waits up to `grace_ms`, and then kills every descendant that is left."""
+    async def _ask_to_stop(self, grace_ms: float) -> None:
         running = [child for child in self._children if not child.has_exited]
         for child in running:
             child.signal(signal.SIGTERM)
@@ -224,7 +264,13 @@ class Processes:
         for child in running:
             with suppress(TimeoutError):
                 await self._clock.within(deadline - self._clock.now_ms(), child.wait())
+
+    async def stop_all(self, grace_ms: float) -> None:
+        """Sends SIGTERM, waits up to `grace_ms`, and then kills every descendant that is left."""
+        await self._ask_to_stop(grace_ms)
+        lasting = {child.pid for child in self._lasting if not child.has_exited}
+        below_us = partial(descendants.below_us, spared=lasting)
         if not self._adopts:
-            descendants.kill_all(lambda: descendants.below_us() + descendants.marked(self._run_id))
-        elif self.reap():
-            descendants.kill_all(descendants.below_us)
+            descendants.kill_all(lambda: below_us() + descendants.marked(self.run_id))
+        elif self.reap() and descendants.has_children_besides(lasting):
+            descendants.kill_all(below_us)

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -37,6 +38,14 @@ def reap_adopted(own: Container[int]) -> bool:
             os.waitpid(ended.si_pid, 0)
     except ChildProcessError:
         return False
+    return True
+
+
+def has_children_besides(known: set[int]) -> bool:
+    """Much faster than `below_us`, which reads about every process of the machine."""
+    lists = list(Path("/proc/self/task").glob("*/children"))
+    with suppress(OSError):
+        return not lists or any({*map(int, each.read_text().split())} - known for each in lists)
     return True
 
 

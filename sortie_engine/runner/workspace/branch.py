@@ -191,7 +191,10 @@ class Branch:
         git = self._git
         if await git.tip("MERGE_HEAD"):  # An earlier run left one half done; that is kept.
             return False
-        if await git.ask("merge", "-q", "--no-edit", "--ff", *options, tip) is not None:
+        if (
+            await git.ask("merge", "-q", "--no-edit", "--no-gpg-sign", "--ff", *options, tip)
+            is not None
+        ):
             return True
         await git.ask("merge", "--abort")
         return False

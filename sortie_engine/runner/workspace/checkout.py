@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Collection
 from typing import TypeVar
 
 from sortie_engine.protocol import RepoJob, SavedWork
+from sortie_engine.runner.confined import empty_folder
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.workspace import lfs, saved_work, submodules
 from sortie_engine.runner.workspace.branch import SEEN_TIP, Branch
 from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
 from sortie_engine.runner.workspace.mirror import FOLDER, Mirror, unreadable
 from sortie_engine.runner.workspace.remote import Remote, new_bare
+from sortie_engine.runner.workspace.signing import Signer
 
 T = TypeVar("T")
 _QUESTION_TIMEOUT_MS = 120_000
@@ -24,14 +26,16 @@ class Checkout:
 
     def __init__(self, job: RepoJob, git: Git, remote: Remote) -> None:
         self.job, self.git, self.remote = job, git, remote
-        self.mirror = Mirror(git.folder.parent, remote, git)
+        self.mirror = Mirror(git.folder.parent / FOLDER, remote, git)
         self.branch = Branch(git, job.branch, job.base)
         self._scratch = git.folder.parent / FOLDER / "outgoing" / git.folder.name
 
     def scratch_repository(self) -> Git:
         """An empty repository of this workspace's own, so that using it needs no shared lock."""
-        borrowed = self.mirror.path if self.mirror.path.exists() else None
-        return new_bare(self.git, self._scratch, borrows_from=borrowed)
+        is_filled = (self.mirror.path / "objects").exists()
+        return new_bare(
+            self.git, self._scratch, borrows_from=self.mirror.path if is_filled else None
+        )
 
     def tidy(self) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -40,9 +44,9 @@ class Checkout:
         """Fills the empty workspace."""
 
         async def from_mirror() -> None:
-            shutil.rmtree(self.git.folder)  # An earlier try may have met a damaged mirror.
-            self.git.folder.mkdir()
-            await self.git.run("clone", "-q", "--no-checkout", str(self.mirror.path), ".")
+            empty_folder(self.git.folder)  # An earlier try may have met a damaged mirror.
+            options = "-q", "--no-checkout", "--no-hardlinks"  # An agent could spoil a shared file.
+            await self.git.run("clone", *options, str(self.mirror.path), ".")
             await self.git.run("remote", "set-url", "origin", self.job.url)
             await self._set_identity()
             await self._find_branch(await base)
@@ -89,27 +93,24 @@ class Checkout:
 
     async def fill(self, changed: Collection[str] = ()) -> list[str]:
         """Fetches submodules, except the changed ones, and Git LFS content. Returns any advice."""
-        git, branch, root = self.git, self.branch, self.git.folder.parent
-        advice = []
+        git, advice = self.git, []
         if (git.folder / ".gitmodules").exists():
-            advice = await submodules.check_out(git, branch.base_ref, self.remote, root, changed)
+            advice = await submodules.check_out(
+                git, f"refs/heads/{self.branch.base}", self.mirror, changed
+            )
         if await lfs.is_used(git, "HEAD"):
-            commits = filter(None, (await git.tip(branch.base_ref), branch.tip))
-            await lfs.fill(git, self.mirror, self.scratch_repository(), list(commits))
+            await lfs.fill(git, self.mirror, self.scratch_repository(), await self.on_the_remote())
         return advice
+
+    async def on_the_remote(self) -> list[str]:
+        """The base's commit, and that of the issue's branch if it has been pushed."""
+        names = (f"refs/heads/{name}" for name in (self.branch.base, self.branch.name))
+        return list(filter(None, [await self.mirror.git.tip(name) for name in names]))
 
     async def signing_fault(self) -> str:
         """Why git cannot sign a commit here although it is set to, if so."""
-        if await self.git.ask("config", "--bool", "commit.gpgSign") != "true":
-            return ""
-        try:
-            await self.git.run(
-                "commit-tree", "-S", "-m.", "HEAD^{tree}", timeout_ms=_QUESTION_TIMEOUT_MS
-            )
-        except GitFailed as failed:
-            fix = "Make the signing key usable without a prompt, or turn commit.gpgSign off"
-            return f"commit.gpgSign is on, but git cannot sign: {failed.said}\n{fix}"
-        return ""
+        signer = await Signer.if_wanted(self.git, self.mirror.git)
+        return await signer.fault(self.scratch_repository()) if signer else ""
 
     async def _fetch(self) -> None:
         refspec = "+refs/heads/*:refs/remotes/origin/*"

@@ -3,11 +3,12 @@
 The agent is told of each doubt once. If it leaves things as they are, the work is pushed.
 """
 
+import os
 import re
-import tempfile
 from contextlib import suppress
 from typing import NamedTuple
 
+from sortie_engine.runner.confined import Confined
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.workspace import gate
 from sortie_engine.runner.workspace.branch import WITHDRAWN, Branch
@@ -54,9 +55,9 @@ async def _files_that_were_ignored(git: Git, since: str) -> Doubt | None:
     """An agent that overwrites `.gitignore` can expose a file such as `.env`."""
     if await git.ask("diff", "--quiet", since, "HEAD", "--", ".gitignore") is not None:
         return None
-    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as rules:
-        print(await git.ask("show", f"{since}:.gitignore") or "", file=rules, flush=True)
-        ignored = await git.read("ls-files", "-ciz", f"--exclude-from={rules.name}")
+    rules = os.fsencode(await git.ask("show", f"{since}:.gitignore") or "")
+    file = Confined(git.folder).write(".git/sortie-ignored-before", rules)
+    ignored = await git.read("ls-files", "-ciz", f"--exclude-from={file}")
     added = await git.read("diff", "--name-only", "-z", "--diff-filter=A", since, "HEAD")
     if not (paths := set(ignored.split("\0")) & set(added.split("\0")) - {""}):
         return None

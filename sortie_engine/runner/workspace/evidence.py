@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sortie_engine.protocol import Evidence, PullRequest
+from sortie_engine.runner.confined import Confined
 from sortie_engine.runner.process.children import Processes
 from sortie_engine.runner.workspace.control_files import ControlFiles
 from sortie_engine.runner.workspace.git import GIT
@@ -128,16 +129,18 @@ def _parse(status: bytes, workspace: Path) -> Tree:
         elif fields := _FIELDS_BEFORE_PATH.get(line[:1]):
             path = line.split(b" ", fields)[-1]
             if not path.startswith(b".sortie/"):
-                changes[path] = content_digest(workspace / os.fsdecode(path))
+                changes[path] = content_digest(workspace, os.fsdecode(path))
     return Tree(head, dict(sorted(changes.items())))
 
 
-def content_digest(path: Path) -> str:
+def content_digest(workspace: Path, name: str) -> str:
     """A text that changes with the file's content or mode, or with where a link leads."""
+    files = Confined(workspace)
+    with suppress(OSError):
+        return files.link_target(name)
     try:
-        if path.is_symlink() or not path.is_file():
-            return str(path.readlink())
-        with path.open("rb") as file:
-            return f"{path.stat().st_mode} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+        with files.open(name) as file:
+            digest = hashlib.file_digest(file, "sha256")
+            return f"{os.fstat(file.fileno()).st_mode} {digest.hexdigest()}"
     except OSError as fault:
         return str(fault.errno)

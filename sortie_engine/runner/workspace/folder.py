@@ -6,14 +6,15 @@ import os
 import re
 import secrets
 import shutil
-import stat
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from sortie_engine.protocol import UNPUSHED_KEPT_DAYS, Job
+from sortie_engine.runner.confined import remove_tree
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.sandbox.home import PrivateFolder
 
 _LOCKS = ".sortie-locks"
 _NAME_MAX_CHARS = 200
@@ -88,7 +89,8 @@ class Workspace:
         if self.path.exists() and not self._noted().endswith(_UNFINISHED):
             return False
         self._note(self._owner + _UNFINISHED)
-        self.delete()
+        remove_tree(self.path)
+        self.sandbox_folder.forget_workspace()
         self.path.mkdir()
         return True
 
@@ -105,6 +107,10 @@ class Workspace:
     @property
     def _id_path(self) -> Path:
         return self._lock_path.with_name(f".id of {self._lock_path.name}")
+
+    @property
+    def sandbox_folder(self) -> PrivateFolder:
+        return PrivateFolder(self.path)
 
     def is_stale(self) -> bool:
         """Whether the folder is one that the issue has left for another."""
@@ -141,17 +147,8 @@ class Workspace:
             raise RunFailed("disk_full", self.lack_of_room)
 
     def delete(self) -> None:
-        try:
-            shutil.rmtree(self.path)
-        except FileNotFoundError:
-            pass
-        except PermissionError:  # Build tools leave read-only folders.
-            self.path.chmod(stat.S_IRWXU)
-            for parent, folders, _ in os.walk(self.path):
-                for folder in (Path(parent, name) for name in folders):
-                    if not folder.is_symlink():
-                        folder.chmod(stat.S_IRWXU)
-            shutil.rmtree(self.path)
+        remove_tree(self.path)
+        self.sandbox_folder.delete()
 
     def release(self, *, forget: bool = False) -> None:
         """Unlocks the folder. With `forget`, its name is free for another issue."""

@@ -5,10 +5,12 @@ Each check raises Obstacle, whose message tells the agent what to do.
 
 import asyncio
 import mmap
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from sortie_engine.runner.confined import Confined, is_real_folder
 from sortie_engine.runner.workspace import lfs, submodules
 from sortie_engine.runner.workspace.branch import WITHDRAWN, Branch
 from sortie_engine.runner.workspace.git import Git
@@ -25,7 +27,7 @@ class Obstacle(Exception):
 
 
 async def require_repository(git: Git, branch: Branch) -> None:
-    if not await git.tip("HEAD"):
+    if not is_real_folder(git.folder / ".git") or not await git.tip("HEAD"):
         raise Obstacle(
             "The workspace's Git repository has been deleted, or has no commit checked out. Put "
             f"your files on a branch that starts from origin/{branch.base}, or ask a person."
@@ -141,14 +143,22 @@ async def require_no_secret(
 ) -> list[str]:
     """Reads every new object: files of each commit, their names, and the commits' messages.
 
-    `known` are commits that the remote has. Returns the ids of the new Git LFS content.
+    `known` are commits that the remote has. Returns the ids of the new Git LFS content, which it
+    has copied to `outgoing`.
     """
     await outgoing.pipeline(_DUMP_NEW_OBJECTS, OUTGOING, "--not", *known)
     found, oids = await asyncio.to_thread(_scan, outgoing.folder / "contents", secrets)
     oids = oids if oids and await lfs.is_used(outgoing, OUTGOING) else {}
     for oid, path in oids.items():
-        if not (content := lfs.content_path(workspace, oid)).is_file():
-            raise Obstacle(f"{path} is a Git LFS pointer whose content is missing. Add it again.")
+        content = outgoing.folder / lfs.content_name(oid)
+        try:
+            original = Confined(workspace).open(f".git/{lfs.content_name(oid)}")
+        except OSError:
+            text = f"{path} is a Git LFS pointer whose content is missing. Add it again."
+            raise Obstacle(text) from None
+        content.parent.mkdir(parents=True, exist_ok=True)
+        with original, content.open("wb") as copy:
+            await asyncio.to_thread(shutil.copyfileobj, original, copy)
         found += await asyncio.to_thread(_scan_file, content, path, secrets)
     for value, name, place in found:
         if not await _is_public(outgoing, value, known):

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
+from sortie_engine.runner.confined import Confined, is_real_folder
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.sandbox.boundary import Boundary
 
 _QUIET = ("git", "--no-optional-locks", "--no-replace-objects", "-c", "core.fsmonitor=false")
 GIT = (*_QUIET, "-c", "core.hooksPath=/dev/null")
@@ -30,16 +31,26 @@ class GitFailed(RunFailed):
 
 
 class Git:
-    """Git in one folder. Each method raises GitFailed at the deadline, and OSError."""
+    """Git in one folder. Each method raises GitFailed at the deadline, and OSError.
 
-    def __init__(self, processes: Processes, env: Mapping[str, str], folder: Path) -> None:
-        self._processes, self.folder = processes, folder
+    It runs inside the sandbox, since a repository can name programs. So nothing that it says may
+    decide what is done outside. Only `outside` leaves it, for repositories of Sortie's own.
+    """
+
+    def __init__(
+        self, boundary: Boundary, env: Mapping[str, str], folder: Path, *, is_outside: bool = False
+    ) -> None:
+        self.boundary, self.folder, self._is_outside = boundary, folder, is_outside
+        self._processes = boundary.outside if is_outside else boundary.inside
         # Without the ceiling, a folder that has lost its repository would use one above it.
         self._env = {**env, **_UNATTENDED, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
 
     def at(self, folder: Path, **env: str) -> Self:
         """Git in that folder, with further variables."""
-        return type(self)(self._processes, {**self._env, **env}, folder)
+        return type(self)(self.boundary, {**self._env, **env}, folder, is_outside=self._is_outside)
+
+    def outside(self, folder: Path, **env: str) -> Self:
+        return type(self)(self.boundary, {**self._env, **env}, folder, is_outside=True)
 
     async def run(
         self, *arguments: str, with_hooks: bool = False, timeout_ms: int = _TIMEOUT_MS
@@ -66,12 +77,16 @@ class Git:
         output = await self.ask(*arguments)
         return await self.run(*arguments) if output is None else output  # Again, for its message.
 
-    async def pipeline(self, script: str, *arguments: str) -> None:
-        """Runs a shell script of git commands, for output that must go into a file."""
+    async def pipeline(self, script: str, *arguments: str, into: BinaryIO | None = None) -> None:
+        """Runs a shell script, for commands whose input or output is a file."""
         argv = ("/bin/sh", "-ec", script, "sh", *arguments)
-        done = await self._processes.run(argv, self.folder, self._env, _TIMEOUT_MS)
+        done = await self._processes.run(argv, self.folder, self._env, _TIMEOUT_MS, into=into)
         if done.exit_code != 0:
-            raise GitFailed(script.split()[1], done.text)
+            raise GitFailed(script.partition("git ")[2].partition(" ")[0], done.text)
+
+    async def copy_index(self, name: str) -> None:
+        """The copy keeps its time, by which git tells which files it must read again."""
+        await self.pipeline('rm -f "$1"; [ ! -f .git/index ] || cp -p .git/index "$1"', name)
 
     async def tip(self, ref: str) -> str | None:
         """The commit that the ref names, if there is one."""
@@ -96,6 +111,8 @@ def _command(arguments: tuple[str, ...]) -> str:
 
 def remove_stale_locks(git_folder: Path) -> None:
     """Removes what a git that was killed has left. No git may be running there."""
-    if git_folder.is_dir() and not git_folder.is_symlink():
-        for lock in (*git_folder.glob("*.lock"), *git_folder.glob("refs/**/*.lock")):
-            lock.unlink(missing_ok=True)
+    if is_real_folder(git_folder):
+        files = Confined(git_folder)
+        refs = git_folder.glob("refs/**/*.lock") if is_real_folder(git_folder / "refs") else ()
+        for lock in (*git_folder.glob("*.lock"), *refs):
+            files.delete(str(lock.relative_to(git_folder)))

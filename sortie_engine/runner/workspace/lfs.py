@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.workspace.git import Git, GitFailed
@@ -20,8 +19,9 @@ async def is_used(git: Git, commit: str) -> bool:
     return found is not None
 
 
-def content_path(workspace: Path, oid: str) -> Path:
-    return workspace / ".git/lfs/objects" / oid[:2] / oid[2:4] / oid
+def content_name(oid: str) -> str:
+    """Where a repository keeps that content."""
+    return f"lfs/objects/{oid[:2]}/{oid[2:4]}/{oid}"
 
 
 async def fill(git: Git, mirror: Mirror, bare: Git, commits: Sequence[str]) -> None:
@@ -48,9 +48,9 @@ async def fill(git: Git, mirror: Mirror, bare: Git, commits: Sequence[str]) -> N
     await git.at(git.folder, GIT_LFS_SKIP_SMUDGE="0").ask("lfs", "pull")
 
 
-async def upload(remote: Remote, bare: Git, workspace: Path, oids: Sequence[str]) -> None:
+async def upload(remote: Remote, bare: Git, oids: Sequence[str]) -> None:
     """Raises GitFailed."""
-    storage = f"lfs.storage={workspace / '.git/lfs'}"
+    storage = f"lfs.storage={bare.folder / 'lfs'}"
     for start in range(0, len(oids), _UPLOADED_AT_ONCE):
         some = oids[start : start + _UPLOADED_AT_ONCE]
         push = ("-c", "lfs.locksVerify=false", "lfs", "push", "--object-id", remote.url, *some)

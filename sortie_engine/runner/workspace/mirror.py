@@ -3,11 +3,11 @@
 import asyncio
 import fcntl
 import hashlib
-import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from sortie_engine.runner.confined import empty_folder
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
 from sortie_engine.runner.workspace.remote import Remote, in_bare, new_bare
@@ -16,11 +16,20 @@ FOLDER = ".sortie-mirrors"
 
 
 class Mirror:
-    """A bare clone that the workspaces under one root share."""
+    """A bare clone that the workspaces under one root share. Their sandboxes can read it."""
 
-    def __init__(self, root: Path, remote: Remote, git: Git) -> None:
-        self.path = root / FOLDER / f"{hashlib.sha256(remote.url.encode()).hexdigest()[:16]}.git"
+    def __init__(self, parent: Path, remote: Remote, git: Git) -> None:
+        self.path = parent / f"{hashlib.sha256(remote.url.encode()).hexdigest()[:16]}.git"
         self.remote, self._git = remote, git
+
+    @property
+    def git(self) -> Git:
+        """What it says can be trusted, unlike what the workspace's git says."""
+        return self._git.outside(self.path, GIT_DIR=str(self.path))
+
+    def of_submodule(self, remote: Remote) -> "Mirror":
+        """It lies inside this one, so that the sandbox shows it too."""
+        return Mirror(self.path / "submodules", remote, self._git)
 
     async def update_and(self, use: Callable[[], Awaitable[object]]) -> None:
         """Fetches the remote, and then runs `use`, which copies from the mirror.
@@ -34,13 +43,13 @@ class Mirror:
             except RunFailed:
                 if await self._is_sound():
                     raise
-                shutil.rmtree(self.path)
+                empty_folder(self.path)
                 await self._fetch()
                 await use()
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:
-        self.path.parent.mkdir(exist_ok=True)
+        self.path.mkdir(parents=True, exist_ok=True)
         with self.path.with_suffix(".lock").open("w") as lock:
             while True:
                 with suppress(BlockingIOError):
@@ -51,21 +60,15 @@ class Mirror:
             yield
 
     async def _fetch(self) -> None:
-        draft = self.path.with_suffix(".part")  # A first fetch that is cut short is no copy.
-        is_new = not self.path.exists()
-        bare = new_bare(self._git, draft) if is_new else in_bare(self._git, self.path)
+        bare = (in_bare if (self.path / "HEAD").exists() else new_bare)(self._git, self.path)
         fetch = ("fetch", "-q", "--prune", "--tags", "--force", "--update-head-ok", "--")
         try:
             await self.remote.run(bare, *fetch, self.remote.url, "refs/heads/*:refs/heads/*")
         except GitFailed as failed:
             raise unreadable(self.remote, failed) from None
-        if is_new:
-            draft.rename(self.path)
 
     async def _is_sound(self) -> bool:
         """Slow, so it is asked only after a failure."""
-        if not self.path.exists():
-            return True
         bare = in_bare(self._git, self.path)
         return await bare.ask("fsck", "--connectivity-only", "--no-dangling") is not None
 

@@ -1,22 +1,22 @@
 """Commits what the agent has left, takes it through the gate, and pushes it."""
 
 import re
-import shutil
 from contextlib import suppress
 
 from sortie_engine.protocol import Pushed
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.process.children import Processes
-from sortie_engine.runner.workspace import doubts, gate, lfs
+from sortie_engine.runner.workspace import doubts, gate, lfs, signing
 from sortie_engine.runner.workspace.checkout import PUSH_FIX, Checkout
 from sortie_engine.runner.workspace.gate import OUTGOING, Obstacle
-from sortie_engine.runner.workspace.git import GitFailed, remove_stale_locks
+from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
 from sortie_engine.runner.workspace.setup_files import SetupFiles
 from sortie_engine.secret_values import KnownSecrets
 
 _PUSH_TIMEOUT_MS = 10 * 60_000
 _RACES_MAX = 3
+_COMMIT_ID = re.compile(r"[0-9a-f]{40,64}")
+_PACK_COMMITS = 'printf "%s\\n" "$@" | git pack-objects -q --revs --window=0 --stdout'
 _PROTECTION_FIX = "Exempt Sortie's account or its branches, sortie/*, from the branch protection"
 _INDEX, _INDEX_AS_LEFT = ".git/index", ".git/sortie-index"
 _OVERTAKEN = re.compile(r"\[rejected\]|cannot lock ref|failed to update ref")
@@ -44,11 +44,9 @@ def is_the_agents_to_mend(refusal: str) -> bool:
 class Publisher:
     """Publishes one run's work. No agent may be running meanwhile."""
 
-    def __init__(
-        self, checkout: Checkout, processes: Processes, secrets: KnownSecrets, journal: Journal
-    ) -> None:
+    def __init__(self, checkout: Checkout, secrets: KnownSecrets, journal: Journal) -> None:
         self._checkout, self._git, self._branch = checkout, checkout.git, checkout.branch
-        self._processes, self._secrets, self._journal = processes, secrets, journal
+        self._secrets, self._journal = secrets, journal
         self._setup = SetupFiles(checkout.git)
         self._doubts_told: set[doubts.Doubt] = set()
 
@@ -91,24 +89,22 @@ class Publisher:
             await git.run("reset", "-q", "--keep", committed)
             if agents_head and agents_head != committed and not is_merging:
                 await git.run("reset", "-q", "--soft", agents_head)
-                self._restore_index()
+                await self._restore_index()
             raise
 
-    def _restore_index(self) -> None:
+    async def _restore_index(self) -> None:
         """Stages again just what the agent had staged."""
-        with suppress(FileNotFoundError):
-            (self._git.folder / _INDEX_AS_LEFT).replace(self._git.folder / _INDEX)
+        await self._git.pipeline('[ ! -f "$1" ] || mv -f "$1" "$2"', _INDEX_AS_LEFT, _INDEX)
 
     async def _commit(self, *, is_merging: bool) -> None:
         """Commits with the repository's hooks. One that reformats files gets a second try."""
         git = self._git
-        with suppress(FileNotFoundError):
-            shutil.copy2(git.folder / _INDEX, git.folder / _INDEX_AS_LEFT)
+        await git.copy_index(_INDEX_AS_LEFT)
         try:
             await self._setup.stage_the_rest(git)
             if is_merging or await git.ask("diff", "--cached", "--quiet") is None:
                 staged = await git.read("write-tree")
-                commit = "commit", "-q", "-m", self._checkout.job.message
+                commit = "commit", "-q", "--no-gpg-sign", "-m", self._checkout.job.message
                 self._journal.note("info", "committing what is left, with the repository's hooks")
                 try:
                     await git.run(*commit, with_hooks=True)
@@ -118,9 +114,7 @@ class Publisher:
                         raise
                     await git.run(*commit, with_hooks=True)
         except GitFailed as failed:
-            self._restore_index()
-            if fault := await self._checkout.signing_fault():
-                raise RunFailed("push_refused", fault) from None
+            await self._restore_index()
             raise Obstacle(
                 f"What you left could not be committed. {failed}\nCommit what belongs to the "
                 "change yourself, and delete or ignore the rest."
@@ -146,28 +140,25 @@ class Publisher:
                 f"origin/{branch.name} has commits that conflict with yours. Merge it."
             )
         head = await git.read("rev-parse", "HEAD")
-        if is_news := head != branch.tip:
-            await self._push(head)
-        await branch.mark_pushed(head)
+        is_news = head != branch.tip
+        await branch.mark_pushed(await self._push(head) if is_news else head)
         if head != committed:  # A person's commit may have moved a submodule.
             with suppress(RunFailed):
                 await self._checkout.fill()
         return Pushed(branch.name, branch.base, is_news, tuple(doubt.finding for doubt in found))
 
-    async def _push(self, head: str) -> None:
-        """Copies the commits out of the agent's reach, so that what is checked is what leaves."""
+    async def _push(self, head: str) -> str:
+        """Returns the commit that was pushed, which differs from `head` if it had to be signed."""
         await self._without_bystanders()
         git, branch, remote = self._git, self._branch, self._checkout.remote
-        outgoing = self._checkout.scratch_repository()
-        copy = "fetch", "-q", "--no-tags", "--", str(git.folder), f"+HEAD:{OUTGOING}"
-        await outgoing.run("-c", "fetch.fsckObjects=true", *copy)
-        base = await git.read("rev-parse", branch.base_ref)
-        known = [base, *filter(None, [branch.tip])]
+        outgoing, known = self._checkout.scratch_repository(), await self._checkout.on_the_remote()
+        await self._copy_out(head, outgoing)
         oids = await gate.require_no_secret(outgoing, known, self._secrets, git.folder)
+        head = await self._signed(head, outgoing, known)
         await self._without_bystanders()
         try:
-            await outgoing.set_ref("HEAD", base)  # For the base's `.lfsconfig`.
-            await lfs.upload(remote, outgoing, git.folder, oids)
+            await outgoing.set_ref("HEAD", known[0])  # For the base's `.lfsconfig`.
+            await lfs.upload(remote, outgoing, oids)
             push = "push", "-q", "--", remote.url, f"{head}:refs/heads/{branch.name}"
             await remote.run(outgoing, *push, timeout_ms=_PUSH_TIMEOUT_MS)
         except GitFailed as failed:
@@ -178,7 +169,29 @@ class Publisher:
             fix = _PROTECTION_FIX if "protected" in failed.said.lower() else PUSH_FIX
             text = f"{remote.url} did not take the push: {failed.said}\n{fix}"
             raise RunFailed("push_refused", text) from None
+        return head
+
+    async def _copy_out(self, head: str, outgoing: Git) -> None:
+        """Copies the commits out of the agent's reach, so that what is checked is what leaves."""
+        if not _COMMIT_ID.fullmatch(head):  # It goes into commands outside, where "+" would force.
+            raise Obstacle("HEAD is not a commit.")
+        known = (f"^{ref}" for ref in (self._branch.base_ref, self._branch.tip) if ref)
+        with (outgoing.folder / "incoming").open("wb") as pack:
+            await self._git.pipeline(_PACK_COMMITS, head, *known, into=pack)
+        await outgoing.pipeline("git index-pack --strict --stdin --fix-thin < incoming")
+        await outgoing.set_ref(OUTGOING, head)
+
+    async def _signed(self, head: str, outgoing: Git, known: list[str]) -> str:
+        if not (signer := await signing.Signer.if_wanted(self._git, outgoing)):
+            return head
+        try:
+            copies = await signer.signed(outgoing, head, known)
+        except GitFailed as failed:
+            raise RunFailed("push_refused", signing.describe(failed)) from None
+        if copies:
+            await signing.adopt(self._git, outgoing, copies, copies[head])
+        return copies.get(head, head)
 
     async def _without_bystanders(self) -> None:
         """Ends what the repository's hooks and filters left, before a credential is used."""
-        await self._processes.stop_all(0)
+        await self._git.boundary.inside.stop_all(0)

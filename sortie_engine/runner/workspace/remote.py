@@ -1,18 +1,17 @@
 """The only place where git meets the network and the credential.
 
-Agents run as the same user, and could write hooks or configuration into any repository or into the
-home folder. So a command that has the credential runs in a bare repository whose configuration has
-just been written, and reads none from the home folder.
+A command that has the credential runs outside the sandbox, in a bare repository whose configuration
+has just been written. It reads none from the home folder, which an unguarded agent can change.
 """
 
 import base64
 import os
-import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from sortie_engine.protocol import GitLogin
+from sortie_engine.runner.confined import empty_folder
 from sortie_engine.runner.workspace.git import Git
 
 TRANSFER_TIMEOUT_MS = 30 * 60_000
@@ -40,12 +39,13 @@ def in_bare(git: Git, folder: Path) -> Git:
     """Git in a bare repository, whose configuration is written anew."""
     (folder / "config").unlink(missing_ok=True)
     (folder / "config").write_text(_BARE_CONFIG)
-    return git.at(folder, GIT_DIR=str(folder), GIT_COMMON_DIR=str(folder))
+    return git.outside(folder, GIT_DIR=str(folder), GIT_COMMON_DIR=str(folder))
 
 
 def new_bare(git: Git, folder: Path, *, borrows_from: Path | None = None) -> Git:
     """Replaces the folder with an empty bare repository, which may read another's objects."""
-    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    empty_folder(folder)
     for part in ("objects/info", "refs"):
         (folder / part).mkdir(parents=True)
     (folder / "HEAD").write_text("ref: refs/heads/main\n")

@@ -5,15 +5,17 @@ change to a tracked file is published only if the agent changes that file furthe
 """
 
 import json
+import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
+from sortie_engine.runner.confined import Confined, is_real_folder
 from sortie_engine.runner.workspace.evidence import content_digest
 from sortie_engine.runner.workspace.git import Git, GitFailed
 
 _UNTRACKED = "??"
+_LIST, _EXCLUDED, _LIST_MAX_BYTES = "sortie-setup.json", "info/exclude", 64 * 2**20
 _LISTED_MAX_FILES = 200  # A larger folder is left out whole. In a smaller one, the agent may work.
 _NEVER_PUBLISHED = ("/.sortie/mcp.json", "/.sortie/status", "nohup.out")
 _NAMED_IN_ADVICE = 20
@@ -24,11 +26,12 @@ class SetupFiles:
 
     def __init__(self, git: Git) -> None:
         self._git, self._folder = git, git.folder / ".git"
+        self._files = Confined(self._folder)
 
     def _load(self) -> dict[str, str]:
         """By path: the digest of a tracked file as set-up left it, or "" for an untracked one."""
         with suppress(OSError, ValueError, RecursionError, AttributeError):
-            listed = json.loads((self._folder / "sortie-setup.json").read_bytes())
+            listed = json.loads(self._files.read(_LIST, _LIST_MAX_BYTES))
             return {path: str(digest) for path, digest in listed.items()}
         return {}
 
@@ -40,11 +43,11 @@ class SetupFiles:
         """Adds what the block leaves in the workspace to the list, also if it fails."""
         before = None
         with suppress(GitFailed):  # The hook may be there to mend the repository.
-            before = await self.own_changes() if self._folder.is_dir() else {}
+            before = await self.own_changes() if is_real_folder(self._folder) else {}
         try:
             yield
         finally:
-            if before is not None and self._folder.is_dir():
+            if before is not None and is_real_folder(self._folder):
                 with suppress(GitFailed):
                     await self._record(before)
 
@@ -59,8 +62,8 @@ class SetupFiles:
                 left = {path: how for path, how in left.items() if not path.startswith(folder)}
                 listed[folder] = ""
         for path, how in left.items():
-            listed[path] = "" if how == _UNTRACKED else content_digest(self._git.folder / path)
-        _replace(self._folder / "sortie-setup.json", json.dumps(listed))
+            listed[path] = "" if how == _UNTRACKED else content_digest(self._git.folder, path)
+        self._files.write(_LIST, json.dumps(listed).encode())
 
     async def own_changes(self) -> dict[str, str]:
         """As `Git.changes`, without what set-up left."""
@@ -70,9 +73,7 @@ class SetupFiles:
         def is_setups(path: str, how: str) -> bool:
             if how == _UNTRACKED:
                 return path in listed or path.startswith(folders)
-            return bool(listed.get(path)) and listed[path] == content_digest(
-                self._git.folder / path
-            )
+            return bool(listed.get(path)) and listed[path] == content_digest(self._git.folder, path)
 
         changes = await self._git.changes()
         return {path: how for path, how in changes.items() if not is_setups(path, how)}
@@ -82,14 +83,13 @@ class SetupFiles:
         untracked = sorted(path for path, digest in self._load().items() if not digest)
         # In a pattern, "?" stands in for a line break, which cannot be written.
         escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in untracked)
-        file, known = self._folder / "info/exclude", ""
-        with suppress(FileNotFoundError):
-            known = file.read_text(errors="surrogateescape")
+        known = ""
+        with suppress(OSError):
+            known = os.fsdecode(self._files.read(_EXCLUDED, _LIST_MAX_BYTES))
         patterns = dict.fromkeys(
             [*known.splitlines(), *_NEVER_PUBLISHED, *(f"/{p}" for p in escaped)]
         )
-        file.parent.mkdir(exist_ok=True)
-        _replace(file, "".join(f"{pattern}\n" for pattern in patterns))
+        self._files.write(_EXCLUDED, os.fsencode("".join(f"{pattern}\n" for pattern in patterns)))
         if not untracked:
             return []
         named = ", ".join(untracked[:_NAMED_IN_ADVICE]) + " and more" * (
@@ -109,11 +109,6 @@ class SetupFiles:
         )
         listed = self._load().items()
         if untouched := [
-            p for p, digest in listed if digest and digest == content_digest(git.folder / p)
+            p for p, digest in listed if digest and digest == content_digest(git.folder, p)
         ]:
             await git.run("--literal-pathspecs", "reset", "-q", "--", *untouched)
-
-
-def _replace(file: Path, text: str) -> None:
-    file.unlink(missing_ok=True)  # The agent may have made it a link.
-    file.write_text(text, errors="surrogateescape")

@@ -9,7 +9,6 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from sortie_engine.protocol import GitLogin
@@ -64,25 +63,26 @@ async def _no_login() -> GitLogin:
 
 
 async def check_out(
-    git: Git, commit: str, parent: Remote, root: Path, skipped: Collection[str] = (), depth: int = 1
+    git: Git, commit: str, parent: Mirror, skipped: Collection[str] = (), depth: int = 1
 ) -> list[str]:
-    """Brings the submodules that `commit` names to where HEAD has them, except those skipped.
+    """Brings the submodules that the mirror's `commit` names to where HEAD has them.
 
     One that cannot be fetched stops no run. Returns a sentence on each such, for the agent.
     """
-    advice = []
-    for module in (m for m in await listed(git, commit) if m.path not in skipped):
-        url = address(module.url, parent.url)
-        is_same_server = urlsplit(url)[:2] == urlsplit(parent.url)[:2]
-        remote = Remote(url, parent.login if is_same_server else _no_login)
+    advice, parent_url = [], parent.remote.url
+    for module in (m for m in await listed(parent.git, commit) if m.path not in skipped):
+        url = address(module.url, parent_url)
+        is_same_server = urlsplit(url)[:2] == urlsplit(parent_url)[:2]
+        remote = Remote(url, parent.remote.login if is_same_server else _no_login)
         try:
-            if _is_local(url) and not _is_local(parent.url):
+            if _is_local(url) and not _is_local(parent_url):
                 raise RunFailed("git_failed", "it names a folder on this machine")
-            mirror = Mirror(root, remote, git)
+            mirror = parent.of_submodule(remote)
             await mirror.update_and(partial(_update, git, module, mirror))
-            if depth < _DEPTH_MAX:
+            pinned = await parent.git.ask("rev-parse", "-q", "--verify", f"{commit}:{module.path}")
+            if pinned and depth < _DEPTH_MAX:
                 inner = git.at(git.folder / module.path)
-                advice += await check_out(inner, "HEAD", remote, root, depth=depth + 1)
+                advice += await check_out(inner, pinned, mirror, depth=depth + 1)
         except RunFailed as failed:
             advice.append(f"The submodule {module.path} could not be fetched: {failed}")
     return advice

@@ -1,0 +1,111 @@
+"""Puts together what one run's sandbox holds: its mounts, its home's files and its variables."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sortie_engine.protocol import SandboxJob
+from sortie_engine.runner.sandbox import first_process, git_config, home, view
+from sortie_engine.runner.sandbox.home import PrivateFolder
+from sortie_engine.runner.sandbox.needs import Needs
+from sortie_engine.runner.sandbox.toolchains import CREDENTIAL_FILES, SYSTEM, Toolchains
+from sortie_engine.runner.sandbox.view import Mount, shown
+
+PYTHON = os.path.realpath(sys.executable)
+"""Sortie's own, without its virtual environment. The few files that run inside need no package."""
+_SYSTEM_SECRETS = (  # They matter only where Sortie runs as root.
+    *("shadow", "shadow-", "gshadow", "gshadow-", "sudoers", "sudoers.d", "ssh", "ssl/private"),
+    *("krb5.keytab", "apt/auth.conf", "apt/auth.conf.d", "sortie", "npmrc"),
+)
+_LEADING_OUTSIDE = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "ALL_PROXY", "all_proxy")
+_JAVA_PROXY = (  # Java ignores the usual variables.
+    "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} -Dhttps.proxyHost=127.0.0.1 "
+    "-Dhttps.proxyPort={port} -Daether.connector.http.useSystemProperties=true"
+)
+_OWN_LOOPBACK = "localhost,127.0.0.1,::1"
+
+
+@dataclass(slots=True)
+class Contents:
+    job: SandboxJob
+    workspace: Path
+    folder: PrivateFolder
+    env: Mapping[str, str]  # The machine's.
+    needs: Needs = field(default_factory=Needs)
+    commands: list[Sequence[str]] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)  # The runner's own, to be read inside.
+
+    @property
+    def home(self) -> Path:
+        """The private home covers the user's, so that toolchains keep their places."""
+        own = Path(self.env.get("HOME") or Path.home())
+        return (
+            own if own.is_absolute() and own.name and own != Path("/tmp") else Path("/home/agent")
+        )
+
+    def granted(self, written: Sequence[str]) -> list[Path]:
+        return [self.home / path[2:] if path[0] == "~" else Path(path) for path in written]
+
+    def mounts(self, users_git: git_config.Entries) -> list[Mount]:
+        needs, job, folder = self.needs, self.job, self.folder
+        toolchains = Toolchains(self.env, self.home).paths([[PYTHON], *self.commands])
+        named = (v for key, v in users_git if key in git_config.NAMING_A_PATH and v[:1] in "/~")
+        readable = [*toolchains, *self.granted([*filter(None, named), *job.read])]
+        readable += Path(sys.base_prefix), Path(first_process.__file__)
+        caches = home.package_caches(self.env) | dict(needs.caches)
+        ignored = {".config/git/ignore": home.users_own(".config/git/ignore", self.env)}
+        wanted = [
+            *_system(),
+            shown("write", folder.tmp, Path("/tmp")),
+            shown("write", folder.home, self.home),
+            *(shown("read", path) for path in readable),
+            *(shown("read", p, self.home / name) for name, p in {**ignored, **needs.read}.items()),
+            *(shown("cache", path, self.home / name) for name, path in caches.items()),
+            *(shown("write", path, self.home / name) for name, path in needs.write.items()),
+            *(shown("write", path) for path in self.granted(job.write)),
+        ]
+        mounts = view.arranged(
+            m for m in wanted if m.kind == "link" or os.access(m.source, os.F_OK)
+        )
+        mounts = view.without_matches(mounts, job.own_files)
+        secrets = [Path("/etc", name) for name in _SYSTEM_SECRETS] if not os.getuid() else []
+        secrets += (
+            path / name for path in toolchains if path.is_dir() for name in CREDENTIAL_FILES
+        )
+        secrets += (home.users_own(f"{d}/sortie", self.env) for d in (".config", ".local/state"))
+        mounts = view.without(mounts, [*secrets, self.workspace.parent])
+        own = (shown("read", path) for path in (*self.paths, folder.fixed))
+        mounts += *own, shown("write", self.workspace)
+        return sorted(mounts, key=lambda mount: len(mount.place.parts))
+
+    def files(self, users_git: git_config.Entries) -> dict[str, str]:
+        """What is written into the home at each start. It may still hold the model's keys."""
+        git = git_config.written(git_config.for_the_agent(users_git))
+        return {".gitconfig": git, **dict(home.tool_settings(self.env)), **self.needs.files}
+
+    def variables(self, env: Mapping[str, str], proxy_port: int) -> dict[str, str]:
+        """A program's variables, as they must be inside. They may still hold the model's keys."""
+        proxy = f"http://127.0.0.1:{proxy_port}"
+        proxies = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": _OWN_LOOPBACK}
+        for_java = _JAVA_PROXY.format(port=proxy_port)
+        wanted: dict[str, str | None] = {
+            **{k: v for k, v in env.items() if not home.is_about_the_users_home(k)},
+            **dict.fromkeys(_LEADING_OUTSIDE),
+            **proxies,
+            **{name.lower(): value for name, value in proxies.items()},
+            "NODE_USE_ENV_PROXY": "1",
+            **{n: f"{for_java} {env.get(n, '')}".strip() for n in ("MAVEN_OPTS", "GRADLE_OPTS")},
+            "HOME": str(self.home),
+            "TMPDIR": "/tmp",
+            "GIT_CONFIG_PARAMETERS": "'commit.gpgsign=false' 'tag.gpgsign=false'",
+            **self.needs.env,
+        }
+        return {name: value for name, value in wanted.items() if value is not None}
+
+
+def _system() -> Iterator[Mount]:
+    for path in SYSTEM:
+        is_link = path.is_symlink() and path.resolve().is_relative_to("/usr")
+        yield Mount("link", path, path.readlink()) if is_link else shown("read", path)

@@ -1,0 +1,95 @@
+"""The folder that a workspace's sandbox keeps between runs, and what is put into its home."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from sortie_engine.runner.confined import Confined, remove_tree
+
+FOLDER = ".sortie-sandboxes"
+_SETTINGS_MAX_BYTES = 2**20
+_TOOL_SETTINGS = (
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", ".tool-versions", ".cargo/config.toml", ".pip/pip.conf"),
+    *(".config/pip/pip.conf", ".config/uv/uv.toml", ".config/go/env", ".config/mise/config.toml"),
+)
+_PACKAGE_CACHES = (
+    *(".cache/pip", ".cache/uv", ".cache/pypoetry/cache", ".cache/pre-commit", ".cache/yarn"),
+    *(".cache/node", ".cache/ms-playwright", ".npm/_cacache", ".local/share/pnpm/store"),
+    *(".bun/install/cache", ".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository"),
+    *(".gradle/caches/modules-2", ".gradle/wrapper", ".nuget/packages"),
+)
+# The first part of a path in the home folder, and the variable that moves it elsewhere.
+_MOVED_BY = {
+    ".cache": "XDG_CACHE_HOME",
+    ".config": "XDG_CONFIG_HOME",
+    ".local/share": "XDG_DATA_HOME",
+    ".cargo": "CARGO_HOME",
+    "go": "GOPATH",
+}
+_CREDENTIAL_LINE = re.compile(r"auth|token|passw|secret|key|otp", re.IGNORECASE)
+_LOGIN_IN_A_URL = re.compile(r"(?<=://)[^/\s@]+@")
+
+
+class PrivateFolder:
+    """The agent can change `home`, `tmp` and `caches`, and nothing beside them."""
+
+    def __init__(self, workspace: Path) -> None:
+        self.path = workspace.parent / FOLDER / workspace.name
+        self.home, self.tmp, self.caches = (self.path / name for name in ("home", "tmp", "caches"))
+        self.fixed = self.path / "fixed"
+        """Files that the runner writes for the sandbox to read, such as certificates."""
+        self.git_settings = self.path / "git-settings.json"
+        self.unshared_at = self.path / "unshared"
+
+    def prepare(self) -> None:
+        """Nothing may be running inside. Raises OSError."""
+        remove_tree(self.tmp)
+        for folder in (self.path.parent, self.path, self.home, self.tmp, self.caches, self.fixed):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self.home.chmod(0o700)  # The agent may have locked itself out.
+
+    def write(self, files: Mapping[str, str]) -> None:
+        home = Confined(self.home)
+        for name, text in files.items():
+            home.write(name, text.encode(errors="surrogateescape"))
+
+    def forget_workspace(self) -> None:
+        """The workspace is being made anew. The home stays, since it holds the agent's sessions."""
+        self.git_settings.unlink(missing_ok=True)
+
+    def delete(self) -> None:
+        remove_tree(self.path)
+
+
+def users_own(name: str, env: Mapping[str, str]) -> Path:
+    """Where the user has what lies at that path in an ordinary home folder."""
+    for start, variable in _MOVED_BY.items():
+        if f"{name}/".startswith(f"{start}/") and env.get(variable):
+            return Path(env[variable].partition(":")[0] + name.removeprefix(start))
+    return Path(env.get("HOME") or Path.home(), name)
+
+
+def is_about_the_users_home(variable: str) -> bool:
+    return variable.startswith("XDG_") or variable in _MOVED_BY.values()
+
+
+def package_caches(env: Mapping[str, str]) -> dict[str, Path]:
+    return {name: users_own(name, env) for name in _PACKAGE_CACHES}
+
+
+def tool_settings(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """The user's choice of package index and versions, without any login."""
+    for name in _TOOL_SETTINGS:
+        with suppress(OSError), users_own(name, env).open("rb") as file:
+            lines = os.fsdecode(file.read(_SETTINGS_MAX_BYTES)).splitlines(keepends=True)
+            kept = (line for line in lines if not _CREDENTIAL_LINE.search(_key_of(line)))
+            yield name, _LOGIN_IN_A_URL.sub("", "".join(kept))
+
+
+def _key_of(line: str) -> str:
+    """All that may name a value on the line. A section's heading and a URL name none."""
+    if line.lstrip().startswith("["):
+        return ""
+    return re.sub(r"\w+://[^\s?\"']*", "", line)

@@ -1,0 +1,39 @@
+"""What an agent program must be given in order to work inside a sandbox."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """A secret that stays outside. In the agent's variables and files, a stand-in takes its place.
+
+    The proxy puts the secret back into the login header of a request below one of `endpoints`.
+    """
+
+    secret: str = field(repr=False)
+    endpoints: tuple[str, ...]
+    renewed: Callable[[], Awaitable[str]] | None = None
+    """For a login that expires: its present value, asked for on each request. Raises OSError."""
+    stand_in: str = ""
+    """For a program that reads something from its key. Default: a random text that starts alike."""
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """Paths that are strings are relative to the agent's home folder."""
+
+    endpoints: tuple[str, ...] = ()
+    """URLs that are always within reach, besides those of the keys."""
+    keys: tuple[Key, ...] = ()
+    env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """Variables to set, or with None to leave out."""
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Texts to write at each start, such as a copy of the user's settings."""
+    read: Mapping[str, Path] = field(default_factory=dict)
+    """The user's own files and folders, by where they appear. Absent ones are skipped."""
+    write: Mapping[str, Path] = field(default_factory=dict)
+    """The same, for a stored login that only the program itself can use and renew."""
+    caches: Mapping[str, Path] = field(default_factory=dict)
+    """Folders of the user's that the agent starts from, and changes only for itself."""

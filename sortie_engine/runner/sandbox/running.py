@@ -1,0 +1,225 @@
+"""One run's sandbox: started when it is first needed, and kept until the run ends."""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from sortie_engine import child_env
+from sortie_engine.protocol import Failure, SandboxJob
+from sortie_engine.runner.clock import AwakeClock
+from sortie_engine.runner.confined import remove_tree
+from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.journal import Journal
+from sortie_engine.runner.process.children import Processes
+from sortie_engine.runner.sandbox import first_process, git_config, hard_links, script_commands
+from sortie_engine.runner.sandbox.boundary import Boundary
+from sortie_engine.runner.sandbox.bubblewrap import Bubblewrap
+from sortie_engine.runner.sandbox.contents import PYTHON, Contents
+from sortie_engine.runner.sandbox.home import PrivateFolder
+from sortie_engine.runner.sandbox.link import Link
+from sortie_engine.runner.sandbox.needs import Needs
+from sortie_engine.runner.sandbox.network.gateway import Gateway
+from sortie_engine.runner.sandbox.planted import GitSettings
+from sortie_engine.runner.sandbox.processes import SandboxedProcesses
+from sortie_engine.runner.sandbox.view import Mount
+
+_START_WITHIN_MS = 30_000
+_SHARE_OF_MEMORY = 0.8
+
+
+class Sandbox(Boundary):
+    is_sandbox = True
+    inside: SandboxedProcesses
+
+    def __init__(
+        self,
+        job: SandboxJob,
+        workspace: Path,
+        outside: Processes,
+        journal: Journal,
+        clock: AwakeClock,
+    ) -> None:
+        super().__init__(outside)
+        machine = child_env.select(os.environ, child_env.MACHINE)
+        self._job, self._workspace, self._journal, self._clock = job, workspace, journal, clock
+        self._folder = PrivateFolder(workspace)
+        self._contents = Contents(job, workspace, self._folder, machine)
+        self._system = Bubblewrap(self._folder, self._contents.home)
+        self._gateway = Gateway(job, machine, outside.run_id, journal, self.notices)
+        self._git = GitSettings(workspace, self._folder.git_settings, machine)
+        self.inside = SandboxedProcesses(outside, clock, self._enter)
+        self._starting: asyncio.Task[Link] | None = None
+        self._running = AsyncExitStack()
+        self._failure: Failure | None = None
+        self._may_share_files = True
+        self._is_scripts = False  # The workspace has been made safe for a script.
+        self._memory_mb = job.memory_mb or int(
+            psutil.virtual_memory().total * _SHARE_OF_MEMORY / 2**20
+        )
+
+    def admit(
+        self, needs: Needs, commands: Iterable[Sequence[str]] = (), paths: Iterable[Path] = ()
+    ) -> None:
+        self._contents.needs = needs
+        self._contents.commands += commands
+        self._contents.paths += paths
+        self._gateway.admit(needs)
+
+    def start_soon(self) -> None:
+        self._starting = self._starting or asyncio.create_task(self._start())
+
+    async def _link(self) -> Link:
+        self.start_soon()
+        assert self._starting is not None
+        return await asyncio.shield(self._starting)
+
+    async def _enter(self, env: Mapping[str, str]) -> tuple[Link, Mapping[str, str]]:
+        link = await self._link()
+        if self._may_share_files:
+            await asyncio.to_thread(self._unshare_files)
+            self._may_share_files = False
+        return link, self._gateway.for_inside(self._contents.variables(env, self._gateway.port))
+
+    def _unshare_files(self) -> None:
+        """The mark says when that was last done, and is set aside while a script may add more."""
+        mark, suspended = self._folder.unshared_at, self._folder.unshared_at.with_suffix(".before")
+        if not mark.exists():
+            began = time.time()
+            since = suspended.stat().st_mtime if suspended.exists() else 0
+            hard_links.unshare(self._workspace, since)
+            mark.touch()
+            os.utime(mark, (began, began))
+
+    async def _start(self) -> Link:
+        contents = self._contents
+        self._folder.prepare()
+        users_git = git_config.of_the_user(contents.env)
+        self._folder.write(self._gateway.hidden_in(contents.files(users_git)))
+        self._gateway.write_certificates(self._folder.fixed)
+        for path in contents.granted([*self._job.read, *self._job.write]):
+            if not os.access(path, os.F_OK):
+                self._journal.note("warn", "a path of the sandbox does not exist", path=str(path))
+        mounts = contents.mounts(users_git)
+        try:
+            link = await self._launch(mounts)
+        except (
+            RunFailed
+        ):  # Layered caches need bubblewrap 0.10, and a file system that allows them.
+            if not (caches := [mount for mount in mounts if mount.kind == "cache"]):
+                raise
+            link = await self._launch([mount for mount in mounts if mount not in caches])
+        self._running.push_async_callback(self._gateway.close)
+        await self._gateway.open(link)
+        return link
+
+    async def _launch(self, mounts: list[Mount]) -> Link:
+        """Starts the first process, which must fail to reach a file and a port out here."""
+        (canary := self._folder.path / "canary").touch()
+        ours, theirs = socket.socketpair()
+        link = Link(ours, self._on_limit)
+        self._running.callback(link.close)
+        with theirs:
+            program = PYTHON, "-I", "-S", first_process.__file__, str(theirs.fileno())
+            child = await self.outside.start_lasting(
+                self._system.command(mounts, program), pass_fd=theirs.fileno()
+            )
+        self._running.push_async_callback(self.outside.end_lasting, child)
+        _die_first_without_memory(child.pid)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            limits = self._memory_mb * 2**20, self._job.processes
+            proof = link.begin(canary, listener.getsockname()[1], *limits)
+            try:
+                if await self._clock.within(_START_WITHIN_MS, proof):
+                    return link
+                said = "a file or a port outside was within its reach"
+            except OSError:
+                await self.outside.end_lasting(child)
+                said = child.output.decode(errors="replace") or "it did not answer"
+        raise self._system.fault(said)
+
+    def _on_limit(self, event: int) -> None:
+        text = (
+            f"its programs used more than {self._memory_mb} MB of memory (sandbox.memory_mb)"
+            if event == first_process.OVER_MEMORY
+            else f"it ran more than {self._job.processes} processes at once (sandbox.processes)"
+        )
+        self._failure = Failure("limit_exceeded", f"the sandbox ended the agent, because {text}")
+        self._journal.note("warn", "sandbox limit reached", error=text)
+
+    def take_failure(self) -> Failure | None:
+        failure, self._failure = self._failure, None
+        return failure
+
+    async def hand_over(self) -> str:
+        await self._link()
+        self._git.trust_if_new()
+        return (
+            "You work in a sandbox. You can change only this workspace, your home folder and /tmp, "
+            "and you have none of the user's logins. Loopback is your own. "
+            f"{self._gateway.description()}"
+        )
+
+    def agents_home(self) -> Path:
+        return self._folder.home
+
+    async def socket_to(self, port: int) -> str:
+        return await self._gateway.socket_to(await self._link(), port)
+
+    def end_internet(self) -> None:
+        self._gateway.end_internet()
+
+    def trusted_git_settings(self) -> git_config.Entries:
+        return self._git.operators()
+
+    @asynccontextmanager
+    async def for_a_script(self, inside_env: Mapping[str, str]) -> AsyncIterator[Path]:
+        self._folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        await self._give_to_script()
+        self._is_scripts = True
+        run = partial(self._run_for_script, inside_env)
+        try:
+            async with script_commands.served(self.outside.run_id, run) as folder:
+                yield folder
+        finally:
+            if self._is_scripts:
+                await asyncio.to_thread(self._git.take_back)
+
+    async def _give_to_script(self) -> None:
+        await self.inside.stop_inside()
+        with suppress(FileNotFoundError):
+            self._folder.unshared_at.replace(self._folder.unshared_at.with_suffix(".before"))
+        self._may_share_files = True
+        await asyncio.to_thread(self._git.make_safe)
+
+    async def _run_for_script(
+        self, env: Mapping[str, str], argv: list[str], folder: Path, streams: list[int]
+    ) -> int:
+        self._is_scripts = False  # From here on the settings are not to be trusted.
+        await asyncio.to_thread(self._git.take_back)
+        try:
+            return await self.inside.run_on(argv, folder, env, streams)
+        finally:
+            await self._give_to_script()
+            self._is_scripts = True
+
+    async def close(self) -> None:
+        if starting := self._starting:
+            self._starting = None
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
+            await self._running.aclose()
+            with suppress(OSError):
+                await asyncio.to_thread(remove_tree, self._folder.tmp)
+
+
+def _die_first_without_memory(pid: int) -> None:
+    """Its children inherit that, so a machine that runs out kills an agent and not the service."""
+    with suppress(OSError):
+        Path(f"/proc/{pid}/oom_score_adj").write_text("500")
