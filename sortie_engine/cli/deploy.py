@@ -1,5 +1,6 @@
 """`sortie deploy`: creates or updates the AWS stack that runs some workflows."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -38,7 +39,8 @@ def command(
 
 def _read(path: Path, env_file: Path | None) -> tuple[Workflow, list[Path]]:
     """The workflow and the files to upload with it. Its file of secrets is left out."""
-    workflow = shared.require(loaded := load(source := shared.source(path, env_file)))
+    source = replace(shared.source(path, env_file), is_for_aws=True)
+    workflow = shared.require(loaded := load(source))
     for warning in loaded.diagnostics:
         click.echo(warning, err=True)
     named = source.env_file or source.environ.get("SORTIE_ENV_FILE")

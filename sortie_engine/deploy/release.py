@@ -41,7 +41,7 @@ def load_released(path: Path, uses_ecs: bool, environ: Mapping[str, str], url: s
     flags: dict[tuple[str, ...], object] = {("server", "public_url"): url}
     if uses_ecs:  # The written one is a folder on somebody's laptop.
         flags["workspace", "root"] = ""
-    loaded = load(Source(path, environ, flags=flags))
+    loaded = load(Source(path, environ, flags=flags, is_for_aws=True))
     if not loaded.workflow:
         faults = "\n".join(map(str, loaded.diagnostics))
         raise DeployError(f"The workflow does not load with the variables that AWS has:\n{faults}")

@@ -9,7 +9,15 @@ from typing import Any
 
 from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, dotted
 from sortie_engine.workflow import document, forge
-from sortie_engine.workflow.checks import agents, dispatch, keys, launchers, prices, tracker
+from sortie_engine.workflow.checks import (
+    agents,
+    dispatch,
+    keys,
+    launchers,
+    prices,
+    sandbox,
+    tracker,
+)
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.destinations import destinations
 from sortie_engine.workflow.environment import Resolver, override, read_env_file
@@ -27,6 +35,7 @@ class Source:
     environ: Mapping[str, str] = field(repr=False)
     env_file: Path | None = None
     flags: Mapping[tuple[str, ...], Any] = field(default_factory=dict)
+    is_for_aws: bool = False  # Then its runs go to ECS, unless it has SSH hosts.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +80,7 @@ def load(source: Source) -> Loaded:
     assert config is not None  # Every key has a default.
     prompts = PromptFiles(path, config, written)
     forge_settings = forge.forge_config(config)
+    on_ecs = source.is_for_aws and not config.worker.ssh_hosts
     later = [
         *forge.check(config, forge_settings, environ),
         *tracker.check(config, environ),
@@ -79,6 +89,7 @@ def load(source: Source) -> Loaded:
         *agents.check_prompts(config, prompts.templates, credentials),
         *prices.check(config, path.parent),
         *launchers.check(config),
+        *sandbox.check(config, prompts.texts, on_ecs=on_ecs),
         *prompts.faults,
     ]
     targets = destinations(config, later)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from sortie_engine.diagnostics import Diagnostic, KeyPath, SourceError, bad_value
 from sortie_engine.workflow.document import Document, read_text
@@ -10,11 +11,20 @@ from sortie_engine.workflow.templates import Compiler, Template
 from sortie_engine.workflow.variables import PULL_VARIABLES, VARIABLES
 
 
+class PromptText(NamedTuple):
+    """A template or partial as it was written, and where it starts."""
+
+    source: str
+    file: str
+    line: int
+
+
 class PromptFiles:
     """A workflow's compiled templates, with their `faults` and the files to watch for changes."""
 
     def __init__(self, workflow_path: Path, config: Config, document: Document) -> None:
         self.templates: dict[str, Template] = {}
+        self.texts: list[PromptText] = []
         self.faults: list[Diagnostic] = []
         self.watched: list[Path] = []
         self._folder = workflow_path.parent
@@ -47,6 +57,7 @@ class PromptFiles:
         for path in (path for path in paths if path not in self.watched):
             name = path.relative_to(self._folder).as_posix()
             if (source := self._read(name, at)) is not None:
+                self.texts.append(PromptText(source, str(path), 1))
                 try:
                     self._compiler.add_partial(name, source, str(path))
                 except SourceError as fault:
@@ -65,6 +76,7 @@ class PromptFiles:
             self._compile(name, source, str(self._folder / name), 1)
 
     def _compile(self, name: str, source: str, file: str, line: int) -> None:
+        self.texts.append(PromptText(source, file, line))
         try:
             self.templates[name] = self._compiler.compile(source, file, line)
             self.faults += self.templates[name].lint(VARIABLES)

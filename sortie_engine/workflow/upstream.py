@@ -16,6 +16,9 @@ def differences(workflow: Workflow) -> Iterator[Diagnostic]:
         and config.trust.triggers == "members"
         and "an outsider's issue waits until a member puts it in an active state.",
         "agent_env": "the agent gets its login variables and agent.pass_env, not all variables.",
+        "sandbox": config.sandbox.enabled
+        and "the agent runs in a sandbox, without your files, logins or private network. "
+        'To run it as your user, add the line "sandbox: {enabled: false}".',
         "hook_env": has_hooks
         and "a hook gets a secret SORTIE_* variable only if it names it or hooks.pass_env does.",
         "parking_label": f'an active issue with the label "{config.parking_label}" is parked.',

@@ -33,6 +33,7 @@ def test_a_sound_workflow_validates(name):
     expected = {
         "upstream-test.md": [("warning", "agent.kind.no_tool_channel")],  # Its agent is a mock.
         "upstream-codex.md": [("warning", "ineffective_setting")],  # skip_git_repo_check
+        "upstream-claude.md": [("warning", "sandbox.hook_runs_project_code")],  # make fmt
     }.get(name, [])
     assert [(fault.severity, fault.check) for fault in diagnostics(name)] == expected
 
