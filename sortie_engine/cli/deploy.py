@@ -9,6 +9,7 @@ from sortie_engine.cli import shared, stacks
 from sortie_engine.deploy import rollout
 from sortie_engine.deploy.plan import Plan, make_plan
 from sortie_engine.deploy.stack import Stack, default_name
+from sortie_engine.workflow.environment import env_file_path
 from sortie_engine.workflow.load import load
 from sortie_engine.workflow.model import Workflow
 
@@ -44,7 +45,8 @@ def _read(path: Path, env_file: Path | None) -> tuple[Workflow, list[Path]]:
     for warning in loaded.diagnostics:
         click.echo(warning, err=True)
     named = source.env_file or source.environ.get("SORTIE_ENV_FILE")
-    private = Path(named).absolute() if named else source.path.parent / workflow.config.env_file
+    own = env_file_path(workflow.config.env_file, source.path.parent, source.environ)
+    private = Path(named).absolute() if named else own
     return workflow, [file for file in loaded.files if file != private]
 
 

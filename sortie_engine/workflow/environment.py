@@ -13,10 +13,12 @@ from sortie_engine.workflow.document import read_text
 from sortie_engine.workflow.settings.dispatch import Rule
 from sortie_engine.workflow.settings.notifications import Notification
 
+CONFIG_HOME = "$XDG_CONFIG_HOME"
 _REFERENCE = re.compile(r"\$(?:\{([^{}]*)\}|([A-Za-z_]\w*|[0-9*#$@!?-]))", re.ASCII)
 _PATHS = {("workspace", "root"), ("db_path",), ("price_table", "replace_file")}
 _NEVER_EXPANDED = {
-    *("polling", "workspace", "hooks", "agent", "reactions", "self_review", "comment_feed")
+    *("polling", "workspace", "hooks", "agent", "reactions", "self_review", "comment_feed"),
+    "env_file",  # It is read before the rest. See `env_file_path`.
 }
 _EXPANDED_IF_LEADING = {
     *("endpoint", "project", "query_filter", "api_version"),
@@ -46,6 +48,14 @@ OVERRIDES: dict[str, tuple[str, ...]] = {
 def references(text: str) -> list[str]:
     """The variables that a value or a script names."""
     return [braced or bare for braced, bare in _REFERENCE.findall(text)]
+
+
+def env_file_path(written: str, folder: Path, environ: Mapping[str, str]) -> Path:
+    """The file that `env_file` names, for a workflow in that folder."""
+    home = environ.get("HOME") or "~"
+    starts = {"~": home, CONFIG_HOME: environ.get("XDG_CONFIG_HOME") or f"{home}/.config"}
+    start, slash, rest = written.partition("/")
+    return folder / f"{starts.get(start, start)}{slash}{rest}"
 
 
 def read_env_file(path: Path) -> dict[str, str]:

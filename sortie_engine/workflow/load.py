@@ -20,7 +20,7 @@ from sortie_engine.workflow.checks import (
 )
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.destinations import destinations
-from sortie_engine.workflow.environment import Resolver, override, read_env_file
+from sortie_engine.workflow.environment import Resolver, env_file_path, override, read_env_file
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.prompt_files import PromptFiles
 from sortie_engine.workflow.schema import Config
@@ -126,7 +126,9 @@ def _env_file(source: Source, written: document.Document) -> Path | None:
     if named := source.env_file or source.environ.get("SORTIE_ENV_FILE"):
         return Path(named).absolute()
     own = written.settings.get("env_file") if isinstance(written.settings, dict) else None
-    return source.path.absolute().parent / own if own and isinstance(own, str) else None
+    if not own or not isinstance(own, str):
+        return None
+    return env_file_path(own, source.path.absolute().parent, source.environ)
 
 
 def _name(config: Config) -> str:

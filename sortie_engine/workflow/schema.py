@@ -38,7 +38,7 @@ class Config(Section):
     template_syntax: Literal["go", "jinja"] = "go"
     """The language of prompts. A file that ends in `.j2` is always Jinja."""
     env_file: str = ""
-    """A file of `SORTIE_*` variables, relative to the workflow. `--env-file` replaces it."""
+    """A file of `SORTIE_*` variables, relative to the workflow or to `~`. `--env-file` wins."""
     db_path: str = ""
     """The SQLite file, relative to the workflow. Default: `.sortie.db`."""
     tracker: TrackerSettings = Field(default_factory=TrackerSettings)

@@ -12,6 +12,8 @@ from tests.support.scripts import AWAIT_GATE, GATED, open_gate
 from tests.support.service import OPERATOR_TOKEN, SORTIE
 from tests.support.waiting import is_alive, until
 
+SECRETS = "SORTIE_TRACKER_TOKEN=tracker-token-1\nSORTIE_WEBHOOK_SECRET=webhook-secret-1\n"
+
 
 @pytest.fixture(params=["store", "url"])
 def operate(request, sortie):
@@ -172,12 +174,50 @@ def test_init_writes_a_sound_workflow_keeps_its_secret_out_of_git_and_overwrites
     git("remote", "add", "origin", "git@github.com:acme/shop.git")
     (sortie.folder / ".gitignore").write_text("build")
     assert sortie.run("init", "--preset", preset, *flags).returncode == 0
-    env_file = sortie.folder / ".sortie.env"
-    env_file.write_text(env_file.read_text().replace("TOKEN=", "TOKEN=me@example.com:token"))
+    env_files = list((sortie.folder / "home/.config/sortie").glob("*.env"))
+    assert len(env_files) == ("file" not in flags)  # The file tracker needs no secret.
+    for env_file in env_files:
+        env_file.write_text(env_file.read_text().replace("TOKEN=", "TOKEN=me@example.com:token"))
+        assert [path.stat().st_mode & 0o777 for path in (env_file, env_file.parent)] == [
+            0o600,
+            0o700,
+        ]
     assert sortie.run("validate").stderr == ""
-    assert git("check-ignore", ".sortie.env", "build").split() == [".sortie.env", "build"]
-    assert env_file.stat().st_mode & 0o77 == 0
+    assert git("check-ignore", ".sortie.db", "build").split() == [".sortie.db", "build"]
+    assert ".env" not in git("status", "--porcelain", "--untracked-files")
     assert "is there already" in sortie.run("init", *flags).stderr
+
+
+def test_clones_of_a_project_share_its_secrets_and_another_server_gets_its_own(sortie):
+    flags, folder = (
+        ("--tracker", "github", "--project", "acme/shop"),
+        sortie.folder / "home/.config",
+    )
+    sortie.run("init", "first", *flags)
+    (env_file := folder / "sortie/github-acme-shop.env").write_text(SECRETS)
+    assert f"Check that {env_file} sets SORTIE_TRACKER_TOKEN" in sortie.run("init", *flags).stdout
+    assert env_file.read_text() == SECRETS
+    assert sortie.run("validate").stderr == ""
+    assert [path.name for path in (sortie.folder / "first").iterdir() if "env" in path.name] == []
+    sortie.run("init", "other", *flags, "--endpoint", "https://git.acme.test/api/v3")
+    assert "SORTIE_TRACKER_TOKEN" in sortie.run("validate", "other/WORKFLOW.md").stderr
+
+
+@pytest.mark.parametrize("config_home", ["home/.config", "elsewhere"])
+def test_the_workflow_that_init_wrote_works_for_a_teammate(sortie, tmp_path, config_home):
+    sortie.env["XDG_CONFIG_HOME"] = str(sortie.folder / config_home)
+    sortie.run("init", "--tracker", "github", "--project", "acme/shop")
+    own = sortie.folder / config_home / "sortie/github-acme-shop.env"
+    assert f"Set it in {own}" in sortie.run("validate").stderr
+    assert own.exists()
+
+    del sortie.env["XDG_CONFIG_HOME"]
+    sortie.env["HOME"] = str(tmp_path / "teammate")
+    theirs = tmp_path / "teammate/.config/sortie/github-acme-shop.env"
+    assert f"Set it in {theirs}" in sortie.run("validate").stderr
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text(SECRETS)
+    assert sortie.run("validate").stderr == ""
 
 
 def test_explain_finds_the_ticket_that_init_wrote_before_any_run(sortie):
@@ -201,3 +241,4 @@ def test_an_order_for_another_workflow_is_refused(sortie, github):
 def test_init_refuses_an_answer_that_cannot_work_and_writes_nothing(sortie, flags, advice):
     assert advice in sortie.run("init", "new", *flags.split()).stderr
     assert not list((sortie.folder / "new").iterdir())
+    assert not (sortie.folder / "home/.config").exists()

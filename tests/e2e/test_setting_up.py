@@ -23,9 +23,11 @@ def diagnosis(sortie, *flags):
 def test_from_an_empty_folder_to_a_pull_request_by_the_readme(sortie, gitea):
     for arguments in (["init", "-q"], ["remote", "add", "origin", gitea.clone_url]):
         subprocess.run(["git", *arguments], cwd=sortie.folder, env=sortie.env, check=True)
-    assert "Put the token in .sortie.env" in sortie.run("init").stdout
+    said = sortie.run("init").stdout
+    (secrets,) = (sortie.folder / "home/.config/sortie").glob("*.env")
+    assert f"Put the token in {secrets}" in said
     assert "SORTIE_TRACKER_TOKEN" in diagnosis(sortie)["workflow"]
-    secrets, token = sortie.folder / ".sortie.env", gitea.settings["api_key"]
+    token = gitea.settings["api_key"]
     secrets.write_text(secrets.read_text().replace("TOKEN=", f"TOKEN={token}"))
 
     with ScriptedModel(

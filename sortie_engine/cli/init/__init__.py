@@ -1,5 +1,6 @@
 """`sortie init`: asks a few questions, and writes a working workflow. `plan` makes its files."""
 
+import os
 import secrets
 import subprocess
 import sys
@@ -10,12 +11,13 @@ from tempfile import TemporaryDirectory
 import click
 
 from sortie_engine import kinds
-from sortie_engine.cli.init import plan
-from sortie_engine.cli.init.plan import ENV_FILE, PRESETS, Answers
+from sortie_engine.cli.init import env_file, plan
+from sortie_engine.cli.init.plan import PRESETS, Answers
 from sortie_engine.workflow import capabilities
+from sortie_engine.workflow.environment import env_file_path
 from sortie_engine.workflow.load import Source, load
 
-_IGNORED = (ENV_FILE, ".sortie.db*")
+_IGNORED = (".sortie.db*",)
 _TRACKERS = tuple(capabilities.tracker_names())
 
 
@@ -39,26 +41,34 @@ def command(folder: Path, yes: bool, **given: str | None) -> None:
         answers = _answers(
             given, given["repo"] or _git_origin(folder), asks=sys.stdin.isatty() and not yes
         )
-        files = plan.files(answers, secrets.token_hex(24))
+        files = plan.files(answers, setting := env_file.setting(answers, os.environ))
         if taken := [name for name in files if (folder / name).exists()]:
             raise click.ClickException(f"{folder / taken[0]} is there already. Move it away first.")
         if faults := _faults_in_answers(files):
             raise click.ClickException(" ".join([*faults, "Nothing was written."]))
-        _add_to_gitignore(
-            folder / ".gitignore"
-        )  # First, so that the secret is never there to be committed.
+        steps = [_prepare_secrets(answers, setting)] if answers.needs_secrets else []
+        _add_to_gitignore(folder / ".gitignore")
         _write(folder, files)
     except OSError as fault:
         raise click.ClickException(f"Cannot write {fault.filename}: {fault.strerror}.") from None
     click.echo(f"Wrote {', '.join(files)}.\n\nNext:")
-    steps = ([f"cd {folder}"] if folder != Path() else []) + plan.next_steps(answers)
+    steps += ([f"cd {folder}"] if folder != Path() else []) + plan.next_steps(answers)
     click.echo("".join(f"  {number}. {step}\n" for number, step in enumerate(steps, 1)), nl=False)
+
+
+def _prepare_secrets(answers: Answers, setting: str) -> str:
+    """Makes the file of secrets, unless the project has one. Returns what the user does next."""
+    if not (path := env_file_path(setting, Path(), os.environ)).is_absolute():
+        raise click.ClickException(f"Cannot tell where {setting} is. Set HOME to your home folder.")
+    variables = plan.variables(answers, secrets.token_hex(24))
+    if env_file.create(path, "".join(f"{name}={value}\n" for name, value in variables.items())):
+        return f"Put {plan.tokens_wanted(answers)} in {path}"
+    return f"Check that {path} sets {', '.join(variables)}. It was there already, and is unchanged."
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         (path := folder / name).parent.mkdir(exist_ok=True)
-        path.touch(mode=0o600 if name == ENV_FILE else 0o666)
         path.write_text(text, encoding="utf-8")
 
 

@@ -12,7 +12,6 @@ from sortie_engine.control.ports.tracker import InitDefaults
 from sortie_engine.workflow import capabilities
 
 PRESETS = ("single", "readiness", "pull-request")
-ENV_FILE = ".sortie.env"
 _REMOTE = re.compile(
     r"(?:(?P<scheme>\w+)://)?(?P<login>[^@/]+@)?(?P<host>[\w.-]+)(?(scheme)(?P<port>:\d+)?/|:/?)"
     r"(?P<path>[\w.-]+(?:/[\w.-]+?)+?)(?:\.git)?/?"
@@ -58,6 +57,14 @@ class Answers:
     agent: str
     code: Remote | None  # Where the code is, if not with the tracker.
 
+    @property
+    def needs_forge_token(self) -> bool:
+        return bool(self.code) and self.preset == "pull-request"
+
+    @property
+    def needs_secrets(self) -> bool:
+        return defaults_of(self.tracker).needs_account or self.needs_forge_token
+
 
 def parse_remote(url: str) -> Remote | None:
     """Reads an HTTP(S) or SSH clone URL. None if the text is neither."""
@@ -75,14 +82,14 @@ def _login(kind: str, project: str, endpoint: str, token: str) -> dict[str, str]
     return {key: value for key, value in named.items() if value} | secrets
 
 
-def _settings(answers: Answers) -> dict[str, Any]:
+def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
     tracker, code = answers.tracker, answers.code
     defaults = defaults_of(tracker)
     ready, working, review, done = defaults.states
     has_repo = code or capabilities.is_forge(tracker)
     login = _login(tracker, answers.project, answers.endpoint, "SORTIE_TRACKER_TOKEN")
     settings: dict[str, Any] = {
-        "env_file": ENV_FILE,
+        "env_file": env_file if answers.needs_secrets else None,
         "tracker": {
             **(login if defaults.needs_account else {"kind": tracker}),
             **(
@@ -131,23 +138,36 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def files(answers: Answers, webhook_secret: str) -> dict[str, str]:
+def files(answers: Answers, env_file: str) -> dict[str, str]:
     """The text of each file to write, by its path relative to the workflow's folder."""
     prompts = package_files(__package__) / "files/prompts"
-    blocks = [
-        yaml.dump({k: v}, Dumper=_Dumper, sort_keys=False) for k, v in _settings(answers).items()
-    ]
+    settings = _settings(answers, env_file)
+    blocks = [yaml.dump({k: v}, Dumper=_Dumper, sort_keys=False) for k, v in settings.items()]
     front = "\n".join(blocks)
     written = {"WORKFLOW.md": f"---\n{front}---\n{(prompts / 'build.md').read_text()}"}
     if answers.preset == "readiness":
         written["prompts/readiness.md"] = (prompts / "readiness.md").read_text()
-    written |= defaults_of(answers.tracker).files or {}
-    tokens = "".join(f"{name}=\n" for name in re.findall(r"SORTIE_\w+_TOKEN", front))
-    return written | {ENV_FILE: f"{tokens}SORTIE_WEBHOOK_SECRET={webhook_secret}\n"}
+    return {**written, **(defaults_of(answers.tracker).files or {})}
+
+
+def variables(answers: Answers, webhook_secret: str) -> dict[str, str]:
+    """What a new file of secrets holds. The tokens are left for the user to fill in."""
+    tokens = re.findall(r"\$(SORTIE_\w+_TOKEN)", str(_settings(answers, "")))
+    return dict.fromkeys(tokens, "") | {"SORTIE_WEBHOOK_SECRET": webhook_secret}
+
+
+def tokens_wanted(answers: Answers) -> str:
+    """Completes the instruction "Put ... in the file of secrets"."""
+    defaults = defaults_of(answers.tracker)
+    if not (answers.code and answers.needs_forge_token):
+        return defaults.token_description
+    if not defaults.needs_account:
+        return f"a token for {answers.code.host}"
+    return f"{defaults.token_description}, and one for {answers.code.host},"
 
 
 def next_steps(answers: Answers) -> list[str]:
-    """The instructions that lead from the new files to a first run."""
+    """The instructions that lead to a first run, once the secrets are in place."""
     defaults = defaults_of(answers.tracker)
     if defaults.next_steps:
         return list(defaults.next_steps)
@@ -158,11 +178,7 @@ def next_steps(answers: Answers) -> list[str]:
         trigger = f'the label "agent" and the state "{ready}"'
     else:
         trigger = f'the state "{ready}"'
-    token = defaults.token_description
-    if answers.code and answers.preset == "pull-request":
-        token += f", and one for {answers.code.host},"
-    steps = [f"Put {token} in {ENV_FILE}. Git ignores that file."] if defaults.needs_account else []
-    steps.append("sortie doctor")
+    steps = ["sortie doctor"]
     if capabilities.expects_webhooks(answers.tracker):
         steps.append(
             "sortie webhook install --url URL    (if the tracker can reach you; else Sortie polls)"

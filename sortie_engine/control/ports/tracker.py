@@ -233,7 +233,7 @@ class InitDefaults(NamedTuple):
     needs_endpoint: bool = False
     """Whether to ask for the tracker's address, because it has no public one to assume."""
     token_description: str = "the token"
-    """Completes the instruction "Put ... in .sortie.env"."""
+    """Completes the instruction "Put ... in the file of secrets"."""
     block: Mapping[str, Any] | None = None
     """The top-level block named after the kind."""
     files: Mapping[str, str] | None = None
