@@ -1,6 +1,7 @@
 """`python -m sortie_engine.runner.task`: the runner in an ECS task. It serves one job."""
 
 import asyncio
+import ctypes
 import os
 import secrets
 import sys
@@ -14,9 +15,19 @@ from sortie_engine.runner.tools import load_sdk
 from sortie_engine.runner.workspace.snapshots import Snapshots
 from sortie_engine.task_protocol import TASK_TOKEN_VARIABLE, Standby
 
+_PR_SET_DUMPABLE = 4
 _POLL_S = 1
 _UNREACHABLE_MAX_S = 300  # A task whose service is gone must not be billed for ever.
 _TASK_ROLE = ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_REGION", "AWS_DEFAULT_REGION")
+
+
+def _hide_memory() -> bool:
+    """Closes this process's memory and environment to the agent, which runs as the same user.
+
+    The container's init process still shows the task's token. That is of no use to anyone else,
+    since the service ties it to the `Claim` that came first, and only this memory holds that.
+    """
+    return sys.platform != "linux" or not ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 async def _await_run(url: str, token: str) -> Launch:
@@ -31,6 +42,8 @@ async def _await_run(url: str, token: str) -> Launch:
 
 async def _main() -> str | None:
     """Returns what went wrong, if anything, as the process's exit message."""
+    if not _hide_memory():
+        return "The runner cannot hide its memory from the agent. Allow prctl in the container."
     descendants.adopt_orphans()
     load_sdk()  # Now, so that a spare task has it loaded before its run comes.
     try:

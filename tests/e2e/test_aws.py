@@ -1,5 +1,6 @@
 """One stack, deployed by the real command. Each test redeploys it with a workflow of its own."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from sortie_engine.workflow.document import parse
@@ -161,6 +163,46 @@ def test_what_is_too_large_for_ecs_or_lambda_arrives_whole(cloud):
         assert cloud.http.post(f"{url}/runner/v1/{call}", **request).status_code == status
 
 
+def test_the_agent_can_get_no_token_that_works_and_is_ended_with_all_that_it_started(cloud):
+    # Root without capabilities has no more right to another process than any user has.
+    unprivileged = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") * (os.geteuid() == 0)
+    cloud.ecs.container = lambda task: cloud.run_container(task, through=unprivileged)
+    script = f"""
+        setsid env -i sleep 300 >/dev/null 2>&1 & echo $! > $SORTIE_OUT/stray
+        for part in environ mem maps; do
+          (: < /proc/$$/$part) && echo "own $part"
+          (: < /proc/$PPID/$part) && echo "runner's $part"
+        done > $SORTIE_OUT/opened 2>/dev/null
+        {{ env; cat /proc/$PPID/cmdline; grep -r srt_ "$HOME"; }} > $SORTIE_OUT/draft
+        mv $SORTIE_OUT/draft $SORTIE_OUT/seen
+        {AWAIT_GATE}
+        echo needs-human-review > .sortie/status
+    """
+    cloud.deploy(mock={"script": script})
+    number = cloud.github.open_issue(labels=["ready"])
+    seen = output(cloud, "seen")
+    stray = psutil.Process(int(output(cloud, "stray")))
+    # The container's init process shows the task's token to the agent, so it must be spent by now.
+    (task,) = cloud.ecs.tasks
+    url = cloud.locally(task.variables["SORTIE_SERVICE_URL"])
+    headers = {"Authorization": f"Bearer {task.variables['SORTIE_SEAT_TOKEN']}"}
+    expected = {"standby": 410, "claim": 503} | dict.fromkeys(
+        ("progress", "next", "tools", "finish", "restore", "save", "discard", "parcel"), 401
+    )
+    answers = {
+        call: cloud.http.post(f"{url}/runner/v1/{call}", json={"claimant": ""}, headers=headers)
+        for call in expected
+    }
+    open_gate(cloud.sortie)
+    handed_off(cloud, number)
+
+    assert "sortie_engine.runner.task" in seen
+    assert "srt_" not in seen
+    assert output(cloud, "opened").splitlines() == ["own environ", "own mem", "own maps"]
+    assert {call: answer.status_code for call, answer in answers.items()} == expected
+    assert not stray.is_running() or stray.status() == psutil.STATUS_ZOMBIE
+
+
 def test_a_workspace_over_the_limit_parks_the_issue_and_says_what_to_do(cloud):
     script = "head -c 2000000 /dev/urandom > big"
     cloud.deploy(mock={"script": script}, worker={"ecs": {"snapshot_max_mb": 1}})
@@ -309,8 +351,8 @@ def test_a_dry_run_writes_the_bundles_for_several_workflows_and_calls_no_aws(clo
     cloud.deploy()
     folder = cloud.sortie.folder
     other = (folder / "WORKFLOW.md").read_text().replace("---\n", "---\nname: other\n", 1)
-    other = other.replace("name: other", "name: other\nenv_file: other.env")
-    (folder / "other.env").write_text("SORTIE_OTHER_TOKEN=from-the-env-file")
+    other = other.replace("name: other", "name: other\nenv_file: ~/other.env")
+    (folder / "home/other.env").write_text("SORTIE_OTHER_TOKEN=from-the-env-file")
     (folder / "OTHER.md").write_text(other)
     earlier = len(cloud.gateway.calls)
     assert cloud.sortie.run("deploy", "WORKFLOW.md", "OTHER.md", "--dry-run").returncode == 0

@@ -139,14 +139,14 @@ class Cloud:
         zipfile.ZipFile(io.BytesIO(self.download(source.partition("/")[2]))).extractall(context)
         return install_image(context, self.folder / "image")
 
-    def run_container(self, task):
+    def run_container(self, task, through=()):
         """A real runner, on a disk that is destroyed with it."""
         disk = Path(tempfile.mkdtemp(dir=self.folder))
         env = scrubbed_environment(disk) | task.variables | {"TMPDIR": str(disk)}
         env[URL_VARIABLE] = self.locally(env[URL_VARIABLE])
         if self._definition(task.request["taskDefinition"]).get("taskRoleArn"):
             env["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"] = "/v2/credentials/dummy"
-        process = subprocess.Popen(self.entry_point, env=env, cwd=disk)
+        process = subprocess.Popen([*through, *self.entry_point], env=env, cwd=disk)
         task.terminate = process.terminate
         if task.stop_code:
             process.terminate()
