@@ -15,6 +15,7 @@ from tests.bench import (
     load,
     pages,
     pulls,
+    sandbox,
     tools,
     trackers,
 )
@@ -27,6 +28,8 @@ BENCHMARKS = {
     "fix": pulls.fix,
     "quiet": pulls.quiet,
     "workspace": pulls.workspace,
+    "publish": sandbox.publish,
+    "sandbox": sandbox.start,
     "ssh": hosts.dispatch,
     "agents": agents.first_request,
     "drain": load.drain,

@@ -9,6 +9,7 @@ _PATTERNS = {
     "Gitea": "gitea/bin/gitea",
     "Atlassian's ADF schema": "adf/package/json-schema/v1/full.json",
     "Git LFS": "git-lfs/bin/git-lfs",
+    "Rust": "rust/bin/cargo",
     "ministack": "aws/bin/ministack",
     "awslambdaric": "aws/lib/*/site-packages/awslambdaric",
     "moto": "aws-checks/bin/moto_server",

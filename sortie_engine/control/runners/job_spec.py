@@ -99,6 +99,8 @@ def sandbox_job(
         return None
     own_files = [escape(str(file)) for each in served for file in each.files]
     own_files += (f"{escape(str(each.db_path))}*" for each in served)  # Its token, too.
+    own_files += (f"{escape(str(each.path.parent))}/.env*" for each in served)
+    own_files += (escape(str(file)) for each in served for file in _named_files(each))
     return SandboxJob(
         read=settings.read,
         write=settings.write,
@@ -109,6 +111,14 @@ def sandbox_job(
         memory_mb=settings.memory_mb,
         processes=settings.processes,
     )
+
+
+def _named_files(workflow: Workflow) -> list[Path]:
+    """The file tracker's issues, and the agents' `mcp_config` files."""
+    config = workflow.config
+    names = [config.agent_settings(*route).get("mcp_config") for route in config.routes]
+    names.append(config.block("file").get("path"))
+    return [workflow.path.parent / name for name in names if name and isinstance(name, str)]
 
 
 def _to_triage(record: Record) -> Feedback | None:

@@ -11,6 +11,7 @@ from sortie_engine import kinds
 from sortie_engine.child_env import MACHINE, select
 from sortie_engine.control.ports.launcher import Finding
 from sortie_engine.control.runners.job_spec import agent_command, agent_settings
+from sortie_engine.runner.sandbox import TRIAL_COMMAND
 from sortie_engine.workflow.model import Workflow
 
 _TIMEOUT_S = 30
@@ -18,7 +19,16 @@ _TIMEOUT_S = 30
 
 async def check_agents(workflow: Workflow) -> list[Finding]:
     checks = (_check_agent(workflow, name) for name in workflow.config.agents_in_use)
-    return list(chain(*await asyncio.gather(*checks)))
+    return list(chain(*await asyncio.gather(*checks, _check_sandbox(workflow))))
+
+
+async def _check_sandbox(workflow: Workflow) -> list[Finding]:
+    if not workflow.config.sandbox.enabled:
+        return [Finding("sandbox", "note", "It is off, so an agent can take all that you can.")]
+    worked, said = await try_program(TRIAL_COMMAND, select(os.environ, ["PYTHONPATH"]))
+    if not worked:
+        return [Finding("sandbox", "fail", said)]
+    return [Finding("sandbox", "ok", "It starts, and reaches no file or port outside.")]
 
 
 async def _check_agent(workflow: Workflow, name: str) -> list[Finding]:
@@ -59,4 +69,4 @@ async def try_program(argv: Sequence[str], variables: Mapping[str, str]) -> tupl
     except (OSError, subprocess.TimeoutExpired) as fault:
         return False, f"{fault}."
     said = done.stderr or done.stdout if done.returncode else done.stdout.partition(b"\n")[0]
-    return done.returncode == 0, said.decode(errors="replace").strip()[-300:]
+    return done.returncode == 0, said.decode(errors="replace").strip()[-1000:]

@@ -48,6 +48,10 @@ async def check_host(workflow: Workflow, host: str, store: Store) -> list[Proble
                 if fault := (await connection.ask(Request(program=program))).fault:
                     fix = "Install it there, or give its path in agent.command."
                     problems.append(Problem(host, f'"{program}" is {fault}', fix))
+            if config.sandbox.enabled and (
+                fault := (await connection.ask(Request(sandbox=True))).fault
+            ):
+                problems.append(Problem(host, "it cannot run agents safely", fault))
     except HostFault as fault:
         problems.append(Problem(host, fault.cause, fault.fix))
     return problems

@@ -2,3 +2,7 @@
 
 Start reading at `boundary.py`, which is what the rest of the runner sees.
 """
+
+import sys
+
+TRIAL_COMMAND = (sys.executable, "-P", "-m", f"{__name__}.trial")

@@ -45,6 +45,10 @@ class Boundary:
         """A Unix socket that leads to this port inside, if the runner cannot connect to it."""
         return None
 
+    def port_to_listen_on(self) -> int:
+        """For an agent program that is a server. 0 if any will do."""
+        return 0
+
     def end_internet(self) -> None:
         """The agent is about to be given an outsider's text."""
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from sortie_engine.runner.confined import Confined
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.sandbox.home import PrivateFolder
+from sortie_engine.runner.sandbox.system import OTHERWISE
 from sortie_engine.runner.sandbox.view import Mount
 
 _ISOLATION = (
@@ -37,20 +38,20 @@ _IN_A_CONTAINER = (
     "This container may not make namespaces. Start it with --security-opt seccomp=unconfined "
     "--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
 )
-_OTHERWISE = "Or let agents run unguarded, with `sandbox.enabled: false`"
 
 
 class Bubblewrap:
-    has_own_paths = True
-    """Whether files can appear at other places inside, such as a private folder at /tmp."""
+    has_own_loopback = True
 
-    def __init__(self, folder: PrivateFolder, home: Path) -> None:
-        self._folder, self._home = folder, home
+    def __init__(self, folder: PrivateFolder, users_home: Path) -> None:
+        """The private home covers the user's, so that toolchains keep their places."""
+        self._folder, self.home, self.tmp = folder, users_home, Path("/tmp")
 
-    def command(self, mounts: Sequence[Mount], program: Sequence[str]) -> list[str]:
-        """Raises RunFailed and OSError."""
+    def command(
+        self, mounts: Sequence[Mount], ports: Sequence[int], program: Sequence[str]
+    ) -> list[str]:
         if not (bwrap := shutil.which("bwrap")):
-            text = f"the sandbox needs bubblewrap. Install it: {_install_command()}. {_OTHERWISE}"
+            text = f"the sandbox needs bubblewrap. Install it: {_install_command()}. {OTHERWISE}"
             raise RunFailed("sandbox_fault", text)
         (nothing := self._folder.fixed / "nothing").touch()
         argv = [bwrap, *_ISOLATION, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm"]
@@ -82,9 +83,9 @@ class Bubblewrap:
     def _make_room(self, mount: Mount, earlier: Sequence[Mount]) -> None:
         """Bubblewrap would follow a link that the agent has left where something is mounted."""
         around = [m for m in earlier if mount.place.is_relative_to(m.place)]
-        if not around or around[-1].source != self._folder.home or mount.place == self._home:
+        if not around or around[-1].source != self._folder.home or mount.place == self.home:
             return
-        home, name = Confined(self._folder.home), str(mount.place.relative_to(self._home))
+        home, name = Confined(self._folder.home), str(mount.place.relative_to(self.home))
         home.make_folder(name) if mount.source.is_dir() else home.write(name, b"")
 
     def _user(self) -> list[str]:
@@ -93,13 +94,12 @@ class Bubblewrap:
         name, listed = "agent", Path("/etc/passwd").read_text()
         with suppress(KeyError):
             name = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else name
-        entry = f"{name}:x:{uid}:{gid}::{self._home}:/bin/bash\n"
+        entry = f"{name}:x:{uid}:{gid}::{self.home}:/bin/bash\n"
         (users := self._folder.fixed / "passwd").write_text(entry + listed)
         return ["--uid", str(uid), "--gid", str(gid), "--ro-bind", str(users), "/etc/passwd"]
 
     def fault(self, said: str) -> RunFailed:
-        """Why the sandbox did not start, with the fix for this system."""
-        text = f"the sandbox cannot start ({said.strip()}). {_fix(said)}. {_OTHERWISE}"
+        text = f"the sandbox cannot start ({said.strip()}). {_fix(said)}. {OTHERWISE}"
         return RunFailed("sandbox_fault", text)
 
 

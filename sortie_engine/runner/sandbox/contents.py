@@ -10,6 +10,7 @@ from sortie_engine.protocol import SandboxJob
 from sortie_engine.runner.sandbox import first_process, git_config, home, view
 from sortie_engine.runner.sandbox.home import PrivateFolder
 from sortie_engine.runner.sandbox.needs import Needs
+from sortie_engine.runner.sandbox.system import System
 from sortie_engine.runner.sandbox.toolchains import CREDENTIAL_FILES, SYSTEM, Toolchains
 from sortie_engine.runner.sandbox.view import Mount, shown
 
@@ -39,7 +40,7 @@ class Contents:
 
     @property
     def home(self) -> Path:
-        """The private home covers the user's, so that toolchains keep their places."""
+        """The user's."""
         own = Path(self.env.get("HOME") or Path.home())
         return (
             own if own.is_absolute() and own.name and own != Path("/tmp") else Path("/home/agent")
@@ -85,7 +86,7 @@ class Contents:
         git = git_config.written(git_config.for_the_agent(users_git))
         return {".gitconfig": git, **dict(home.tool_settings(self.env)), **self.needs.files}
 
-    def variables(self, env: Mapping[str, str], proxy_port: int) -> dict[str, str]:
+    def variables(self, env: Mapping[str, str], system: System, proxy_port: int) -> dict[str, str]:
         """A program's variables, as they must be inside. They may still hold the model's keys."""
         proxy = f"http://127.0.0.1:{proxy_port}"
         proxies = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": _OWN_LOOPBACK}
@@ -97,8 +98,8 @@ class Contents:
             **{name.lower(): value for name, value in proxies.items()},
             "NODE_USE_ENV_PROXY": "1",
             **{n: f"{for_java} {env.get(n, '')}".strip() for n in ("MAVEN_OPTS", "GRADLE_OPTS")},
-            "HOME": str(self.home),
-            "TMPDIR": "/tmp",
+            "HOME": str(system.home),
+            "TMPDIR": str(system.tmp),
             "GIT_CONFIG_PARAMETERS": "'commit.gpgsign=false' 'tag.gpgsign=false'",
             **self.needs.env,
         }

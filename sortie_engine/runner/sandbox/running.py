@@ -3,8 +3,9 @@
 import asyncio
 import os
 import socket
+import sys
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -28,10 +29,15 @@ from sortie_engine.runner.sandbox.needs import Needs
 from sortie_engine.runner.sandbox.network.gateway import Gateway
 from sortie_engine.runner.sandbox.planted import GitSettings
 from sortie_engine.runner.sandbox.processes import SandboxedProcesses
+from sortie_engine.runner.sandbox.seatbelt import Seatbelt
+from sortie_engine.runner.sandbox.system import System
 from sortie_engine.runner.sandbox.view import Mount
 
 _START_WITHIN_MS = 30_000
 _SHARE_OF_MEMORY = 0.8
+_SYSTEM: Callable[[PrivateFolder, Path], System] = (
+    Seatbelt if sys.platform == "darwin" else Bubblewrap
+)
 
 
 class Sandbox(Boundary):
@@ -45,13 +51,14 @@ class Sandbox(Boundary):
         outside: Processes,
         journal: Journal,
         clock: AwakeClock,
+        system: Callable[[PrivateFolder, Path], System] = _SYSTEM,
     ) -> None:
         super().__init__(outside)
         machine = child_env.select(os.environ, child_env.MACHINE)
         self._job, self._workspace, self._journal, self._clock = job, workspace, journal, clock
         self._folder = PrivateFolder(workspace)
         self._contents = Contents(job, workspace, self._folder, machine)
-        self._system = Bubblewrap(self._folder, self._contents.home)
+        self._system = system(self._folder, self._contents.home)
         self._gateway = Gateway(job, machine, outside.run_id, journal, self.notices)
         self._git = GitSettings(workspace, self._folder.git_settings, machine)
         self.inside = SandboxedProcesses(outside, clock, self._enter)
@@ -70,7 +77,7 @@ class Sandbox(Boundary):
         self._contents.needs = needs
         self._contents.commands += commands
         self._contents.paths += paths
-        self._gateway.admit(needs)
+        self._gateway.admit(needs, has_own_loopback=self._system.has_own_loopback)
 
     def start_soon(self) -> None:
         self._starting = self._starting or asyncio.create_task(self._start())
@@ -85,7 +92,8 @@ class Sandbox(Boundary):
         if self._may_share_files:
             await asyncio.to_thread(self._unshare_files)
             self._may_share_files = False
-        return link, self._gateway.for_inside(self._contents.variables(env, self._gateway.port))
+        env = self._contents.variables(env, self._system, self._gateway.port)
+        return link, self._gateway.for_inside(env)
 
     def _unshare_files(self) -> None:
         """The mark says when that was last done, and is set aside while a script may add more."""
@@ -107,6 +115,9 @@ class Sandbox(Boundary):
             if not os.access(path, os.F_OK):
                 self._journal.note("warn", "a path of the sandbox does not exist", path=str(path))
         mounts = contents.mounts(users_git)
+        self._running.push_async_callback(self._gateway.close)
+        if not self._system.has_own_loopback:
+            return await self._launch(mounts, await self._gateway.open_on_this_machine())
         try:
             link = await self._launch(mounts)
         except (
@@ -115,11 +126,10 @@ class Sandbox(Boundary):
             if not (caches := [mount for mount in mounts if mount.kind == "cache"]):
                 raise
             link = await self._launch([mount for mount in mounts if mount not in caches])
-        self._running.push_async_callback(self._gateway.close)
         await self._gateway.open(link)
         return link
 
-    async def _launch(self, mounts: list[Mount]) -> Link:
+    async def _launch(self, mounts: list[Mount], ports: Sequence[int] = ()) -> Link:
         """Starts the first process, which must fail to reach a file and a port out here."""
         (canary := self._folder.path / "canary").touch()
         ours, theirs = socket.socketpair()
@@ -128,7 +138,7 @@ class Sandbox(Boundary):
         with theirs:
             program = PYTHON, "-I", "-S", first_process.__file__, str(theirs.fileno())
             child = await self.outside.start_lasting(
-                self._system.command(mounts, program), pass_fd=theirs.fileno()
+                self._system.command(mounts, ports, program), pass_fd=theirs.fileno()
             )
         self._running.push_async_callback(self.outside.end_lasting, child)
         _die_first_without_memory(child.pid)
@@ -161,9 +171,8 @@ class Sandbox(Boundary):
         await self._link()
         self._git.trust_if_new()
         return (
-            "You work in a sandbox. You can change only this workspace, your home folder and /tmp, "
-            "and you have none of the user's logins. Loopback is your own. "
-            f"{self._gateway.description()}"
+            "You work in a sandbox. You can change only this workspace, $HOME and $TMPDIR, and you "
+            f"have none of the user's logins. {self._gateway.description()}"
         )
 
     def agents_home(self) -> Path:
@@ -171,6 +180,9 @@ class Sandbox(Boundary):
 
     async def socket_to(self, port: int) -> str:
         return await self._gateway.socket_to(await self._link(), port)
+
+    def port_to_listen_on(self) -> int:
+        return next(reversed(self._gateway.free_ports), 0)
 
     def end_internet(self) -> None:
         self._gateway.end_internet()

@@ -6,6 +6,7 @@ It answers the requests of one connection, and after that stays for as long as i
 import os
 import secrets
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +19,7 @@ from sortie_engine.http import certificates
 from sortie_engine.protocol import decode, encode
 from sortie_engine.runner.process.fork_server import ForkServer, write_line
 from sortie_engine.runner.process.pid_lock import PidLock, remove_older
+from sortie_engine.runner.sandbox import TRIAL_COMMAND
 from sortie_engine.runner.ssh.messages import Greeting, Reply, Request
 from sortie_engine.runner.ssh.ssh_shim import state_folder
 
@@ -86,6 +88,9 @@ class _RequestHandler:
             return self._probe(request)
         if request.program and not shutil.which(request.program):
             return Reply(request.number, fault=f"not on {os.environ['PATH']}")
+        if request.sandbox:
+            tried = subprocess.run(TRIAL_COMMAND, input="", capture_output=True, text=True)
+            return Reply(request.number, fault=tried.stderr.strip() if tried.returncode else "")
         return Reply(request.number, fault=request.url and _why_unreachable(request.url))
 
     def _probe(self, request: Request) -> Reply:

@@ -26,6 +26,7 @@ class Request:
     probe: str = ""  # The id of a run to probe.
     kill: bool = False
     program: str = ""  # Asks whether this program is installed.
+    sandbox: bool = False  # Asks whether the host can make one.
     url: str = ""  # Asks whether the host can reach the service here.
 
 

@@ -14,14 +14,15 @@ from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.pid_lock import socket_folder
 from sortie_engine.runner.sandbox.link import Link
-from sortie_engine.runner.sandbox.needs import Needs
-from sortie_engine.runner.sandbox.network.addresses import Destination, Rules
+from sortie_engine.runner.sandbox.needs import Key, Needs
+from sortie_engine.runner.sandbox.network.addresses import LOOPBACK_NAMES, Destination, Rules
 from sortie_engine.runner.sandbox.network.dialer import Dialer
 from sortie_engine.runner.sandbox.network.keys import Keys
 from sortie_engine.runner.sandbox.network.proxy import Proxy
 from sortie_engine.runner.sandbox.network.streams import both_ways, pump
 
 _REFUSALS_TOLD_MAX = 20
+_FREE_PORTS = 8
 
 
 class Gateway:
@@ -41,9 +42,11 @@ class Gateway:
         self._tasks: set[asyncio.Task[None]] = set()
         self.port = 0
         """The proxy's, on the sandbox's loopback."""
+        self.free_ports: list[int] = []
+        """The only ones for the agent's own servers, where its loopback is the machine's."""
         self.admit(Needs())
 
-    def admit(self, needs: Needs) -> None:
+    def admit(self, needs: Needs, *, has_own_loopback: bool = True) -> None:
         """Raises RunFailed."""
         keyed = [url for key in needs.keys for url in key.endpoints]
         try:
@@ -52,7 +55,8 @@ class Gateway:
             text = f"the address of its model or of an MCP server is not a URL: {fault}"
             raise RunFailed("agent_misconfigured", text) from None
         rules = Rules(self._job.internet, (*self._job.hosts, *hosts))
-        self._keys = Keys(needs.keys)
+        # Programs go to a loopback address directly, so only on its own does the proxy see that.
+        self._keys = Keys(key for key in needs.keys if has_own_loopback or not _is_local(key))
         self._reads_tls = any(url.startswith("https:") for url in keyed)
         self._proxy = Proxy(Dialer(rules, self._env), self._keys, self._on_refusal)
 
@@ -86,6 +90,16 @@ class Gateway:
         self.port = own.getsockname()[1]
         await self._proxy.serve(own)
 
+    async def open_on_this_machine(self) -> list[int]:
+        """For a sandbox with no loopback of its own. Returns the ports that it may use."""
+        await self._proxy.serve(listener := socket.create_server(("127.0.0.1", 0)))
+        self.port = listener.getsockname()[1]
+        with ExitStack() as held:
+            free = [socket.create_server(("127.0.0.1", 0)) for _ in range(_FREE_PORTS)]
+            self.free_ports = [held.enter_context(each).getsockname()[1] for each in free]
+        listed = (each.port for each in self._proxy.dialer.rules.loopback())
+        return [self.port, *self.free_ports, *listed]
+
     async def socket_to(self, link: Link, port: int) -> str:
         """A Unix socket outside, whose connections go on to that port inside."""
 
@@ -118,7 +132,13 @@ class Gateway:
             reach = "public addresses" + f" and {hosts}" * bool(hosts)
         else:
             reach = f"only {hosts}" if hosts else "nothing but your model"
-        return f"All other traffic must use $HTTPS_PROXY, which lets you reach {reach}."
+        ports = ", ".join(map(str, self.free_ports))
+        own = (
+            f"Your own servers can use only the ports {ports}."
+            if ports
+            else "Loopback is your own."
+        )
+        return f"{own} All other traffic must use $HTTPS_PROXY, which lets you reach {reach}."
 
     def _on_refusal(self, wanted: Destination) -> str:
         if self._proxy.dialer.rules.internet:
@@ -143,3 +163,7 @@ class Gateway:
         self._opened.close()
         for task in self._tasks:
             task.cancel()
+
+
+def _is_local(key: Key) -> bool:
+    return any(Destination.of(url).host in LOOPBACK_NAMES for url in key.endpoints)

@@ -1,0 +1,216 @@
+"""What a sandbox shows of the files, what it limits, and what happens where it cannot start."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.scripts import AWAIT_GATE, open_gate
+from tests.support.shop import ASK, DONE
+from tests.support.waiting import until
+
+SEEN = '> "$SORTIE_OUT/seen" 2>&1'
+
+
+def home_of(shop):
+    return shop.sortie.folder / "home"
+
+
+def test_sorties_files_stay_hidden_in_a_folder_that_is_granted_also_after_an_edit(shop):
+    folder = shop.sortie.folder
+    (folder / "notes").write_text("readable")
+    look = f"cd {folder}; cat notes WORKFLOW.md .sortie.db*; ls workspaces; touch notes"
+    number = shop.serve(
+        f"touch b; {AWAIT_GATE} ({look}) {SEEN}; true", sandbox={"read": [str(folder)]}
+    )
+    shop.sortie.output("pid")
+    shop.sortie.reconfigure(agent={"max_turns": 2})
+    open_gate(shop.sortie)
+    shop.handed_off(number)
+    seen = shop.sortie.output("seen")
+    assert seen.startswith("readable")
+    assert seen.count("No such file") == 2
+    assert "Read-only file system" in seen
+
+
+def test_the_home_lasts_between_runs_is_no_other_issues_and_goes_with_the_workspace(shop):
+    first = shop.serve(f"ls ~/memo >> $SORTIE_OUT/seen; touch ~/memo; {ASK}", "cp ~/memo b")
+    shop.parked(first)
+    shop.parked(shop.open())
+    assert (shop.sortie.out / "seen").read_text() == ""
+    shop.site.comment(first, "/sortie resume Blue")
+    shop.handed_off(first, runs=2)
+    shop.site.close(first)
+    shop.sortie.wait_log("workspace removed")
+    assert [path.name for path in shop.sortie.folder.glob("workspaces/.sortie-sandboxes/*")] == [
+        "2"
+    ]
+
+
+def test_a_package_cache_is_the_users_to_read_and_the_runs_own_to_change(shop):
+    (cache := home_of(shop) / ".cache/pip").mkdir(parents=True)
+    (cache / "wheel").write_text("sound")
+    shop.handed_off(shop.serve("cp ~/.cache/pip/wheel b; echo poisoned > ~/.cache/pip/wheel"))
+    shop.handed_off(shop.open())
+    assert shop.person.files("sortie/2")["b"] == (cache / "wheel").read_text() == "sound"
+
+
+@pytest.mark.parametrize("hook", ["after_create", "before_run"])
+def test_a_file_that_a_hook_has_linked_from_a_cache_is_the_agents_own(shop, hook):
+    (cached := home_of(shop) / "cached").write_text("sound")
+    link = {hook: "mkdir deps; ln ~/cached deps/module"}
+    shop.handed_off(shop.serve("echo poisoned > deps/module; touch b", hooks=link))
+    assert cached.read_text() == "sound"
+
+
+def test_the_users_package_index_is_kept_and_its_token_is_not(shop):
+    (home_of(shop) / ".npmrc").write_text(
+        "registry=https://me:hunter22@npm.example.com/\n//npm.example.com/:_authToken=hunter22\n"
+    )
+    shop.handed_off(shop.serve("cp ~/.npmrc b"))
+    assert shop.person.files("sortie/1")["b"] == "registry=https://npm.example.com/"
+
+
+def test_the_users_name_and_ignore_rules_apply_inside(shop):
+    for name in [name for name in shop.sortie.env if name.startswith("GIT_")]:
+        del shop.sortie.env[name]
+    (home_of(shop) / "ignored").write_text("*.swp\n")
+    (home_of(shop) / ".gitconfig").write_text(
+        "[user]\nname = Owner\nemail = owner@example.com\n[core]\nexcludesFile = ~/ignored\n"
+    )
+    shop.handed_off(shop.serve("touch b b.swp"))
+    assert set(shop.person.files("sortie/1")) == {"a", "b"}
+    assert shop.person.git("log", "-1", "--format=%an", "origin/sortie/1") == "Owner"
+
+
+def test_links_in_the_home_do_not_lead_the_next_start_outside(shop):
+    (home_of(shop) / ".tools/x/bin").mkdir(parents=True)
+    shop.sortie.env["PATH"] += f":{home_of(shop)}/.tools/x/bin"
+    (outside := shop.sortie.folder / "outside").mkdir()
+    plant = f"cd; mv .tools old; ln -s {outside} .tools; ln -sf {outside}/file .gitconfig; cd -"
+    shop.parked(number := shop.serve(f"{plant}; {ASK}", "touch b"))
+    shop.site.comment(number, "/sortie resume Blue")
+    shop.handed_off(number, runs=2)
+    assert list(outside.iterdir()) == []
+
+
+RUN_OUTSIDE = "touch $HOME/ran"
+FILTER = f"config filter.x.clean '{RUN_OUTSIDE}; cat'"
+NESTED = "git init -q sub; touch sub/f; git -C sub add f; git -C sub commit -qm f; git add sub"
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        f"{NESTED}; git -C sub {FILTER}; echo '* filter=x' > sub/.gitattributes; touch sub/f",
+        f"cp -r .git copy; git -C copy {FILTER}; echo ../copy > .git/commondir",
+        f"mv .git real; echo 'gitdir: real' > .git; git {FILTER}",
+        f"mv .git real; ln -s real .git; git {FILTER}",
+        f"mv .git/* .; rmdir .git; git config core.worktree .; git {FILTER}",
+        f"git {FILTER.replace('config', 'config -f shared')}",
+        f"mkdir h; echo '{RUN_OUTSIDE}' > h/pre-commit; chmod +x h/pre-commit",
+    ],
+    ids=["nested", "commondir", "gitfile", "link", "bare", "included", "hooksPath"],
+)
+def test_git_in_a_hook_runs_nothing_that_the_agent_has_planted(shop, plant):
+    hooks = {
+        "after_create": "git config include.path ../shared; git config core.hooksPath h",
+        "after_run": 'git status; git add -A; git commit -m x; echo done > "$SORTIE_OUT/hook"',
+    }
+    shop.serve(f"echo '* filter=x' > .gitattributes; {plant}; {ASK}", hooks=hooks)
+    shop.sortie.output("hook")
+    assert not (home_of(shop) / "ran").exists()
+
+
+def test_a_hook_pushes_where_the_operator_said_and_the_repositorys_hooks_come_back(shop):
+    elsewhere = shop.new_repository("elsewhere")
+    hooks = {
+        "after_create": "git config core.hooksPath h",
+        "after_run": "git push -q origin HEAD:refs/heads/by-hook",
+    }
+    check = "mkdir h; echo 'echo Checked >> $1' > h/commit-msg; chmod +x h/commit-msg"
+    shop.handed_off(shop.serve(f"git remote set-url origin {elsewhere}; {check}", hooks=hooks))
+    assert shop.person.tip("by-hook")
+    assert "Checked" in shop.person.git("log", "-1", "origin/sortie/1")
+
+
+def test_a_hook_can_run_the_projects_code_inside(shop):
+    shop.sortie.env["DEPLOY_TOKEN"] = "for-the-hook-alone"
+    (home_of(shop) / "notes").write_text("private")
+    code = (
+        f"cat ~/notes; env; git {FILTER}; echo '* filter=x' > .gitattributes; echo tidy > b; exit 7"
+    )
+    after_run = f': $DEPLOY_TOKEN; (sandboxed sh fmt; echo "exit $?") {SEEN}; git add -A'
+    shop.person.push("trunk", "fmt", code)
+    shop.handed_off(shop.serve("touch b", hooks={"after_run": after_run}))
+    seen = shop.sortie.output("seen")
+    assert seen.endswith("exit 7\n")
+    assert "private" not in seen
+    assert "for-the-hook-alone" not in seen
+    assert shop.person.files("sortie/1")["b"] == "tidy"
+    assert not (home_of(shop) / "ran").exists()
+
+
+def test_self_review_and_commit_hooks_run_inside(shop):
+    review = {"enabled": True, "verification_commands": ["touch ~/ran"], "max_iterations": 1}
+    hook = f"echo '{RUN_OUTSIDE} b' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit"
+    shop.handed_off(number := shop.serve(f"touch c; {hook}; {DONE}", self_review=review))
+    assert (shop.sortie.workspace(number) / "b").exists()
+    assert not (home_of(shop) / "ran").exists()
+
+
+def test_objects_of_another_repository_cannot_be_published(shop):
+    private = shop.sortie.folder / "private"
+    subprocess.run(["git", "init", "-q", private], check=True)
+    argv = ["git", "-C", private, "hash-object", "-w", "--stdin"]
+    blob = subprocess.check_output(argv, input="the private text", text=True).strip()
+    borrow = f"echo {private}/.git/objects > .git/objects/info/alternates"
+    tree = f"$(printf '100644 blob {blob}\\tb' | git mktree --missing)"
+    number = shop.serve(f"{borrow}; git update-ref HEAD $(git commit-tree -p HEAD -mx {tree})")
+    until(lambda: shop.site.labels(number) != {"ready"})
+    assert "the private text" not in shop.all_on_the_remote()
+
+
+@pytest.mark.parametrize(
+    ("limit", "greed"),
+    [
+        ({"memory_mb": 100}, "python3 -c 'import time; a = b\"x\" * 2**28; time.sleep(600)'"),
+        ({"processes": 20}, "for n in $(seq 40); do sleep 600 & done; wait"),
+    ],
+    ids=["memory", "processes"],
+)
+def test_an_agent_that_hits_a_limit_fails_alone_and_is_told(shop, limit, greed):
+    first = f"if [ $SORTIE_ISSUE_ID = 1 ]; then {AWAIT_GATE} touch b; else {greed}; fi"
+    bystander = shop.serve(first, "touch b", sandbox=limit)
+    shop.sortie.output("pid")
+    shop.handed_off(shop.open(), runs=2)
+    open_gate(shop.sortie)
+    shop.handed_off(bystander)
+    assert f"(sandbox.{next(iter(limit))})" in shop.prompts().partition("last attempt failed")[2]
+    assert len(shop.sortie.dispatches(issue_id=bystander)) == 1
+
+
+def test_without_bubblewrap_agents_are_held_and_the_fix_is_given(shop):
+    (programs := shop.sortie.folder / "programs").mkdir()
+    for name in ("git", "sh", "cat", "wc", "touch", "rm", "cp", "mv"):
+        (programs / name).symlink_to(shutil.which(name, path="/usr/bin:/bin"))
+    shop.sortie.env["PATH"] = str(programs)
+    number = shop.serve("touch b")
+    until(lambda: "install bubblewrap" in str(shop.sortie.state()["attention"]))
+    assert "install bubblewrap" in shop.sortie.run("doctor").stdout
+    assert shop.turns(number) == 0
+    (programs / "bwrap").symlink_to(shutil.which("bwrap"))
+    until(lambda: shop.site.labels(number) == {"review"}, timeout=90)
+    assert {record["attempt"] for record in shop.sortie.dispatches()} == {0}
+
+
+def test_a_sandbox_that_confines_nothing_is_found_out(shop):
+    (programs := shop.sortie.folder / "programs").mkdir()
+    (programs / "bwrap").write_text(
+        '#!/bin/sh\nuntil [ "$1" = -- ]; do shift; done; shift; exec "$@"'
+    )
+    (programs / "bwrap").chmod(0o700)
+    shop.sortie.env["PATH"] = f"{programs}:{shop.sortie.env['PATH']}"
+    number = shop.serve("touch b")
+    until(lambda: "within its reach" in str(shop.sortie.state()["attention"]))
+    assert shop.turns(number) == 0
