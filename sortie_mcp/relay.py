@@ -34,4 +34,4 @@ if __name__ == "__main__":
     try:
         relay(os.environ[SOCKET_VARIABLE])
     except OSError as fault:
-        raise SystemExit(f"The run is over ({fault.strerror}).") from None
+        raise SystemExit(f"Error: The run is over ({fault.strerror}).") from None

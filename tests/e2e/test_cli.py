@@ -159,7 +159,7 @@ def test_once_fails_when_the_tracker_cannot_be_read(sortie):
 def test_a_signal_ends_a_once_pass_and_its_agents(sortie):
     on_file(sortie, {}, mock=GATED)
     with subprocess.Popen([SORTIE, "--once"], cwd=sortie.folder, env=sortie.env) as process:
-        agent = int(sortie.output("pid"))
+        (agent,) = sortie.pids()
         process.send_signal(signal.SIGINT)
     assert process.returncode == 2
     assert is_alive(agent) is False

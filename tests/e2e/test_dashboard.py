@@ -105,7 +105,7 @@ def test_a_park_shows_its_question_as_text_and_is_released_by_keyboard(sortie, g
 def test_stopping_a_run_asks_first_and_ends_the_agent(sortie, github, page):
     sortie.serve(github, mock=GATED)
     number = github.open_issue(labels=["ready"])
-    agent = int(sortie.output("pid"))
+    (agent,) = sortie.pids()
     log_in(page, sortie, f"issues/{number}")
     page.once("dialog", lambda dialog: dialog.dismiss())
     page.get_by_role("button", name="Stop #1").click()

@@ -74,7 +74,9 @@ def test_a_released_issue_resumes_its_session_or_starts_a_whole_new_one(sortie, 
         sortie.serve(github, **settings)
         number = github.open_issue(labels=["ready"])
         until(lambda: "needs-human" in github.labels(number), timeout=90)
-        for transcript in sortie.folder.glob("home/.claude/projects/*/*.jsonl") if is_lost else ():
+        for transcript in (
+            sortie.folder.glob("workspaces/*/1/home/.claude/projects/*/*.jsonl") if is_lost else ()
+        ):
             transcript.unlink()
         github.unlabel(number, "needs-human")
         until(lambda: github.labels(number) == {"review"}, timeout=90)

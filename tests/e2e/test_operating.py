@@ -33,7 +33,7 @@ def test_an_operator_stops_releases_and_retries_and_reads_what_happened(sortie, 
     script = AWAIT_GATE + "printf 'All \\033[31mdone\\n'"
     sortie.serve(github, mock={"script": script, "tool_calls": [{"tool_name": "Bash"}]})
     number = github.open_issue("Fix \x1b[2Jit", labels=["ready"])
-    agent = int(sortie.output("pid"))
+    (agent,) = sortie.pids()
     seen = len(github.exchanges)
     assert "1\tFix [2Jit\t-\t-\tTurn 1" in operate("status")
     assert len(github.exchanges) == seen

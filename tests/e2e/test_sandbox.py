@@ -122,6 +122,12 @@ def test_git_in_a_hook_runs_nothing_that_the_agent_has_planted(shop, plant):
     assert not (home_of(shop) / "ran").exists()
 
 
+def test_a_person_can_look_into_the_workspace_afterwards(shop):
+    shop.parked(number := shop.serve(f"git config core.fsmonitor '{RUN_OUTSIDE}'; {ASK}"))
+    shop.person.git("-C", shop.sortie.workspace(number), "status")
+    assert not (home_of(shop) / "ran").exists()
+
+
 def test_a_hook_pushes_where_the_operator_said_and_the_repositorys_hooks_come_back(shop):
     elsewhere = shop.new_repository("elsewhere")
     hooks = {

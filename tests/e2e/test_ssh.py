@@ -80,7 +80,7 @@ def test_listed_variables_a_hook_and_a_huge_prompt_arrive_whole_and_on_no_comman
     fleet.handed_off(number)
     env = dict(entry.split("=", 1) for entry in sortie.output("env").split("\0")[:-1])
     assert env["ODD"] == odd
-    assert env["ANTHROPIC_API_KEY"] == MODEL_KEY
+    assert env["ANTHROPIC_API_KEY"].startswith("stand_in_")
     assert env["HOME"] == "/mnt/home"
     assert not env.keys() & {"UNLISTED", "BARRED", "CLAUDE_CONFIG_DIR"}
     assert sortie.output("hook") == "/mnt/home /mnt/home/work/1 one []\n"

@@ -56,7 +56,7 @@ def test_stop_and_resume_from_the_ticket(sortie, site):
         site, mock={"script": KEEP_PROMPT + GATED["script"]}, comment_feed={"enabled": False}
     )
     number = site.open_issue(labels=["ready"])
-    agent = int(sortie.output("pid"))
+    (agent,) = sortie.pids()
     site.comment(number, "/sortie stop", by="outsider")
     site.comment(number, "/sortie stop")
     until(lambda: "needs-human" in site.labels(number))

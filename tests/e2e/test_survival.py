@@ -14,10 +14,6 @@ from tests.support.waiting import is_alive, until
 SHORT_LEASE = {"lease_ms": 4000}
 
 
-def pids(sortie):
-    return [int(pid) for pid in sortie.output("pids").split()]
-
-
 @pytest.mark.parametrize("how", ["kill", "stop"])
 def test_a_run_outlives_the_service_and_is_adopted(sortie, github, how):
     sortie.serve(
@@ -28,7 +24,7 @@ def test_a_run_outlives_the_service_and_is_adopted(sortie, github, how):
         ],
     )
     number = github.open_issue(labels=["ready"])
-    agent = int(sortie.output("pid"))
+    (agent,) = sortie.pids()
     sortie.wait_log("tracker comment posted")
     getattr(sortie.instance, how)()
     sortie.start()
@@ -88,7 +84,8 @@ def test_sleep_counts_toward_no_lease_and_no_timeout(sortie, github):
 def test_a_killed_runner_leaves_nothing_behind_and_frees_its_slot(sortie, github, service):
     sortie.serve(github, agent=fake_claude("children_and_hangs", max_concurrent_agents=1))
     github.open_issue(labels=["ready"])
-    started = pids(sortie)
+    started = sortie.pids("pids")
+    assert len(started) == 4
     waiting = github.open_issue(labels=["ready"])
     if service != "up":
         sortie.instance.kill()
@@ -107,7 +104,7 @@ def test_with_runner_and_fork_server_both_killed_the_agent_is_ended_before_its_r
 ):
     sortie.serve(github, mock=GATED, worker=SHORT_LEASE, agent={"max_retry_backoff_ms": 10})
     github.open_issue(labels=["ready"])
-    agent, runner = int(sortie.output("pid")), psutil.Process(sortie.runners()[0].pid())
+    (agent,), runner = sortie.pids(), psutil.Process(sortie.runners()[0].pid())
     for process in (runner.parent(), runner):
         process.kill()
     sortie.wait_log("retried issue dispatched")
@@ -133,7 +130,7 @@ def test_a_huge_prompt_arrives_whole_on_stdin_even_if_the_agent_talks_first(sort
     sortie.serve(github, "{{ .issue.description }}", agent=fake_claude("talks_first"))
     number = github.open_issue(body=text, labels=["ready"])
     until(lambda: github.labels(number) == {"review"})
-    assert sortie.output("prompt").partition("\n\n## Tools")[0] == text
+    assert sortie.output("prompt").partition("\n\nYou work in a sandbox")[0] == text
     assert "漢" not in sortie.output("argv")
 
 
@@ -157,10 +154,13 @@ def test_odd_output_does_not_spoil_the_turn_or_its_usage(sortie, github):
         ("children_and_hangs", {}, "cancelled"),
     ],
 )
-def test_however_a_run_ends_no_child_outlives_it(sortie, github, scene, limits, outcome):
-    sortie.serve(github, agent=fake_claude(scene, **limits))
+@pytest.mark.parametrize("is_sandboxed", [True, False])
+def test_however_a_run_ends_no_child_outlives_it(
+    sortie, github, scene, limits, outcome, is_sandboxed
+):
+    sortie.serve(github, agent=fake_claude(scene, **limits), sandbox={"enabled": is_sandboxed})
     number = github.open_issue(labels=["ready"])
-    started = pids(sortie)
+    started = sortie.pids("pids")
     if outcome == "cancelled":
         github.label(number, "review")
     ended = sortie.wait_log("worker exiting")
@@ -178,7 +178,7 @@ def test_an_agent_that_ignores_the_request_to_stop_is_killed(sortie, github):
         github, mock={"script": "trap '' TERM\n" + GATED["script"]}, agent={"stop_grace_ms": 200}
     )
     number = github.open_issue(labels=["ready"])
-    agent = int(sortie.output("pid"))
+    (agent,) = sortie.pids()
     github.delete(number)
     sortie.wait_log("worker exiting", exit_kind="cancelled")
     assert not is_alive(agent)

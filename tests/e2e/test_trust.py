@@ -87,6 +87,7 @@ def test_secrets_reach_neither_agent_nor_hook_unless_named_and_are_masked_everyw
         github,
         tracker={"api_key": "$MY_PAT", "webhook_secret": "$SORTIE_HOOK"},
         agent=fake_claude("leaks", pass_env=["WANTED"]),
+        sandbox={"enabled": False},  # In one, the agent would have no key to leak.
         hooks={
             "before_run": 'env > "$SORTIE_OUT/hook"',
             "after_run": "echo $SORTIE_DEPLOY_TOKEN; exit 1",

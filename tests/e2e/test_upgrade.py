@@ -32,7 +32,7 @@ STORES = ["sqlite", "dynamodb"]
 SCRIPT = """
 title=$(cat "$SORTIE_OUT/title-$SORTIE_ISSUE_ID")
 cat "$SORTIE_PROMPT_FILE" >> "$SORTIE_OUT/prompts-$title"
-echo "$PPID" >> "$SORTIE_OUT/turns-$title"
+echo "$SORTIE_DISPATCH_ID" >> "$SORTIE_OUT/turns-$title"
 turn=$(wc -l < "$SORTIE_OUT/turns-$title")
 await() { until [ -e "$SORTIE_OUT/$1" ]; do sleep 0.1; done; }
 case "$title $turn" in
@@ -123,7 +123,8 @@ class Story:
         self.before = self.look()
         loaded_by, service = self.installation.files_loaded_by, self.sortie.processes()[0]
         (fork_server,) = service.children()
-        self.runners = {runner.pid: runner for runner in fork_server.children()}
+        runs = {lock.pid(): path.stem for path, lock in self.sortie.pid_files().items()}
+        self.runners = {runs[runner.pid]: runner for runner in fork_server.children()}
         self.loaded = {"service": loaded_by(service)}
 
         assert self.sortie.instance.stop() == 0
@@ -307,9 +308,9 @@ class Story:
         return self.sortie.output(f"prompts-{title}")
 
     def turns(self, title):
-        """The process id of each turn's runner."""
+        """The id of each turn's run."""
         path = self.sortie.out / f"turns-{title}"
-        return [int(pid) for pid in path.read_text().split()] if path.exists() else []
+        return path.read_text().split() if path.exists() else []
 
     def await_turn(self, title, count):
         until(lambda: len(self.turns(title)) >= count)

@@ -67,7 +67,8 @@ if scene.startswith("children"):
             env={} if sys.platform == "linux" else None,
         ),
     ]
-    leave("pids", " ".join(str(pid) for pid in (os.getpid(), *(child.pid for child in children))))
+    namespace = Path("/proc/self/ns/pid").readlink()
+    leave("pids", " ".join(map(str, (namespace, os.getpid(), *(c.pid for c in children)))))
     if scene == "children_and_hangs":
         time.sleep(600)
 if scene == "spends":

@@ -11,7 +11,9 @@ from tests.support.parts import part
 
 def written_for(request):
     written = parse(request.config.getoption("--ssh-workflow").read_text(), "").settings
-    return {block: written[block] for block in ("workspace", "worker", "hooks")} | {
+    return {block: written[block] for block in ("workspace", "worker")} | {
+        # Without a push, the workspace would outlast the issue.
+        "hooks": written["hooks"] | {"after_run": "git push -q origin HEAD"},
         "agent": {"kind": "claude-code", "command": [on_host(part("Claude Code"))]},
         "tracker": {"handoff_evidence": "strict", "in_progress_state": "doing"},
     }
@@ -28,7 +30,6 @@ def fix_the_menu(host):
     return [
         Step(tool="tracker_api", input={"operation": "fetch_issue", "issue_id": "1"}),
         Step(shell="id -un > menu.txt && git add menu.txt && git commit -qm 'Fix the menu'"),
-        Step(shell="git push -q origin HEAD"),  # Otherwise the workspace would outlast the issue.
         Step(shell="printf 'needs-human-review\\nFixed it.\\n' > .sortie/status"),
     ]
 

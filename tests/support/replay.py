@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,6 +14,7 @@ from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Child, by_line
+from sortie_engine.runner.sandbox.boundary import Boundary
 from tests.simulation.loop import VirtualLoop
 
 KINDS = {
@@ -105,8 +105,11 @@ class Replay:
     def __init__(self, program, messages, workspace):
         self.reports, self.answered, self.failure, self.crashes = [], 0, None, []
         self._program = _Server() if program == "opencode" else _Program()
-        client = partial(httpx.AsyncClient, transport=httpx.MockTransport(self._answer))
-        with patch("httpx.AsyncClient", client), asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        transport = httpx.MockTransport(self._answer)
+        with (
+            patch("httpx.AsyncHTTPTransport", return_value=transport),
+            asyncio.Runner(loop_factory=VirtualLoop) as runner,
+        ):
             runner.get_loop().set_exception_handler(lambda _, crash: self.crashes.append(crash))
             runner.run(self._play(KINDS[program], messages, workspace))
 
@@ -119,7 +122,15 @@ class Replay:
         servers, journal = {protocol.TOOL_SERVER: {"command": "tools"}}, Journal(clock)
         program, env = self._program, _ENV | {"HOME": str(workspace)}
         context = AgentContext(
-            job, workspace, env, servers, Path(), program, journal, clock, program.tools_were_listed
+            job,
+            workspace,
+            env,
+            servers,
+            Path(),
+            Boundary(program),
+            journal,
+            clock,
+            program.tools_were_listed,
         )
         agent = kind.open(context, kind.settings())
         turns = asyncio.create_task(self._take_turns(agent))

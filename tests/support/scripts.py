@@ -5,7 +5,10 @@ from pathlib import Path
 
 NOTE_START = 'echo "$SORTIE_ATTEMPT" >> "$SORTIE_OUT/started-$SORTIE_ISSUE_ID"\n'
 KEEP_PROMPT = 'cat "$SORTIE_PROMPT_FILE" >> "$SORTIE_OUT/prompts"\n'
-AWAIT_GATE = 'echo $$ > "$SORTIE_OUT/pid"; until [ -e "$SORTIE_OUT/gate" ]; do sleep 0.05; done\n'
+AWAIT_GATE = (
+    'echo "$(readlink /proc/self/ns/pid) $$" > "$SORTIE_OUT/pid"; '
+    'until [ -e "$SORTIE_OUT/gate" ]; do sleep 0.05; done\n'
+)
 GATED = {"script": NOTE_START + AWAIT_GATE}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -89,7 +90,7 @@ class Sortie:
             "workspace": {"root": str(self.folder / "workspaces")},
             "agent": {"kind": "mock", "max_turns": 1},
             "server": {"token": OPERATOR_TOKEN},
-            "sandbox": {"write": ["$SORTIE_OUT"]},
+            "sandbox": {"write": [self.env["SORTIE_OUT"]]},
         }
         self.settings = merged(base, settings)
         write_workflow(self.folder, self.settings, prompt)
@@ -160,11 +161,26 @@ class Sortie:
         path = self.out / name
         return until(lambda: path.exists() and path.read_text())
 
+    def pids(self, name="pid"):
+        """The live ones of the processes that a script has named, by their numbers out here."""
+        namespace, *inside = self.output(name).split()
+        found = []
+        for process in psutil.process_iter():
+            with suppress(OSError):
+                if str(Path(f"/proc/{process.pid}/ns/pid").readlink()) == namespace:
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    if re.search(r"NSpid:.*\s(\d+)\n", status)[1] in inside:
+                        found.append(process.pid)
+        return found
+
     def workspace(self, identifier):
         return self.folder / "workspaces" / identifier
 
+    def pid_files(self):
+        return {path: PidLock(path.parent, path.stem) for path in self.folder.glob("*.runs/*.pid")}
+
     def runners(self):
-        return [PidLock(path.parent, path.stem) for path in self.folder.glob("*.runs/*.pid")]
+        return list(self.pid_files().values())
 
     def runner_headers(self):
         """What the runner of the one live run sends with its calls."""

@@ -20,10 +20,12 @@ from pathlib import Path
 import httpx
 
 from sortie_engine import kinds, protocol
+from sortie_engine.http import certificates
 from sortie_engine.protocol import Launch, decode
 from sortie_engine.runner import job
 from sortie_engine.runner.process import descendants
 from sortie_engine.runner.process.pid_lock import PidLock, prepare_home
+from sortie_engine.runner.sandbox.network.authority import Authority
 from sortie_engine.runner.tools import load_sdk
 
 _IDLE_S = 0.3  # The MCP SDK is imported once we are idle this long, so no launch waits for it.
@@ -78,6 +80,8 @@ class ForkServer:
         sources = [0, self._exits]
         if not self._has_sdk and not select.select(sources, [], [], _IDLE_S)[0]:
             load_sdk()
+            certificates()  # For the sandbox's proxy, like the next.
+            Authority().server("localhost")
             gc.freeze()
             self._has_sdk = True
         return select.select(sources, [], [], idle_timeout_s)[0]

@@ -20,6 +20,7 @@ _SYSTEM_SECRETS = (  # They matter only where Sortie runs as root.
     *("shadow", "shadow-", "gshadow", "gshadow-", "sudoers", "sudoers.d", "ssh", "ssl/private"),
     *("krb5.keytab", "apt/auth.conf", "apt/auth.conf.d", "sortie", "npmrc"),
 )
+_FOR_THE_USERS_INSTALLS = (".local/bin", ".local/lib", ".cargo/bin", "go/bin")  # As `pip install`.
 _LEADING_OUTSIDE = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "ALL_PROXY", "all_proxy")
 _JAVA_PROXY = (  # Java ignores the usual variables.
     "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} -Dhttps.proxyHost=127.0.0.1 "
@@ -49,6 +50,9 @@ class Contents:
     def granted(self, written: Sequence[str]) -> list[Path]:
         return [self.home / path[2:] if path[0] == "~" else Path(path) for path in written]
 
+    def _is_granted(self, path: str) -> bool:
+        return any(map(Path(path).is_relative_to, self.granted([*self.job.read, *self.job.write])))
+
     def mounts(self, users_git: git_config.Entries) -> list[Mount]:
         needs, job, folder = self.needs, self.job, self.folder
         toolchains = Toolchains(self.env, self.home).paths([[PYTHON], *self.commands])
@@ -56,6 +60,7 @@ class Contents:
         readable = [*toolchains, *self.granted([*filter(None, named), *job.read])]
         readable += Path(sys.base_prefix), Path(first_process.__file__)
         caches = home.package_caches(self.env) | dict(needs.caches)
+        for_installs = [self.home / name for name in _FOR_THE_USERS_INSTALLS]
         ignored = {".config/git/ignore": home.users_own(".config/git/ignore", self.env)}
         wanted = [
             *_system(),
@@ -64,6 +69,7 @@ class Contents:
             *(shown("read", path) for path in readable),
             *(shown("read", p, self.home / name) for name, p in {**ignored, **needs.read}.items()),
             *(shown("cache", path, self.home / name) for name, path in caches.items()),
+            *(shown("cache", path) for path in toolchains if path in for_installs),
             *(shown("write", path, self.home / name) for name, path in needs.write.items()),
             *(shown("write", path) for path in self.granted(job.write)),
         ]
@@ -76,6 +82,7 @@ class Contents:
             path / name for path in toolchains if path.is_dir() for name in CREDENTIAL_FILES
         )
         secrets += (home.users_own(f"{d}/sortie", self.env) for d in (".config", ".local/state"))
+        secrets = [path for path in secrets if not home.is_settings_alone(path)]
         mounts = view.without(mounts, [*secrets, self.workspace.parent])
         own = (shown("read", path) for path in (*self.paths, folder.fixed))
         mounts += *own, shown("write", self.workspace)
@@ -93,7 +100,7 @@ class Contents:
         for_java = _JAVA_PROXY.format(port=proxy_port)
         wanted: dict[str, str | None] = {
             **{k: v for k, v in env.items() if not home.is_about_the_users_home(k)},
-            **dict.fromkeys(_LEADING_OUTSIDE),
+            **{name: None for name in _LEADING_OUTSIDE if not self._is_granted(env.get(name, ""))},
             **proxies,
             **{name.lower(): value for name, value in proxies.items()},
             "NODE_USE_ENV_PROXY": "1",

@@ -79,13 +79,26 @@ def package_caches(env: Mapping[str, str]) -> dict[str, Path]:
     return {name: users_own(name, env) for name in _PACKAGE_CACHES}
 
 
+def is_settings_alone(file: Path) -> bool:
+    """Whether it is a package manager's settings, with no login in them."""
+    with suppress(OSError):
+        if file.name.endswith(("npmrc", "pip.conf", "condarc")):
+            text = os.fsdecode(file.read_bytes())
+            return text == _without_logins(text)
+    return False
+
+
 def tool_settings(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """The user's choice of package index and versions, without any login."""
     for name in _TOOL_SETTINGS:
         with suppress(OSError), users_own(name, env).open("rb") as file:
-            lines = os.fsdecode(file.read(_SETTINGS_MAX_BYTES)).splitlines(keepends=True)
-            kept = (line for line in lines if not _CREDENTIAL_LINE.search(_key_of(line)))
-            yield name, _LOGIN_IN_A_URL.sub("", "".join(kept))
+            yield name, _without_logins(os.fsdecode(file.read(_SETTINGS_MAX_BYTES)))
+
+
+def _without_logins(text: str) -> str:
+    lines = text.splitlines(keepends=True)
+    kept = (line for line in lines if not _CREDENTIAL_LINE.search(_key_of(line)))
+    return _LOGIN_IN_A_URL.sub("", "".join(kept))
 
 
 def _key_of(line: str) -> str:

@@ -82,6 +82,9 @@ class GitSettings:
             self._workspace / ".sortie"
         )  # Scripts read what the agent left there.
 
+    def own_settings(self) -> bytes:
+        return self._read(self._workspace / ".git/config")
+
     def take_back(self) -> None:
         """Trusts what the script has set, and returns what was put aside."""
         git = self._workspace / ".git"

@@ -66,6 +66,7 @@ class Sandbox(Boundary):
         self._running = AsyncExitStack()
         self._failure: Failure | None = None
         self._may_share_files = True
+        self._settings_given: bytes | None = None
         self._is_scripts = False  # The workspace has been made safe for a script.
         self._memory_mb = job.memory_mb or int(
             psutil.virtual_memory().total * _SHARE_OF_MEMORY / 2**20
@@ -170,6 +171,7 @@ class Sandbox(Boundary):
     async def hand_over(self) -> str:
         await self._link()
         self._git.trust_if_new()
+        self._settings_given = self._git.own_settings()
         return (
             "You work in a sandbox. You can change only this workspace, $HOME and $TMPDIR, and you "
             f"have none of the user's logins. {self._gateway.description()}"
@@ -228,7 +230,14 @@ class Sandbox(Boundary):
             await asyncio.gather(starting, return_exceptions=True)
             await self._running.aclose()
             with suppress(OSError):
-                await asyncio.to_thread(remove_tree, self._folder.tmp)
+                await asyncio.to_thread(self._tidy)
+
+    def _tidy(self) -> None:
+        """A person may look into the workspace, and even `git status` obeys its settings."""
+        if self._settings_given not in (None, self._git.own_settings()):
+            self._git.make_safe()
+            self._git.take_back()
+        remove_tree(self._folder.tmp)
 
 
 def _die_first_without_memory(pid: int) -> None:
