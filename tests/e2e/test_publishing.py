@@ -265,13 +265,14 @@ def test_git_lfs_content_is_fetched_and_uploaded(sortie, gitea, tmp_path):
 
 
 def test_sorties_commit_is_signed_like_the_agents(shop):
-    key = shop.folder / "signing"
+    unsigned, key = shop.person.push("other", "theirs", "1"), shop.folder / "signing"
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key], check=True)
     for setting in (("gpg.format", "ssh"), ("user.signingKey", key), ("commit.gpgSign", "true")):
         shop.person.git("config", "--global", *setting)
-    shop.handed_off(shop.serve(f"touch b; {COMMIT}; touch c"))
+    shop.handed_off(shop.serve(f"git merge -q origin/other; touch b; {COMMIT}; touch c"))
     tip = shop.person.tip("sortie/1")
     assert all("gpgsig" in shop.person.git("cat-file", "-p", each) for each in (tip, f"{tip}^"))
+    assert shop.person.git("rev-parse", f"{tip}^^") == unsigned
 
 
 # Faults go to whoever can mend them

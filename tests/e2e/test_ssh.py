@@ -60,6 +60,7 @@ def test_listed_variables_a_hook_and_a_huge_prompt_arrive_whole_and_on_no_comman
         agent={"kind": "claude-code", "command": command},
         hooks={"before_run": hook},
         workspace={"root": "~/work"},
+        sandbox={"read": ["/mnt/fakes"]},
         worker={
             "ssh_pass_env": ["ODD", "BARRED"],
             "ssh_disallow_pass_env": ["BARRED", "CLAUDE_*"],

@@ -37,7 +37,7 @@ def place(home, workspaces):
     """Both are the folders as the test sees them."""
     for file in (*(home / name for name in IN_THE_HOME), workspaces / "other/work"):
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(SECRET)
+        file.write_text(f"https://me:{SECRET}@example.com")
     for folder in (".pyenv/bin", ".pyenv/versions", ".cargo/bin"):
         (home / folder).mkdir(exist_ok=True)
 

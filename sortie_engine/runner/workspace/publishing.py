@@ -154,7 +154,7 @@ class Publisher:
         outgoing, known = self._checkout.scratch_repository(), await self._checkout.on_the_remote()
         await self._copy_out(head, outgoing)
         oids = await gate.require_no_secret(outgoing, known, self._secrets, git.folder)
-        head = await self._signed(head, outgoing, known)
+        head = await self._signed(head, outgoing)
         await self._without_bystanders()
         try:
             await outgoing.set_ref("HEAD", known[0])  # For the base's `.lfsconfig`.
@@ -181,11 +181,11 @@ class Publisher:
         await outgoing.pipeline("git index-pack --strict --stdin --fix-thin < incoming")
         await outgoing.set_ref(OUTGOING, head)
 
-    async def _signed(self, head: str, outgoing: Git, known: list[str]) -> str:
+    async def _signed(self, head: str, outgoing: Git) -> str:
         if not (signer := await signing.Signer.if_wanted(self._git, outgoing)):
             return head
         try:
-            copies = await signer.signed(outgoing, head, known)
+            copies = await signer.signed(outgoing, head)
         except GitFailed as failed:
             raise RunFailed("push_refused", signing.describe(failed)) from None
         if copies:

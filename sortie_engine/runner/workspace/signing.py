@@ -49,10 +49,13 @@ class Signer:
             return describe(failed)
         return ""
 
-    async def signed(self, bare: Git, head: str, known: list[str]) -> dict[str, str]:
+    async def signed(self, bare: Git, head: str) -> dict[str, str]:
         """Makes signed copies of the new commits. Returns their ids, by those of the originals."""
         copies: dict[str, str] = {}
-        listed = await bare.read("rev-list", "--reverse", "--topo-order", head, "--not", *known)
+        # Not those of any branch in the mirror, which the agent may have merged.
+        listed = await bare.read(
+            "rev-list", "--reverse", "--topo-order", head, "--not", "--alternate-refs"
+        )
         for commit in listed.split():
             headers, _, message = (await bare.read("cat-file", "commit", commit)).partition("\n\n")
             parents = re.findall(r"^parent (\w+)$", headers, re.MULTILINE)
