@@ -37,6 +37,10 @@ class Boundary:
         """The workspace is ready for an agent. Returns what it should know of its sandbox."""
         return ""
 
+    def seen_inside(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        """The variables as a program inside gets them, with a stand-in for each key."""
+        return env
+
     def agents_home(self) -> Path | None:
         """Where the runner finds the agent's home folder, if that is not the user's."""
         return None

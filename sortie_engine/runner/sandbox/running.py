@@ -93,8 +93,11 @@ class Sandbox(Boundary):
         if self._may_share_files:
             await asyncio.to_thread(self._unshare_files)
             self._may_share_files = False
+        return link, self.seen_inside(env)
+
+    def seen_inside(self, env: Mapping[str, str]) -> Mapping[str, str]:
         env = self._contents.variables(env, self._system, self._gateway.port)
-        return link, self._gateway.for_inside(env)
+        return self._gateway.for_inside(env)
 
     def _unshare_files(self) -> None:
         """The mark says when that was last done, and is set aside while a script may add more."""
