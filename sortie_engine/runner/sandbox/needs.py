@@ -18,6 +18,8 @@ class Key:
     """For a login that expires: its present value, asked for on each request. Raises OSError."""
     stand_in: str = ""
     """For a program that reads something from its key. Default: a random text that starts alike."""
+    headers: tuple[str, ...] = ()
+    """Further login headers, in lower case, for a gateway that has one of its own."""
 
 
 @dataclass(frozen=True, slots=True)

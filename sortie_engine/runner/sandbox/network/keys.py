@@ -22,7 +22,8 @@ class Keys:
         self._keys: dict[str, Key] = {}  # By secret, since several providers may share one.
         for key in (key for key in keys if key.secret):
             known = self._keys.get(key.secret) or _with_stand_in(key)
-            self._keys[key.secret] = replace(known, endpoints=(*known.endpoints, *key.endpoints))
+            endpoints, headers = (*known.endpoints, *key.endpoints), (*known.headers, *key.headers)
+            self._keys[key.secret] = replace(known, endpoints=endpoints, headers=headers)
 
     def hidden(self, text: str) -> str:
         """The text with a stand-in for each key. A short key counts only as a whole value."""
@@ -47,8 +48,8 @@ class Keys:
         restored = []
         for name, value in headers:
             scheme, blank, given = value.rpartition(b" ")
-            is_login = name.lower() in _LOGIN_HEADERS and scheme.lower() in _SCHEMES
-            if is_login and (key := own.get(given)):
+            key = own.get(given) if scheme.lower() in _SCHEMES else None
+            if key and name.lower() in (*_LOGIN_HEADERS, *map(str.encode, key.headers)):
                 secret = await key.renewed() if key.renewed else key.secret
                 value = scheme + blank + secret.strip().encode()
             restored.append((name, value))
