@@ -9,12 +9,14 @@ from sortie_engine.diagnostics import Diagnostic, warning
 from sortie_engine.protocol import FailureKind, Usage
 from sortie_engine.runner.agents import failures, gemini
 from sortie_engine.runner.agents.mcp_servers import Local, servers
+from sortie_engine.runner.agents.needs.acp import LOGIN_VARIABLES, needs_of
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
 from sortie_engine.runner.agents.usage import since
 from sortie_engine.runner.agents.values import count, session_id
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.sandbox.needs import Needs
 
 _LOGIN = "Log in with the program, or name its key's variable in agent.pass_env"
 _AUTHENTICATION_REQUIRED = -32000
@@ -37,6 +39,9 @@ class Acp(ServerAgent):
         self._peer, self._model = Peer(context, self._turns, self._receive), settings.model
         self._is_prompted = False  # Until then, updates only replay a loaded session.
         self._message, self._total = "", Usage("")
+
+    def _bring_in(self, session: str) -> None:
+        gemini.bring_in(self._context, session)
 
     async def _launch(self) -> None:
         self._context.tools_were_listed.clear()
@@ -189,7 +194,10 @@ class AcpKind(AgentKind):
             yield warning("agent.effort.not_forwarded", text, "agent-client-protocol", "effort")
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
-        return *gemini.LOGIN_VARIABLES, "KIRO_*"
+        return LOGIN_VARIABLES
+
+    def needs(self, settings: AcpSettings, command: Sequence[str], env: Mapping[str, str]) -> Needs:
+        return needs_of(command, env)
 
 
 KIND = AcpKind()

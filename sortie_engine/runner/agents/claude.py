@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,16 +15,18 @@ from sortie_engine.protocol import TOOL_SERVER
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.background import Background
 from sortie_engine.runner.agents.claude_stream import Stream
+from sortie_engine.runner.agents.needs.builder import is_on
+from sortie_engine.runner.agents.needs.claude import LOGIN_VARIABLES, needs_of
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
+from sortie_engine.runner.agents.session_files import SessionFiles, Sessions
 from sortie_engine.runner.agents.turns import Turns
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.process.children import Child
-from sortie_engine.runner.sandbox.needs import Key, Needs
+from sortie_engine.runner.sandbox.needs import Needs
 from sortie_engine.runner.workspace.control_files import ControlFiles
 
 _UNATTENDED_MODES = ("bypassPermissions", "dontAsk", "auto")
 _SUB_AGENT_TASKS = ("local_agent", "remote_agent", "local_workflow")
-_KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _CLOUD_LOGINS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_*",),
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS", "VERTEX_*"),
@@ -68,10 +69,13 @@ class Claude(Agent):
     def __init__(self, context: AgentContext, settings: ClaudeSettings) -> None:
         self._context, self._journal = context, context.journal
         self._settings, self._stream, self._sent = settings, Stream(context.journal), ""
+        self._sessions = Sessions(context, "CLAUDE_CONFIG_DIR", ".claude", "projects")
+        self._project = re.sub(r"[^A-Za-z0-9]", "-", str(context.workspace))
 
     async def start(self, resume: str) -> None:
         """A process serves one session, so a lost session takes a new one."""
         self._journal.session_id = resume or str(uuid.uuid4())
+        self._sessions.bring_in(resume, lambda: self._copy_from_the_user(resume))
         self._turns, self._has_work = Turns(), False
         self._background = Background(self._context, self._turns, self._stream.tools, self._send)
         self._child = await self._context.spawn(
@@ -155,16 +159,18 @@ class Claude(Agent):
             self._child.signal(signal.SIGTERM)
         await self._turns.watched()
 
-    def _projects(self) -> Path:
-        return self._context.home("CLAUDE_CONFIG_DIR", ".claude") / "projects"
+    def _copy_from_the_user(self, session: str) -> None:
+        for pattern in (f"{session}.jsonl", f"{session}/**/*"):  # The latter are its sub-agents'.
+            self._sessions.copy_missing(f"{self._project}/{pattern}")
 
     async def export_session(self, folder: Path) -> None:
-        for transcript in self._projects().glob(f"*/{escape(self._journal.session_id)}.jsonl"):
-            shutil.copy(transcript, folder)
+        saved = self._sessions.agents
+        for name in saved.find(f"*/{escape(self._journal.session_id)}.jsonl"):
+            saved.copy(name, SessionFiles(folder), Path(name).name)
 
     async def import_session(self, folder: Path) -> None:
-        project = self._projects() / re.sub(r"[^A-Za-z0-9]", "-", str(self._context.workspace))
-        shutil.copytree(folder, project, dirs_exist_ok=True)
+        for name in (exported := SessionFiles(folder)).find("*"):
+            exported.copy(name, self._sessions.agents, f"{self._project}/{name}")
 
 
 class ClaudeKind(AgentKind):
@@ -185,23 +191,18 @@ class ClaudeKind(AgentKind):
 
     def obstacle(self, settings: ClaudeSettings) -> str:
         if os.geteuid() == 0 and settings.permission_mode == "bypassPermissions":
-            return "Claude Code refuses bypassPermissions as root. Run Sortie as another user."
+            fix = "Run Sortie as another user, or turn the sandbox on."
+            return f"Claude Code refuses bypassPermissions as root. {fix}"
         return ""
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
-        clouds = (
-            names
-            for switch, names in _CLOUD_LOGINS.items()
-            if environ.get(switch, "").strip().lower() in ("1", "true", "yes", "on")
-        )
-        return ("ANTHROPIC_*", "CLAUDE_*", *(name for names in clouds for name in names))
+        clouds = (names for switch, names in _CLOUD_LOGINS.items() if is_on(environ.get(switch)))
+        return (*LOGIN_VARIABLES, *(name for names in clouds for name in names))
 
     def needs(
         self, settings: ClaudeSettings, command: Sequence[str], env: Mapping[str, str]
     ) -> Needs:
-        endpoints = (env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",)
-        keys = (Key(env[name], endpoints) for name in _KEY_VARIABLES if env.get(name))
-        return Needs(endpoints, tuple(keys), env={"CLAUDE_CONFIG_DIR": None})
+        return needs_of(env)
 
     def metering(self, settings: ClaudeSettings) -> Literal["cost"]:
         return "cost"

@@ -1,6 +1,6 @@
 """Codex, through `codex app-server`."""
 
-import shutil
+import json
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,16 +15,20 @@ from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of
 from sortie_engine.protocol import TOOL_SERVER, FailureKind, Usage
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
+from sortie_engine.runner.agents.needs.codex import LOGIN_VARIABLES, needs_of
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
+from sortie_engine.runner.agents.session_files import SessionFiles, Sessions
 from sortie_engine.runner.agents.usage import since
 from sortie_engine.runner.agents.values import count, session_id
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.sandbox.needs import Needs
 
 _LOGIN = "Set CODEX_API_KEY, or log in with `codex login`"
 _INPUT_MAX_CHARS = 2**20
 _EXIT_MS = 300
+_FIRST_RECORD_MAX_BYTES = 2**20
 _COMMAND_POLL_MAX_MS = 300_000  # Codex's own default.
 _SANDBOXES = {
     "read-only": "readOnly",
@@ -61,14 +65,19 @@ class CodexSettings(Settings):
     personality: str = ""
     approval_policy: str = "never"
     """Must stay `never`, as nobody is there to approve."""
-    thread_sandbox: str = "workspaceWrite"
-    """readOnly, workspaceWrite (which has no network) or dangerFullAccess."""
+    thread_sandbox: str = ""
+    """Codex's own: readOnly, workspaceWrite or dangerFullAccess. Default: none inside Sortie's."""
     turn_sandbox_policy: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
     """Changes to that sandbox, such as `networkAccess` and `writableRoots`."""
 
     @property
     def sandbox(self) -> str:
         return to_snake(self.thread_sandbox or "workspaceWrite").replace("_", "-")
+
+    def inside_a_sandbox(self) -> "CodexSettings":
+        """Codex's own has no network, and needs namespaces that may be denied inside another."""
+        is_chosen = self.thread_sandbox or self.turn_sandbox_policy
+        return self if is_chosen else self.model_copy(update={"thread_sandbox": "dangerFullAccess"})
 
     def sandbox_policy(self, workspace: Path) -> Json:
         policy: Json = {"type": _SANDBOXES[self.sandbox], **self.turn_sandbox_policy}
@@ -82,7 +91,8 @@ class Codex(ServerAgent):
     def __init__(self, context: AgentContext, settings: CodexSettings) -> None:
         super().__init__(context)
         self._settings, self._peer = settings, Peer(context, self._turns, self._receive)
-        self._key = context.env.get("CODEX_API_KEY")
+        self._key = context.programs_env.get("CODEX_API_KEY")
+        self._sessions = Sessions(context, "CODEX_HOME", ".codex", "sessions")
         self._model, self._turn_id, self._resets_at = "", "", 0
         self._turn_ids: set[str] = set()  # Those of sub-agents too.
         self._totals: dict[str, Usage] = {}  # By thread.
@@ -139,7 +149,8 @@ class Codex(ServerAgent):
         if isinstance(server, Remote):
             return entry | {"url": server.url, "http_headers": server.headers}
         program = {"command": server.command, "args": server.args, "env": server.env}
-        return entry | program | {"env_vars": list(self._context.env), "startup_timeout_sec": 50}
+        variables = list(self._context.programs_env)
+        return entry | program | {"env_vars": variables, "startup_timeout_sec": 50}
 
     async def _send(self, text: str) -> None:
         thread = self._journal.session_id
@@ -277,18 +288,31 @@ class Codex(ServerAgent):
             await self._context.clock.within(_EXIT_MS, child.wait())
         child.signal(signal.SIGKILL)
 
-    def _sessions(self) -> Path:
-        return self._context.home("CODEX_HOME", ".codex") / "sessions"
+    def _bring_in(self, session: str) -> None:
+        def copy() -> None:
+            users = self._sessions.users
+            for name in users.find(_rollout(session)):
+                first = users.read(name, _FIRST_RECORD_MAX_BYTES).partition(b"\n")[0]
+                if _began_in(first) == str(self._context.workspace):
+                    self._sessions.copy_missing(escape(name))
+
+        self._sessions.bring_in(session, copy)
 
     async def export_session(self, folder: Path) -> None:
-        sessions = self._sessions()
-        for rollout in sessions.glob(f"*/*/*/rollout-*-{escape(self._journal.session_id)}.jsonl"):
-            day = folder / rollout.parent.relative_to(sessions)
-            day.mkdir(parents=True, exist_ok=True)
-            shutil.copy(rollout, day)
+        self._sessions.agents.copy_all(_rollout(self._journal.session_id), SessionFiles(folder))
 
     async def import_session(self, folder: Path) -> None:
-        shutil.copytree(folder, self._sessions(), dirs_exist_ok=True)
+        SessionFiles(folder).copy_all("**/*", self._sessions.agents)
+
+
+def _rollout(session: str) -> str:
+    return f"*/*/*/rollout-*-{escape(session)}.jsonl"
+
+
+def _began_in(first_record: bytes) -> object:
+    with suppress(ValueError, LookupError, TypeError):
+        return json.loads(first_record)["payload"]["cwd"]
+    return None
 
 
 def _spawned(item: Json) -> set[str]:
@@ -320,7 +344,8 @@ class CodexKind(AgentKind):
     settings, command = CodexSettings, ("codex", "app-server")
 
     def open(self, context: AgentContext, settings: CodexSettings) -> Agent:
-        return Codex(context, settings)
+        is_inside = context.boundary.is_sandbox
+        return Codex(context, settings.inside_a_sandbox() if is_inside else settings)
 
     def check(self, settings: CodexSettings) -> Iterator[Diagnostic]:
         if settings.approval_policy not in ("never", ""):
@@ -336,7 +361,12 @@ class CodexKind(AgentKind):
             yield bad_value(text, "codex", "turn_sandbox_policy")
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
-        return "CODEX_*", "OPENAI_*"
+        return LOGIN_VARIABLES
+
+    def needs(
+        self, settings: CodexSettings, command: Sequence[str], env: Mapping[str, str]
+    ) -> Needs:
+        return needs_of(command, env)
 
 
 KIND = CodexKind()

@@ -5,10 +5,10 @@ Its one-shot mode cannot be steered, and tells no token count before it exits.
 
 import asyncio
 import re
-import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from glob import escape
 from pathlib import Path
 
 from pydantic.alias_generators import to_camel
@@ -17,11 +17,14 @@ from sortie_engine.diagnostics import Diagnostic, warning
 from sortie_engine.protocol import TOOL_SERVER, Usage
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
+from sortie_engine.runner.agents.needs.copilot import LOGIN_VARIABLES, needs_of
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
+from sortie_engine.runner.agents.session_files import SessionFiles, Sessions
 from sortie_engine.runner.agents.values import count
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.sandbox.needs import Needs
 
 _LOGIN = "Set COPILOT_GITHUB_TOKEN, or log in with `copilot login`"
 _RULE = re.compile(r"([^\s,()]+)(?:\(([^)]*)\))?")  # `write`, or `shell(git push)`
@@ -35,6 +38,7 @@ _STATUS_OF_ERROR = {
     "context_limit": 413,
 }
 _SESSION_FILES = ("events.jsonl", "workspace.yaml")
+_DESCRIPTION_MAX_BYTES = 2**16
 _KEY_OF_FLAG = {
     "--model": "model",
     "--agent": "agent",
@@ -135,6 +139,7 @@ class Copilot(ServerAgent):
         super().__init__(context)
         self._settings = settings
         self._peer = Peer(context, self._turns, self._receive, has_headers=True)
+        self._sessions = Sessions(context, "COPILOT_HOME", ".copilot", "session-state")
         self._sent = ""
         self._has_stopped = False  # Copilot will not start the main agent again by itself.
         self._is_complete = False  # The main agent's latest request called `task_complete`.
@@ -152,7 +157,7 @@ class Copilot(ServerAgent):
 
     async def _open(self, resume: str) -> str | None:
         context, settings, call = self._context, self._settings, self._peer.call
-        session, provider = resume or str(uuid.uuid4()), _provider(context.env)
+        session, provider = resume or str(uuid.uuid4()), _provider(context.programs_env)
         if not provider and not (await call("auth.getStatus")).get("isAuthenticated"):
             raise failures.login_refused("there is none", _LOGIN)
         model = settings.model or context.env.get("COPILOT_MODEL")
@@ -299,18 +304,22 @@ class Copilot(ServerAgent):
         self._peer.child.close_input()
         await self._peer.child.wait()
 
-    def _sessions(self) -> Path:
-        return self._context.home("COPILOT_HOME", ".copilot") / "session-state"
+    def _bring_in(self, session: str) -> None:
+        def copy() -> None:
+            about = self._sessions.users.read(f"{session}/workspace.yaml", _DESCRIPTION_MAX_BYTES)
+            if b"cwd: " + bytes(self._context.workspace) in about.splitlines():
+                for name in _SESSION_FILES:
+                    self._sessions.copy_missing(f"{session}/{name}")
+
+        self._sessions.bring_in(session, copy)
 
     async def export_session(self, folder: Path) -> None:
-        session = self._journal.session_id
-        for name in _SESSION_FILES:
-            if (file := self._sessions() / session / name).is_file():
-                (folder / session).mkdir(exist_ok=True)
-                shutil.copy(file, folder / session)
+        if (session := self._journal.session_id) and "/" not in session:
+            for name in _SESSION_FILES:
+                self._sessions.agents.copy_all(f"{escape(session)}/{name}", SessionFiles(folder))
 
     async def import_session(self, folder: Path) -> None:
-        shutil.copytree(folder, self._sessions(), dirs_exist_ok=True)
+        SessionFiles(folder).copy_all("*/*", self._sessions.agents)
 
 
 class CopilotKind(AgentKind):
@@ -335,7 +344,12 @@ class CopilotKind(AgentKind):
                 yield warning("ineffective_setting", text, "agent", "command")
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
-        return "COPILOT_*", "GH_HOST"  # GITHUB_TOKEN and GH_TOKEN are likely to be the tracker's.
+        return LOGIN_VARIABLES
+
+    def needs(
+        self, settings: CopilotSettings, command: Sequence[str], env: Mapping[str, str]
+    ) -> Needs:
+        return needs_of(env)
 
 
 KIND = CopilotKind()

@@ -25,7 +25,7 @@ class Remote:
 
 
 def servers(context: AgentContext) -> dict[str, Local | Remote]:
-    return parsed_servers(context.mcp_servers, context.env)
+    return parsed_servers(context.mcp_servers, context.programs_env)
 
 
 def parsed_servers(

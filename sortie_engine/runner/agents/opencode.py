@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, warning
+from sortie_engine.runner.agents.needs.opencode import LOGIN_VARIABLES, needs_of
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
+from sortie_engine.runner.sandbox.needs import Needs
 
 _KNOWN_TOOLS = (
     *("read", "edit", "glob", "grep", "list", "bash", "task", "external_directory"),
     *("todowrite", "webfetch", "websearch", "lsp", "doom_loop", "skill"),
-)
-_PROVIDER_KEYS = (
-    *("ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*", "GOOGLE_GENERATIVE_AI_*"),
-    *("DEEPSEEK_*", "GROQ_*", "MISTRAL_*", "XAI_*"),
 )
 
 
@@ -81,7 +79,12 @@ class OpenCodeKind(AgentKind):
             yield warning(f"opencode.{key}.auto_reject", text, "opencode", key)
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
-        return "OPENCODE_*", *_PROVIDER_KEYS
+        return LOGIN_VARIABLES
+
+    def needs(
+        self, settings: OpenCodeSettings, command: Sequence[str], env: Mapping[str, str]
+    ) -> Needs:
+        return needs_of(settings.model, env)
 
     def metering(self, settings: OpenCodeSettings) -> Literal["cost"]:
         return "cost"

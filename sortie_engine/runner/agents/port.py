@@ -58,14 +58,10 @@ class AgentContext:
         env = {**self.env, **(env or {})}
         return await self.boundary.inside.start_agent(argv, self.workspace, env, framing)
 
-    def home(self, variable: str, *default: str) -> Path:
-        """The folder that the variable names, or else one under the agent's home.
-
-        In a sandbox it is the agent's to change, so read it only through `Confined`.
-        """
-        if private := self.boundary.agents_home():
-            return private.joinpath(*default)
-        return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), *default))
+    @property
+    def programs_env(self) -> Mapping[str, str]:
+        """The variables as the program has them. `env` holds real keys, so send it only these."""
+        return self.boundary.seen_inside(self.env)
 
     async def messages(self, child: Child) -> AsyncIterator[Json]:
         """The JSON objects that the program prints."""
@@ -141,7 +137,7 @@ class AgentKind(ABC):
         return ()
 
     def obstacle(self, settings: Any) -> str:
-        """Why the program would refuse these settings on this machine, with the fix."""
+        """Why the program would refuse these settings here without a sandbox, with the fix."""
         return ""
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:

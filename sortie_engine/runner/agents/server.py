@@ -39,9 +39,13 @@ class ServerAgent(Agent):
     @abstractmethod
     async def _send(self, text: str) -> None: ...
 
+    def _bring_in(self, session: str) -> None:
+        """Fetches the session to resume, if it began without a sandbox."""
+
     async def start(self, resume: str) -> None:
         """The session opens while the prompt is being made. The first turn tells how that went."""
         is_first, self._is_launched = not self._is_launched, True
+        self._bring_in(resume)
         if is_first:
             await self._launch()
         self._journal.session_id = resume

@@ -1,0 +1,1 @@
+"""What each agent program needs inside a sandbox: its model, its login and its settings."""

@@ -1,0 +1,172 @@
+"""What Codex needs inside a sandbox."""
+
+import base64
+import json
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
+
+from sortie_engine.runner.agents.needs import clouds
+from sortie_engine.runner.agents.needs.builder import Builder, below
+from sortie_engine.runner.agents.needs.config_files import (
+    Json,
+    as_json,
+    as_toml,
+    merged,
+    parse_toml,
+    read,
+    section,
+    string,
+    without,
+)
+from sortie_engine.runner.agents.needs.stored_login import StoredLogin
+from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.sandbox.needs import Key, Needs
+
+LOGIN_VARIABLES = ("CODEX_*", "OPENAI_*")
+_TOKEN_URL, _CLIENT_ID = "https://auth.openai.com/oauth/token", "app_EMoamEEZ73f0CkXaXp7hrann"
+_SHOWN = ("AGENTS.md", "AGENTS.override.md", "prompts", "rules", "agents", "hooks.json", "hooks")
+# They use logins, programs or folders that are not inside.
+_LEFT_OUT = (
+    "mcp_servers",
+    "otel",
+    "notify",
+    "cli_auth_credentials_store",
+    "sqlite_home",
+    "log_dir",
+)
+_NAMING_A_FILE = ("model_instructions_file", "model_catalog_json")
+_ON_THIS_MACHINE = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
+# The rest of that host has the user's chats and cloud tasks.
+_FOR_AN_ACCOUNT = ("wham/usage", "wham/accounts/check", "wham/config")
+_YEAR_S = 365 * 86_400
+
+
+class _ChatGpt(StoredLogin):
+    advice = "Log in again with `codex login`"
+
+    def token(self, stored: Json) -> tuple[str, float]:
+        token = stored["tokens"]["access_token"]
+        return token, _claims(token).get("exp", float("inf"))
+
+    def request(self, stored: Json) -> Json:
+        return {"client_id": _CLIENT_ID, "refresh_token": stored["tokens"]["refresh_token"]}
+
+    def update(self, stored: Json, answer: Json) -> None:
+        names = "id_token", "access_token", "refresh_token"
+        stored["tokens"] |= {name: answer[name] for name in names if answer.get(name)}
+        stored["last_refresh"] = _now()
+
+
+def needs_of(command: Sequence[str], env: Mapping[str, str]) -> Needs:
+    needs = Builder(env)
+    folder = needs.users_folder("CODEX_HOME", ".codex")
+    needs.env |= {"CODEX_SQLITE_HOME": None, "CODEX_CA_CERTIFICATE": None}
+    needs.show(folder, ".codex", _SHOWN)
+    needs.caches[".codex/skills"] = folder / "skills"  # It unpacks its own skills there.
+    written = without(read(folder / "config.toml"), *_LEFT_OUT)
+    for name in _NAMING_A_FILE:
+        if path := string(written, name):
+            needs.read[f".codex/{name}"] = folder / path.replace("~/", f"{needs.home}/", 1)
+            written[name] = name  # Relative to the folder.
+    config = merged(written, *_overrides(command))
+    config = merged(config, section(config, "profiles", string(config, "profile")))
+
+    chosen, providers = string(config, "model_provider") or "openai", "model_providers"
+    for name in section(config, providers):
+        if stand_in := _provider_keys(needs, section(config, providers, name)):
+            prints_it = {"auth": {"command": "echo", "args": [stand_in]}}
+            written = merged(written, {providers: {name: prints_it}})
+    provider = section(config, providers, chosen)
+    url = string(provider, "base_url")
+    needs.reach(url or _ON_THIS_MACHINE.get(chosen, ""))
+    needs.files[".codex/auth.json"] = "{}"  # An earlier run's stand-in is of no use.
+    if chosen == "amazon-bedrock":
+        region = string(section(provider, "aws"), "region")
+        clouds.bedrock(needs, {**env, **({"AWS_REGION": region} if region else {})}, url)
+    elif chosen == "openai" or provider.get("requires_openai_auth"):
+        url = url or string(config, "openai_base_url") or env.get("OPENAI_BASE_URL", "")
+        _openai_login(needs, folder / "auth.json", url, string(config, "chatgpt_base_url"))
+    needs.files[".codex/config.toml"] = as_toml(_cleaned(needs, written))
+    return needs.needs(LOGIN_VARIABLES)
+
+
+def _overrides(command: Sequence[str]) -> Iterator[Json]:
+    """The settings on the command line. A value that is not TOML counts as a text."""
+    for flag, setting in pairwise(command):
+        if flag in ("-c", "--config"):
+            name, _, value = setting.partition("=")
+            try:
+                yield parse_toml(setting, "agent.command")
+            except RunFailed:
+                yield parse_toml(f"{name} = {as_json(value)}", f"{name} in agent.command")
+
+
+def _provider_keys(needs: Builder, provider: Json) -> str:
+    """Returns a stand-in if the provider gets its key from a command."""
+    env, url = needs.users_env, string(provider, "base_url")
+    needs.key(env.get(string(provider, "env_key")), url)
+    needs.key(string(provider, "experimental_bearer_token"), url)
+    needs.header_keys(section(provider, "http_headers"), url)
+    variables = section(provider, "env_http_headers")
+    needs.header_keys({name: env.get(str(value), "") for name, value in variables.items()}, url)
+    needs.wanted_inside |= set(map(str, variables.values()))  # These only name a secret.
+    if program := string(auth := section(provider, "auth"), "command"):
+        return needs.key_from((program, *map(str, auth.get("args") or ())), url)
+    return ""
+
+
+def _cleaned(needs: Builder, config: Json) -> Json:
+    profiles = section(config, "profiles")
+    kept = {name: without(section(profiles, name), *_LEFT_OUT) for name in profiles}
+    return dict(needs.cleaned(config | ({"profiles": kept} if kept else {})))
+
+
+def _openai_login(needs: Builder, path: Path, base_url: str, chatgpt_url: str) -> None:
+    env, api_url = needs.users_env, base_url or "https://api.openai.com/v1"
+    stored = {} if env.get("CODEX_API_KEY") else read(path)
+    tokens, key = section(stored, "tokens"), string(stored, "OPENAI_API_KEY")
+    mode = string(stored, "auth_mode") or ("apikey" if key else "chatgpt")
+    if mode.lower() == "apikey" or not (token := string(tokens, "access_token")):
+        needs.reach(api_url)
+        for secret in (env.get("CODEX_API_KEY"), env.get("OPENAI_API_KEY"), key):
+            needs.key(secret, api_url)
+        if key:
+            needs.files[".codex/auth.json"] = as_json({"OPENAI_API_KEY": key})
+        return
+    backend = chatgpt_url or "https://chatgpt.com/backend-api"
+    endpoints = base_url or below(backend, "codex")[0], *below(backend, *_FOR_AN_ACCOUNT)
+    login = _ChatGpt(path, env.get("CODEX_REFRESH_TOKEN_URL_OVERRIDE") or _TOKEN_URL)
+    needs.add(Key(token, endpoints, login.present, _stand_in(token)))
+    inside = {
+        "id_token": _stand_in(string(tokens, "id_token")),
+        "access_token": token,
+        "refresh_token": "",
+        "account_id": tokens.get("account_id"),
+    }
+    auth = {"auth_mode": "chatgpt", "tokens": inside, "last_refresh": _now()}
+    needs.files[".codex/auth.json"] = as_json(auth)
+
+
+def _claims(token: str) -> Json:
+    with suppress(ValueError, IndexError):
+        if isinstance(
+            said := json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")), dict
+        ):
+            return said
+    return {}
+
+
+def _stand_in(token: str) -> str:
+    """Codex reads the account and the expiry from a token. Without its signature, none is valid."""
+    parts = {"alg": "none"}, _claims(token) | {"exp": round(time.time()) + _YEAR_S}
+    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()) for part in parts)
+    return ".".join([*(part.decode().rstrip("=") for part in encoded), secrets.token_hex(16)])
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
