@@ -326,6 +326,8 @@ class CopilotKind(AgentKind):
     settings, command = CopilotSettings, ("copilot",)
 
     def open(self, context: AgentContext, settings: CopilotSettings) -> Agent:
+        if context.boundary.is_sandbox:  # They would open all that the user can read on GitHub.
+            settings = settings.model_copy(update={"disable_builtin_mcps": True})
         return Copilot(context, settings)
 
     def check(self, settings: CopilotSettings) -> Iterator[Diagnostic]:

@@ -51,7 +51,8 @@ class OpenCode(ServerAgent):
             "OPENCODE_DISABLE_AUTOCOMPACT": json.dumps(self._settings.disable_autocompact),
             "OPENCODE_DISABLE_AUTOUPDATE": "true",
         }
-        arguments = ["serve", "--hostname", "127.0.0.1", "--port", "0"]
+        port = self._context.boundary.port_to_listen_on()
+        arguments = ["serve", "--hostname", "127.0.0.1", "--port", str(port)]
         self._child = await self._context.spawn(arguments, env)
 
     async def _greet(self) -> None:

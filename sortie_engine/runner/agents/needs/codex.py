@@ -42,7 +42,7 @@ _LEFT_OUT = (
 _NAMING_A_FILE = ("model_instructions_file", "model_catalog_json")
 _ON_THIS_MACHINE = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
 # The rest of that host has the user's chats and cloud tasks.
-_FOR_AN_ACCOUNT = ("wham/usage", "wham/accounts/check", "wham/config")
+_FOR_AN_ACCOUNT = ("wham/usage", "wham/accounts/check", "wham/config", "wham/settings/user")
 _YEAR_S = 365 * 86_400
 
 
@@ -67,7 +67,8 @@ def needs_of(command: Sequence[str], env: Mapping[str, str]) -> Needs:
     folder = needs.users_folder("CODEX_HOME", ".codex")
     needs.env |= {"CODEX_SQLITE_HOME": None, "CODEX_CA_CERTIFICATE": None}
     needs.show(folder, ".codex", _SHOWN)
-    needs.caches[".codex/skills"] = folder / "skills"  # It unpacks its own skills there.
+    # One by one, since it unpacks its own skills beside them.
+    needs.show(folder, ".codex", (f"skills/{path.name}" for path in folder.glob("skills/[!.]*")))
     written = without(read(folder / "config.toml"), *_LEFT_OUT)
     for name in _NAMING_A_FILE:
         if path := string(written, name):

@@ -21,7 +21,7 @@ _LEFT_OUT = (*_TOKENS, "loggedInUsers", "lastLoggedInUser", "mcpServers", "proxy
 _PLANS = ("", "individual.", "business.", "enterprise.")
 # The same token opens the user's repositories, also through the MCP server on the model's host.
 _MODEL_PATHS = ("models", "auto", "chat/completions", "responses", "v1/messages")
-_ACCOUNT_PATHS = ("copilot_internal/user", "copilot_internal/managed_settings")
+_ACCOUNT_PATHS = ("user", "managed_settings", "team_customizations", "content_exclusion")
 
 
 def needs_of(env: Mapping[str, str]) -> Needs:
@@ -85,4 +85,6 @@ def github_endpoints(host: str, api_url: str = "") -> tuple[str, ...]:
     else:
         models = [f"https://copilot-api.{host}"]
     paths = (below(url, *_MODEL_PATHS) for url in ([api_url] if api_url else models))
-    return *below(f"https://api.{host}", *_ACCOUNT_PATHS), *(url for urls in paths for url in urls)
+    account = below(f"https://api.{host}/copilot_internal", *_ACCOUNT_PATHS)
+    account += (f"https://api.{host}/copilot/mcp_registry",)
+    return *account, *(url for urls in paths for url in urls)

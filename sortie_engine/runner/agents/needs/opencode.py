@@ -31,6 +31,7 @@ LOGIN_VARIABLES = (
 _CONFIG, _LOGINS = ".config/opencode", ".local/share/opencode/auth.json"
 _CONFIG_FILES = ("config.json", "opencode.json", "opencode.jsonc")
 _FOLDERS = ("agent", "command", "mode", "plugin", "skill", "tool")
+_WITH_CODE = ("plugin", "plugins", "tool", "tools")
 _SHOWN = ("AGENTS.md", *_FOLDERS, *(f"{name}s" for name in _FOLDERS))
 _VARIABLE, _FILE = re.compile(r"\{env:([^}]+)\}"), re.compile(r"\{file:([^}]+)\}")
 _ACCOUNT_HOSTS = {"openai": ("https://chatgpt.com", "https://auth.openai.com")}
@@ -66,13 +67,22 @@ def _users_configs(needs: Builder) -> dict[str, Json]:
         if (config := merged(*layers)) or place == _CONFIG:
             configs[f"{place}/opencode.json"] = config
         needs.show(folder, place, _SHOWN)
-        # With these, it sees that its packages are installed already.
-        needs.caches[f"{place}/node_modules"] = folder / "node_modules"
-        for name in ("package.json", "package-lock.json"):
-            if text := read_text(folder / name):
-                needs.files[f"{place}/{name}"] = needs.cleaned(text)
+        if place == _CONFIG or folder.is_dir():
+            _packages(needs, folder, place, has_plugins=bool(config.get("plugin")))
     needs.env["OPENCODE_CONFIG"] = None
     return configs
+
+
+def _packages(needs: Builder, folder: Path, place: str, *, has_plugins: bool) -> None:
+    """At its first start in a home, it installs a library for the user's own tools and plugins."""
+    if has_plugins or any((folder / name).exists() for name in _WITH_CODE):
+        needs.caches[f"{place}/node_modules"] = folder / "node_modules"
+        for name in ("package.json", "package-lock.json"):
+            needs.files[f"{place}/{name}"] = needs.cleaned(read_text(folder / name)) or "{}"
+    else:  # Nothing would use the library, so it is made to look installed.
+        lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        needs.files[f"{place}/package-lock.json"] = as_json(lock)
+        needs.files[f"{place}/node_modules/.keep"] = ""
 
 
 def _filled(needs: Builder, value: Any, folder: Path | None) -> Any:
