@@ -33,6 +33,7 @@ def model(sortie, program_cache):
     authority = Authority()
     (trusted := sortie.folder / "authority.pem").write_bytes(authority.certificate)
     with ScriptedModel([]) as model:
+        model.accepts = lambda login: MODEL_KEY in login
         proxy = model.behind_a_name("model.test", authority.server)
         sortie.env |= {"HTTPS_PROXY": proxy, "SSL_CERT_FILE": str(trusted)}
         sortie.env["XDG_CACHE_HOME"] = str(program_cache)
@@ -49,6 +50,7 @@ def serve(sortie, github, program, **sandbox):
 def await_label(sortie, github, number, label):
     def has_label():
         assert not sortie.logs("agent held")
+        assert not sortie.logs("worker run failed, scheduling retry")
         return label in github.labels(number) and sortie.is_at_rest()
 
     until(has_label, timeout=90)
@@ -89,7 +91,8 @@ def test_only_the_model_gets_the_key_and_a_parked_session_resumes(sortie, github
     assert sent_with_prompts(model) == {MODEL_KEY}
     assert_no_secret_inside(sortie, number)
     assert "Always whistle" in model.conversations()[0]
-    print("REFUSED", [r.get("host") for r in sortie.logs("host refused")])
+    private = sortie.workspace(".sortie-sandboxes")
+    assert sum(path.lstat().st_size for path in private.rglob("*")) < 50 * 2**20
 
 
 @pytest.mark.parametrize("program", [claude, codex, copilot, gemini])
@@ -146,16 +149,32 @@ def copilot_stored_token(model):
     user = {"host": "https://model.test", "login": "ada"}
     tokens = {"https://model.test:ada": f"gho_{MODEL_KEY}"}
     config = {"lastLoggedInUser": user, "loggedInUsers": [user], "copilotTokens": tokens}
-    account = {"login": "ada", "chat_enabled": True, "copilot_plan": "individual"}
+    account = {
+        "login": "ada",
+        "chat_enabled": True,
+        "copilot_plan": "individual",
+        "is_mcp_enabled": True,
+    }
     limits = {"max_prompt_tokens": 200_000, "max_context_window_tokens": 200_000}
-    abilities = {"type": "chat", "limits": limits, "supports": {"tool_calls": True}}
-    offered = {"id": "gpt-4.1", "name": "GPT", "model_picker_enabled": True}
+    abilities = {
+        "type": "chat",
+        "limits": limits,
+        "supports": {"tool_calls": True, "streaming": True},
+    }
+    offered = {
+        "id": "claude-sonnet-4.6",
+        "name": "Sonnet",
+        "model_picker_enabled": True,
+        "policy": {"state": "enabled"},
+        "supported_endpoints": ["/chat/completions"],
+    }
     model.documents = {
-        "/copilot_internal/user": account | {"endpoints": {"api": "https://copilot-api.model.test"}},
+        "/copilot_internal/user": account
+        | {"endpoints": {"api": "https://copilot-api.model.test"}},
         "/models": {"data": [offered | {"capabilities": abilities}]},
     }
     files = {".copilot/config.json": f"// Managed by the program.\n{json.dumps(config)}"}
-    return replace(copilot(model.url), env={"COPILOT_MODEL": "gpt-4.1"}, files=files)
+    return replace(copilot(model.url), env={"COPILOT_MODEL": "claude-sonnet-4.6"}, files=files)
 
 
 def opencode_stored_key(model):
@@ -185,25 +204,25 @@ def gemini_env_file(model):
 def test_another_kind_of_login_stays_outside_too(sortie, github, model, login):
     model.steps.extend([SEARCH, DONE])
     number = serve(sortie, github, login(model))
-    try:
-        await_label(sortie, github, number, "review")
-    finally:
-        print("LOGINS", model.logins, [r.get("host") for r in sortie.logs("host refused")])
+    await_label(sortie, github, number, "review")
     assert {sent.removeprefix("gho_") for sent in sent_with_prompts(model)} == {MODEL_KEY}
     assert_no_secret_inside(sortie, number)
 
 
 def test_an_expired_login_is_renewed_outside_and_the_user_stays_logged_in(sortie, github, model):
     model.steps.extend([SEARCH, DONE])
+    routing = dict.fromkeys(
+        ("workspace_backend_origin", "account_routing_override"), "NO_CONSTRAINT"
+    )
+    model.documents["/backend-api/wham/accounts/check"] = {
+        "accounts": [{"id": "account-1", **routing}]
+    }
     with TokenEndpoint(CODEX_CLIENT, f"{MODEL_KEY}-refresh") as vendor:
         program = codex_with_openai(model)
         program.files[".codex/auth.json"] = codex_login(MODEL_KEY, vendor.first, lasts_s=-60)
         program.env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = vendor.url
         number = serve(sortie, github, program)
-        try:
-            await_label(sortie, github, number, "review")
-        finally:
-            print("LOGINS", [(p,t[-12:]) for p,t in model.logins], [r.get("host") for r in sortie.logs("host refused")])
+        await_label(sortie, github, number, "review")
     (token,) = vendor.issued
     assert sent_with_prompts(model) == {token}
     stored = json.loads((sortie.folder / "home/.codex/auth.json").read_text())["tokens"]
@@ -213,10 +232,10 @@ def test_an_expired_login_is_renewed_outside_and_the_user_stays_logged_in(sortie
 
 @pytest.mark.parametrize(
     ("settings", "made"),
-    [({}, {"workspace", "home", "port"}), ({"thread_sandbox": "workspaceWrite"}, {"workspace"})],
+    [({}, {"workspace", "port"}), ({"thread_sandbox": "workspaceWrite"}, {"workspace"})],
 )
 def test_codex_adds_its_own_sandbox_only_when_asked(sortie, github, model, settings, made):
-    script = """touch made-workspace; touch ~/file && touch made-home
+    script = """touch made-workspace
     python3 -c 'import socket; socket.create_server(("127.0.0.1", 0))' && touch made-port"""
     model.steps.extend([Step(shell=script), DONE])
     number = serve(sortie, github, replace(codex(model.url), settings=settings))

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -29,6 +30,10 @@ class Program:
         """Returns the settings to serve with."""
         self.move_into(sortie.folder / "home")
         sortie.env |= self.env
+        if self.kind == "copilot-cli":  # As its user has done. Otherwise each sandbox unpacks it.
+            subprocess.run(
+                [*self.command, "--version"], env=sortie.env, check=True, capture_output=True
+            )
         return {"agent": {"kind": self.kind, "command": self.command}, self.kind: self.settings}
 
 
