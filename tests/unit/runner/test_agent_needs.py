@@ -226,8 +226,12 @@ def test_a_login_file_is_shared_only_with_a_run_that_uses_it(tmp_path):
     assert Given(tmp_path, "opencode", files=logins, model="openai/gpt").needs.write
     assert not Given(tmp_path, "opencode", files=logins, model="anthropic/opus").needs.write
     google = {".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}}}
-    assert list(Given(tmp_path, ACP, files=google).needs.write) == [".gemini/oauth_creds.json"]
-    assert not Given(tmp_path, ACP, command=("other", "-m", "gemini-2.5-pro")).needs.write
+    given = Given(
+        tmp_path, ACP, files={**google, ".gemini/oauth_creds.json": {"refresh_token": KEY}}
+    )
+    assert KEY in given.inside
+    assert not given.needs.write
+    assert KEY not in Given(tmp_path, ACP, command=("other", "-m", "gemini-2.5-pro")).inside
 
 
 async def test_a_chatgpt_login_opens_the_model_and_not_the_users_chats(tmp_path):

@@ -59,8 +59,9 @@ def _gemini(needs: Builder) -> None:
     settings = without(read(folder / "settings.json"), "mcpServers")
     method = string(section(settings, "security", "auth"), "selectedType")
     if method == "oauth-personal" or (not method and is_on(env.get("GOOGLE_GENAI_USE_GCA"))):
-        needs.write[".gemini/oauth_creds.json"] = folder / "oauth_creds.json"
-        needs.files[".gemini/google_accounts.json"] = as_json(read(folder / "google_accounts.json"))
+        # Google's refresh token stays the same when it is used, so a copy does not go stale.
+        for name in ("oauth_creds.json", "google_accounts.json"):
+            needs.files[f".gemini/{name}"] = as_json(read(folder / name))
         url = env.get("CODE_ASSIST_ENDPOINT") or "https://cloudcode-pa.googleapis.com"
         needs.reach(url, clouds.GOOGLE_TOKENS)
         endpoints: tuple[str, ...] = ()
