@@ -32,7 +32,7 @@ class Program:
         sortie.env |= self.env
         if self.kind == "copilot-cli":  # As its user has done. Otherwise each sandbox unpacks it.
             subprocess.run(
-                [*self.command, "--version"], env=sortie.env, check=True, capture_output=True
+                [part("Copilot CLI"), "--version"], env=sortie.env, check=True, capture_output=True
             )
         return {"agent": {"kind": self.kind, "command": self.command}, self.kind: self.settings}
 
