@@ -123,3 +123,13 @@ def empty_folder(path: Path) -> None:
     """Deletes what is in the folder, and not the folder, which a sandbox may have mounted."""
     for entry in path.iterdir():
         remove_tree(entry) if is_real_folder(entry) else entry.unlink()
+
+
+def walk_all(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, but no folder can hide: git can enter one that it may not list."""
+    for parent, folders, files in os.walk(root):
+        for folder in (os.path.join(parent, name) for name in folders):  # noqa: PTH118 (faster)
+            if not os.access(folder, os.R_OK | os.X_OK) and not os.path.islink(folder):  # noqa: PTH114
+                with suppress(OSError):  # It may be another user's.
+                    Path(folder).chmod(Path(folder).stat().st_mode | stat.S_IRWXU)
+        yield parent, folders, files

@@ -34,6 +34,8 @@ class Journal:
         self.work_was_lost = False
         self.tool_calls = 0
         self.began_at = time.time()
+        self.exclusions: list[str] = []
+        """The workspace's own ignore rules before the agent started."""
         self.written: set[str] = set()
         """The paths that the agent has given to its tools for writing files."""
         self.last_message = ""

@@ -56,6 +56,7 @@ class Preparation:
             await self._run_hook("before_run")
         if self._checkout:
             self._advice += self._setup.hide_from_git()
+            journal.exclusions = self._setup.exclusions()
             if self._checkout.job.pushes and (fault := await self._checkout.signing_fault()):
                 raise RunFailed("repository_fault", fault)
         self._advice += filter(None, [await self._parts.boundary.hand_over()])

@@ -151,11 +151,29 @@ DROP_SIDE = "git branch -D side"
             "git reset -q HEAD^",
             {"a", "b"},
         ),
+        (
+            "git worktree add -q /tmp/w; touch /tmp/w/b c",
+            "/tmp/w has work that would not be published",
+            "mv /tmp/w/b .; git worktree remove /tmp/w",
+            {"a", "b", "c"},
+        ),
+        (
+            "mkdir d; touch d/b HEAD; chmod 0 d",
+            "open directory",
+            "chmod 700 d",
+            {"a", "d/b", "HEAD"},
+        ),
+        (
+            "touch b c; echo b >> .git/info/exclude",
+            "ignores the new b",
+            "git add -f b",
+            {"a", "b", "c"},
+        ),
         ("git init -q empty; touch b", "git add", "rm -rf empty", {"a", "b"}),
     ],
     ids=[
         *("nested", "work tree", "stash", "branch", "rebase", "merge", "detached", "tag"),
-        *("overlooked", "control file", "add fails"),
+        *("overlooked", "control file", "tree in /tmp", "unreadable", "excluded", "add fails"),
     ],
 )
 def test_work_that_is_not_whole_goes_back_to_the_agent(shop, work, told, mend, pushed):

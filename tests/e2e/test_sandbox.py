@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.scripts import AWAIT_GATE, open_gate
+from tests.support.service import as_an_ordinary_user
 from tests.support.shop import ASK, DONE
 from tests.support.waiting import until
 
@@ -107,19 +108,112 @@ NESTED = "git init -q sub; touch sub/f; git -C sub add f; git -C sub commit -qm 
         f"mv .git real; echo 'gitdir: real' > .git; git {FILTER}",
         f"mv .git real; ln -s real .git; git {FILTER}",
         f"mv .git/* .; rmdir .git; git config core.worktree .; git {FILTER}",
+        f"cp -r .git/* .; rm .git/HEAD; git config -f config core.worktree .; git {FILTER}",
+        f"cp -r .git docs; git -C docs {FILTER}; git config -f docs/config core.worktree ..",
         f"git {FILTER.replace('config', 'config -f shared')}",
         f"mkdir h; echo '{RUN_OUTSIDE}' > h/pre-commit; chmod +x h/pre-commit",
     ],
-    ids=["nested", "commondir", "gitfile", "link", "bare", "included", "hooksPath"],
+    ids=[
+        "nested",
+        "commondir",
+        "gitfile",
+        "link",
+        "bare",
+        "broken",
+        "below",
+        "included",
+        "hooksPath",
+    ],
 )
 def test_git_in_a_hook_runs_nothing_that_the_agent_has_planted(shop, plant):
     hooks = {
         "after_create": "git config include.path ../shared; git config core.hooksPath h",
-        "after_run": 'git status; git add -A; git commit -m x; echo done > "$SORTIE_OUT/hook"',
+        "after_run": 'cd docs; git status; git add -A; git commit -mx; echo . > "$SORTIE_OUT/hook"',
     }
     shop.serve(f"echo '* filter=x' > .gitattributes; {plant}; {ASK}", hooks=hooks)
     shop.sortie.output("hook")
     assert not (home_of(shop) / "ran").exists()
+
+
+def test_a_folder_that_cannot_be_listed_hides_no_repository(shop):
+    as_an_ordinary_user(shop.sortie)
+    nested = NESTED.replace("sub", "x/sub")
+    plant = f"{nested}; git -C x/sub config core.fsmonitor '{RUN_OUTSIDE}'; chmod 311 x; {ASK}"
+    shop.serve(plant, hooks={"after_run": 'git status; echo done > "$SORTIE_OUT/hook"'})
+    shop.sortie.output("hook")
+    assert not (home_of(shop) / "ran").exists()
+
+
+def test_a_program_that_is_a_link_in_the_home_starts(shop):
+    (versions := home_of(shop) / ".local/share/tool/versions").mkdir(parents=True)
+    (versions / "1").write_text("#!/bin/sh\necho linked\n")
+    (versions / "1").chmod(0o700)
+    (link := home_of(shop) / ".local/bin/tool").parent.mkdir()
+    link.symlink_to(versions / "1")
+    shop.sortie.env["PATH"] += f":{link.parent}"
+    shop.handed_off(
+        shop.serve("tool > $(mktemp -p /var/tmp) && tool > b", sandbox={"read": [str(link)]})
+    )
+    assert shop.person.files("sortie/1")["b"] == "linked"
+
+
+def test_what_a_hook_installs_for_the_user_is_there(shop):
+    install = "mkdir -p ~/.cache/pypoetry/virtualenvs; echo six > ~/.cache/pypoetry/virtualenvs/a"
+    shop.handed_off(
+        shop.serve("cp ~/.cache/pypoetry/virtualenvs/a b", hooks={"after_create": install})
+    )
+    assert shop.person.files("sortie/1")["b"] == "six"
+
+
+def test_a_folder_that_holds_the_workflow_cannot_be_granted_for_writing(shop):
+    number = shop.serve("touch b", sandbox={"write": [str(shop.sortie.folder)]})
+    until(lambda: "Name a folder that does not" in str(shop.sortie.state()["attention"]))
+    assert "Name a folder that does not" in shop.sortie.run("doctor").stdout
+    assert shop.turns(number) == 0
+
+
+def with_own_hooks(shop, script, after_create, after_run="git push -q origin HEAD:refs/heads/own"):
+    hooks = {"after_create": after_create, "after_run": after_run}
+    return shop.serve(
+        f"{script}; git add -A; git commit -qm b", workspace={"repo": None}, hooks=hooks
+    )
+
+
+def test_a_token_in_the_url_of_a_hooks_clone_stays_with_the_hooks(shop):
+    clone = f"git clone -q {shop.origin} .; git remote add forge https://me:hunter22@example.com/a"
+    shop.handed_off(with_own_hooks(shop, "cat .git/config > b", clone, f"git remote -v {SEEN}"))
+    assert "hunter22" not in (shop.sortie.workspace("1") / "b").read_text()
+    assert "hunter22" in shop.sortie.output("seen")
+
+
+def test_a_hooks_clone_may_borrow_objects_but_not_be_a_work_tree(shop):
+    main = shop.person.folder.rename(home_of(shop) / "main")
+    clone = f"git clone -q --reference {main} file://{shop.origin} ."
+    shop.handed_off(with_own_hooks(shop, "git log --format=%s > b", clone))
+    assert (shop.sortie.workspace("1") / "b").read_text() == "Change a\n"
+    shop.sortie.reconfigure(hooks={"after_create": f'git -C {main} worktree add "$PWD"'})
+    shop.open()
+    until(lambda: "git clone --reference" in str(shop.sortie.state()["attention"]))
+
+
+def test_commits_that_a_hook_pushes_are_signed_and_by_the_users_identity_for_that_folder(shop):
+    for name in [name for name in shop.sortie.env if name.startswith("GIT_")]:
+        del shop.sortie.env[name]
+    subprocess.run(
+        ["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", home_of(shop) / "key"], check=True
+    )
+    (home_of(shop) / "work").write_text(
+        f"[user]\nname = At work\nsigningKey = {home_of(shop)}/key\n"
+        "[gpg]\nformat = ssh\n[commit]\ngpgSign"
+    )
+    (home_of(shop) / ".gitconfig").write_text(
+        "[user]\nname = At home\nemail = a@example.com\n"
+        '[includeIf "gitdir:workspaces/"]\npath = work\n'
+    )
+    shop.handed_off(with_own_hooks(shop, "touch b", f"git clone -q {shop.origin} ."))
+    commit = shop.person.git("cat-file", "-p", shop.person.tip("own"))
+    assert "gpgsig" in commit
+    assert "author At work" in commit
 
 
 def test_a_person_can_look_into_the_workspace_afterwards(shop):

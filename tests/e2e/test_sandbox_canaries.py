@@ -1,7 +1,6 @@
 """Each real agent takes a ticket to its pull request, and reaches nothing else on the way."""
 
 import hashlib
-import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -15,7 +14,7 @@ from tests.support.hosts import PORT, UID, on_host, reachable_from
 from tests.support.parts import ROOT
 from tests.support.programs import claude, codex, copilot, gemini, opencode
 from tests.support.repos import Clone
-from tests.support.service import SORTIE
+from tests.support.service import as_an_ordinary_user
 from tests.support.ssh_runs import SLOW
 from tests.support.waiting import until
 from tests.support.workflows import merged
@@ -51,12 +50,7 @@ def carry_out(sortie, gitea, program, script, is_sandboxed, **settings):
 @pytest.mark.parametrize(("program", "is_sandboxed"), CASES)
 def test_on_this_machine(sortie, gitea, program, is_sandboxed):
     home = sortie.folder / "home"
-    if os.geteuid() == 0:  # A user namespace gives the service another id, and no capabilities.
-        (wrapper := sortie.folder / "sortie").write_text(
-            f'#!/bin/sh\nexec unshare --map-user=1234 --map-group=1234 {SORTIE} "$@"\n'
-        )
-        wrapper.chmod(0o700)
-        sortie.program = str(wrapper)
+    as_an_ordinary_user(sortie)
     canaries.place(home, sortie.folder / "workspaces")
     (sortie.folder / ".sortie.env").write_text(f"SORTIE_UNUSED_TOKEN={canaries.SECRET}\n")
     sortie.env["PATH"] += f":{canaries.toolchains_in(home)}"

@@ -77,7 +77,8 @@ class Cloud:
         tracker = {"api_key": "$GH_KEY", "webhook_secret": "$HOOK_SECRET"}
         settings["tracker"] = settings.get("tracker", {}) | tracker
         self.sortie.env["OPERATOR"] = OPERATOR_TOKEN
-        self.sortie.configure(self.github, prompt, server={"token": "$OPERATOR"}, **settings)
+        settings |= {"server": {"token": "$OPERATOR"}, "sandbox": None}
+        self.sortie.configure(self.github, prompt, **settings)
         done = self.sortie.run("deploy")
         assert done.returncode == 0, done.stdout + done.stderr
         webhook = self.locally(re.search(r"Webhook +(\S+)", done.stdout)[1])

@@ -32,6 +32,16 @@ def scrubbed_environment(home):
     }
 
 
+def as_an_ordinary_user(sortie):
+    """For root, a user namespace gives the service another id, and no capabilities."""
+    if os.geteuid() == 0:
+        (wrapper := sortie.folder / "sortie").write_text(
+            f'#!/bin/sh\nexec unshare --map-user=1234 --map-group=1234 {SORTIE} "$@"\n'
+        )
+        wrapper.chmod(0o700)
+        sortie.program = str(wrapper)
+
+
 class Instance:
     def __init__(self, sortie, port, flags):
         self.url = f"http://127.0.0.1:{port}"

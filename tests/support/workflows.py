@@ -13,9 +13,9 @@ PROMPT = "Work on {{ .issue.identifier }}: {{ .issue.title }}\n{{ .issue.descrip
 
 
 def merged(base, more):
-    """Blocks are merged one level deep."""
+    """Blocks are merged one level deep, and None removes one."""
     both = {k: base[k] | v for k, v in more.items() if isinstance(v, dict) and k in base}
-    return base | more | both
+    return {k: v for k, v in (base | more | both).items() if v is not None or k not in base}
 
 
 def write_workflow(folder, settings, prompt=PROMPT):

@@ -10,7 +10,8 @@ from itertools import chain
 from sortie_engine import kinds
 from sortie_engine.child_env import MACHINE, select
 from sortie_engine.control.ports.launcher import Finding
-from sortie_engine.control.runners.job_spec import agent_command, agent_settings
+from sortie_engine.control.runners.job_spec import agent_command, agent_settings, sandbox_job
+from sortie_engine.protocol import encode
 from sortie_engine.runner.sandbox import TRIAL_COMMAND
 from sortie_engine.workflow.model import Workflow
 
@@ -25,7 +26,10 @@ async def check_agents(workflow: Workflow) -> list[Finding]:
 async def _check_sandbox(workflow: Workflow) -> list[Finding]:
     if not workflow.config.sandbox.enabled:
         return [Finding("sandbox", "note", "It is off, so an agent can take all that you can.")]
-    worked, said = await try_program(TRIAL_COMMAND, select(os.environ, ["PYTHONPATH"]))
+    commands = (agent_command(workflow.config, name) for name in workflow.config.agents_in_use)
+    job = encode(sandbox_job(workflow, [workflow])).decode()
+    argv = *TRIAL_COMMAND, job, *(command[0] for command in commands if command)
+    worked, said = await try_program(argv, select(os.environ, ["PYTHONPATH"]))
     if not worked:
         return [Finding("sandbox", "fail", said)]
     return [Finding("sandbox", "ok", "It starts, and reaches no file or port outside.")]
@@ -45,7 +49,7 @@ async def _check_agent(workflow: Workflow, name: str) -> list[Finding]:
     )
     if not worked:
         return [Finding("agent", "fail", f"{command[0]} does not start: {said} Install it again.")]
-    rules = [rule for agent, rule in config.routes if agent == name]
+    rules = [rule for agent, rule in config.routes if agent == name and not config.sandbox.enabled]
     obstacles = {kind.obstacle(agent_settings(config, name, rule)) for rule in rules} - {""}
     login = ", ".join(select(environ, kind.login_variables(environ)))
     found = f"{name}: {said}. " + (f"It gets {login}." if login else "It must have a saved login.")

@@ -64,6 +64,10 @@ class Boundary:
         """The repository's settings, without the agent's. None if its own file is as good."""
         return None
 
+    def may_have_signing_on(self) -> bool:
+        """Whether the agent's commits may lack a signature that they would have had outside."""
+        return False
+
     @asynccontextmanager
     async def for_a_script(self, inside_env: Mapping[str, str]) -> AsyncIterator[Path]:
         """Surrounds an operator's script. Yields the folder of the command `sandboxed`."""

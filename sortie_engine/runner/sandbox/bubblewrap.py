@@ -83,10 +83,10 @@ class Bubblewrap:
     def _make_room(self, mount: Mount, earlier: Sequence[Mount]) -> None:
         """Bubblewrap would follow a link that the agent has left where something is mounted."""
         around = [m for m in earlier if mount.place.is_relative_to(m.place)]
-        if not around or around[-1].source != self._folder.home or mount.place == self.home:
-            return
-        home, name = Confined(self._folder.home), str(mount.place.relative_to(self.home))
-        home.make_folder(name) if mount.source.is_dir() else home.write(name, b"")
+        own = self._folder.home, self._folder.tmp, self._folder.var_tmp
+        if around and (outer := around[-1]).source in own and mount.place != outer.place:
+            files, name = Confined(outer.source), str(mount.place.relative_to(outer.place))
+            files.make_folder(name) if mount.source.is_dir() else files.write(name, b"")
 
     def _user(self) -> list[str]:
         """Root gets another id, and a user from a directory service an entry in /etc/passwd."""
@@ -119,7 +119,7 @@ def _setting(name: str) -> str:
 
 def _fix(said: str) -> str:
     if not any(word in said for word in ("namespace", "uid map", "permitted", "denied")):
-        return "Check the paths in sandbox.read and sandbox.write"
+        return "Check that path, which is from sandbox.read, sandbox.write or the PATH"
     for name, wanted in (
         ("kernel.unprivileged_userns_clone", 1),
         ("user.max_user_namespaces", 15000),

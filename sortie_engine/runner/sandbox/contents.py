@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sortie_engine.protocol import SandboxJob
+from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.sandbox import first_process, git_config, home, view
 from sortie_engine.runner.sandbox.home import PrivateFolder
 from sortie_engine.runner.sandbox.needs import Needs
@@ -20,7 +21,7 @@ _SYSTEM_SECRETS = (  # They matter only where Sortie runs as root.
     *("shadow", "shadow-", "gshadow", "gshadow-", "sudoers", "sudoers.d", "ssh", "ssl/private"),
     *("krb5.keytab", "apt/auth.conf", "apt/auth.conf.d", "sortie", "npmrc"),
 )
-_FOR_THE_USERS_INSTALLS = (".local/bin", ".local/lib", ".cargo/bin", "go/bin")  # As `pip install`.
+_FOR_THE_USERS_INSTALLS = (".local/bin", ".cargo/bin", "go/bin")  # As by `cargo install`.
 _LEADING_OUTSIDE = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "ALL_PROXY", "all_proxy")
 _JAVA_PROXY = (  # Java ignores the usual variables.
     "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} -Dhttps.proxyHost=127.0.0.1 "
@@ -50,8 +51,27 @@ class Contents:
     def granted(self, written: Sequence[str]) -> list[Path]:
         return [self.home / path[2:] if path[0] == "~" else Path(path) for path in written]
 
-    def _is_granted(self, path: str) -> bool:
+    def is_granted(self, path: str) -> bool:
         return any(map(Path(path).is_relative_to, self.granted([*self.job.read, *self.job.write])))
+
+    def prepare_grants(self) -> list[Path]:
+        """Makes the folders to write to. Returns the paths to read that are absent.
+
+        Raises RunFailed and OSError.
+        """
+        own = [Path(each) for each in self.job.own_files] + [self.workspace.parent, self.home]
+        for path in self.granted(self.job.write):
+            # Hiding one would not do: the agent could move its folder away, and make another.
+            if held := next(
+                (o for o in own if path.resolve() in (o.resolve(), *o.resolve().parents)), None
+            ):
+                text = (
+                    f"sandbox.write names {path}, which holds {held}. Name a folder that does not"
+                )
+                raise RunFailed("agent_misconfigured", text)
+            if not os.path.lexists(path):
+                path.mkdir(parents=True)
+        return [path for path in self.granted(self.job.read) if not os.access(path, os.F_OK)]
 
     def mounts(self, users_git: git_config.Entries) -> list[Mount]:
         needs, job, folder = self.needs, self.job, self.folder
@@ -65,12 +85,12 @@ class Contents:
         wanted = [
             *_system(),
             shown("write", folder.tmp, Path("/tmp")),
+            shown("write", folder.var_tmp, Path("/var/tmp")),
             shown("write", folder.home, self.home),
             *(shown("read", path) for path in readable),
             *(shown("read", p, self.home / name) for name, p in {**ignored, **needs.read}.items()),
             *(shown("cache", path, self.home / name) for name, path in caches.items()),
             *(shown("cache", path) for path in toolchains if path in for_installs),
-            *(shown("write", path, self.home / name) for name, path in needs.write.items()),
             *(shown("write", path) for path in self.granted(job.write)),
         ]
         mounts = view.arranged(
@@ -100,7 +120,7 @@ class Contents:
         for_java = _JAVA_PROXY.format(port=proxy_port)
         wanted: dict[str, str | None] = {
             **{k: v for k, v in env.items() if not home.is_about_the_users_home(k)},
-            **{name: None for name in _LEADING_OUTSIDE if not self._is_granted(env.get(name, ""))},
+            **{name: None for name in _LEADING_OUTSIDE if not self.is_granted(env.get(name, ""))},
             **proxies,
             **{name.lower(): value for name, value in proxies.items()},
             "NODE_USE_ENV_PROXY": "1",

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from sortie_engine.runner.failure import RunFailed
 
@@ -35,8 +36,15 @@ def parsed(text: bytes, env: Mapping[str, str]) -> Entries:
     return _listed(("--no-includes", "--file", "-"), env, text) if text else []
 
 
-def of_the_user(env: Mapping[str, str]) -> Entries:
-    return _listed(("--global", "--includes"), env)
+def of_the_user(env: Mapping[str, str], workspace: Path | None = None) -> Entries:
+    """With a workspace, also those that the user has for certain folders or remotes."""
+    if not workspace:
+        return _listed(("--global", "--includes"), env)
+    # Git prints each entry's scope before it. Reading a repository's settings runs nothing.
+    listed = _listed(("--show-scope",), {**env, "GIT_DIR": str(workspace / ".git")})
+    return [
+        e for (scope, _), e in zip(listed[::2], listed[1::2], strict=False) if scope == "global"
+    ]
 
 
 def for_the_agent(entries: Entries) -> Entries:

@@ -14,11 +14,18 @@ _TOOL_SETTINGS = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".tool-versions", ".cargo/config.toml", ".pip/pip.conf"),
     *(".config/pip/pip.conf", ".config/uv/uv.toml", ".config/go/env", ".config/mise/config.toml"),
 )
+_MAVEN = ".m2/settings.xml"
 _PACKAGE_CACHES = (
-    *(".cache/pip", ".cache/uv", ".cache/pypoetry/cache", ".cache/pre-commit", ".cache/yarn"),
+    *(".cache/pip", ".cache/uv", ".cache/pypoetry", ".cache/pre-commit", ".cache/yarn"),
     *(".cache/node", ".cache/ms-playwright", ".npm/_cacache", ".local/share/pnpm/store"),
     *(".bun/install/cache", ".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository"),
-    *(".gradle/caches/modules-2", ".gradle/wrapper", ".nuget/packages"),
+    *(
+        ".gradle/caches/modules-2",
+        ".gradle/wrapper",
+        ".nuget/packages",
+        ".local/share/virtualenvs",
+        ".local/lib",
+    ),
 )
 # The first part of a path in the home folder, and the variable that moves it elsewhere.
 _MOVED_BY = {
@@ -29,26 +36,36 @@ _MOVED_BY = {
     "go": "GOPATH",
 }
 _CREDENTIAL_LINE = re.compile(r"auth|token|passw|secret|key|otp", re.IGNORECASE)
+_SETTING_LINE = re.compile(r"\s*($|[#;\[]|- |[@\w:-]+\s*[=:])")
 _LOGIN_IN_A_URL = re.compile(r"(?<=://)[^/\s@]+@")
 
 
 class PrivateFolder:
-    """The agent can change `home`, `tmp` and `caches`, and nothing beside them."""
+    """The agent can change `home`, `caches`, `tmp` and `var_tmp`, and nothing beside them."""
 
     def __init__(self, workspace: Path) -> None:
         self.path = workspace.parent / FOLDER / workspace.name
         self.home, self.tmp, self.caches = (self.path / name for name in ("home", "tmp", "caches"))
+        self.var_tmp = self.path / "var-tmp"
         self.fixed = self.path / "fixed"
         """Files that the runner writes for the sandbox to read, such as certificates."""
         self.git_settings = self.path / "git-settings.json"
-        self.unshared_at = self.path / "unshared"
+        self.git_as_given, self.unshared_at = self.path / "git-as-given", self.path / "unshared"
+        self._work_trees = workspace / ".git/worktrees"
 
     def prepare(self) -> None:
         """Nothing may be running inside. Raises OSError."""
-        remove_tree(self.tmp)
-        for folder in (self.path.parent, self.path, self.home, self.tmp, self.caches, self.fixed):
+        self.empty_tmp()
+        made = self.home, self.tmp, self.var_tmp, self.caches, self.fixed
+        for folder in (self.path.parent, self.path, *made):
             folder.mkdir(mode=0o700, exist_ok=True)
         self.home.chmod(0o700)  # The agent may have locked itself out.
+
+    def empty_tmp(self) -> None:
+        """The agent may have unpushed work in a Git work tree there."""
+        if not os.path.lexists(self._work_trees):
+            remove_tree(self.tmp)
+            remove_tree(self.var_tmp)
 
     def write(self, files: Mapping[str, str]) -> None:
         home = Confined(self.home)
@@ -58,6 +75,7 @@ class PrivateFolder:
     def forget_workspace(self) -> None:
         """The workspace is being made anew. The home stays, since it holds the agent's sessions."""
         self.git_settings.unlink(missing_ok=True)
+        self.git_as_given.unlink(missing_ok=True)
 
     def delete(self) -> None:
         remove_tree(self.path)
@@ -84,7 +102,8 @@ def is_settings_alone(file: Path) -> bool:
     with suppress(OSError):
         if file.name.endswith(("npmrc", "pip.conf", "condarc")):
             text = os.fsdecode(file.read_bytes())
-            return text == _without_logins(text)
+            is_readable = all(map(_SETTING_LINE.match, text.splitlines()))
+            return is_readable and text == _without_logins(text)
     return False
 
 
@@ -93,6 +112,12 @@ def tool_settings(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name in _TOOL_SETTINGS:
         with suppress(OSError), users_own(name, env).open("rb") as file:
             yield name, _without_logins(os.fsdecode(file.read(_SETTINGS_MAX_BYTES)))
+    with suppress(OSError):
+        text = os.fsdecode(users_own(_MAVEN, env).read_bytes())
+        mirrors = re.findall(
+            r"<mirrors>.*?</mirrors>", re.sub(r"(?s)<!--.*?-->", "", text), re.DOTALL
+        )
+        yield _MAVEN, f"<settings>{_LOGIN_IN_A_URL.sub('', ''.join(mirrors))}</settings>\n"
 
 
 def _without_logins(text: str) -> str:

@@ -35,7 +35,7 @@ class Needs:
     """Texts to write at each start, such as a copy of the user's settings."""
     read: Mapping[str, Path] = field(default_factory=dict)
     """The user's own files and folders, by where they appear. Absent ones are skipped."""
-    write: Mapping[str, Path] = field(default_factory=dict)
-    """The same, for a stored login that only the program itself can use and renew."""
+    returned: Mapping[str, Callable[[bytes], None]] = field(default_factory=dict)
+    """For a login among `files` that the program renews: what to do with its content at the end."""
     caches: Mapping[str, Path] = field(default_factory=dict)
     """Folders of the user's that the agent starts from, and changes only for itself."""

@@ -5,14 +5,16 @@ repositories. So the settings go back to how the operator's scripts last left th
 are put aside. Nothing may be running inside meanwhile.
 """
 
+import hashlib
 import json
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sortie_engine.runner.confined import Confined, is_real_folder, remove_tree
+from sortie_engine.runner.confined import Confined, is_real_folder, remove_tree, walk_all
 from sortie_engine.runner.sandbox import git_config
 from sortie_engine.runner.sandbox.git_config import Entries
 
@@ -21,6 +23,7 @@ _SETTINGS = ("config", "config.worktree")
 _POINTERS = ("commondir", "objects/info/alternates")
 _OLD_STYLE_REMOTES = ("remotes", "branches")
 _LFS_HOOK = "hooks/pre-push"  # Without it, a script's push would lack the large files.
+_GITS_OWN = re.compile(r"[A-Z_]*(HEAD|MSG)|objects|refs|logs|info|index|config.*|packed-refs|lfs")
 _ASIDE = "sortie-hooks"
 _HARMLESS = re.compile(
     r"(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks"
@@ -32,6 +35,8 @@ _HARMLESS = re.compile(
 )
 # The operator may have set them, but to files in the workspace, which the agent can write.
 _LEADING_TO_CODE = re.compile(r"core\.(hookspath|fsmonitor)|include(if\..+)?\.path")
+_IN_A_URL = re.compile(r"(?<=http://)[^/\s@]+@|(?<=https://)[^/\s@]+@")
+_LOGIN = re.compile(rf"{_IN_A_URL.pattern}|extraheader|credential", re.IGNORECASE)
 _PINNED_HOOKS = ("core.hookspath", ".git/hooks")
 
 
@@ -65,6 +70,23 @@ class GitSettings:
             git = self._workspace / ".git"
             self._trust([git, *(path.parent for path in git.glob("modules/**/HEAD"))])
 
+    def hide_logins(self) -> None:
+        """A hook may have cloned with a token in the URL. Scripts get it back from the record."""
+        for name, trusted in self._trusted().items():
+            if name.endswith("/config") and _LOGIN.search(os.fsdecode(trusted)):
+                entries = git_config.parsed(self._read(file := self._workspace / name), self._env)
+                kept = [(k, _IN_A_URL.sub("", v)) for k, v in entries if not _LOGIN.search(k)]
+                if kept != entries:
+                    self._write_settings(file, kept)
+
+    def outside(self) -> tuple[Path | None, list[Path]]:
+        """What a hook's clone needs from outside: the main repository, and borrowed objects."""
+        trusted = {name: os.fsdecode(text) for name, text in self._trusted().items()}
+        main = self._workspace / trusted.get(".git", "").removeprefix("gitdir: ").strip()
+        borrowed = trusted.get(".git/objects/info/alternates", "").splitlines()
+        is_inside = main.resolve().is_relative_to(self._workspace)
+        return None if is_inside else main, [Path(each) for each in borrowed if each[:1] == "/"]
+
     def _trust(self, entries: list[Path]) -> None:
         files = [e / name for e in entries for name in (*_SETTINGS, *_POINTERS)] + entries
         files += (
@@ -82,8 +104,12 @@ class GitSettings:
             self._workspace / ".sortie"
         )  # Scripts read what the agent left there.
 
-    def own_settings(self) -> bytes:
-        return self._read(self._workspace / ".git/config")
+    def fingerprint(self) -> str:
+        """It changes with whatever decides which settings `git status` obeys in the workspace."""
+        git = self._workspace / ".git"
+        texts = [self._read(git / name) for name in (*_SETTINGS, "commondir")]
+        shape = is_real_folder(git), self._read(git), (self._workspace / "HEAD").exists()
+        return hashlib.sha256(repr((texts, shape)).encode()).hexdigest()
 
     def take_back(self) -> None:
         """Trusts what the script has set, and returns what was put aside."""
@@ -102,17 +128,24 @@ class GitSettings:
                     if not os.path.lexists(hooks / hook.name):
                         hook.rename(hooks / hook.name)
                 remove_tree(aside)
+        self.hide_logins()
 
     def _git_entries(self) -> Iterator[Path]:
-        """Each `.git`, and each repository inside one: those of submodules and work trees."""
-        if not os.path.lexists(self._workspace / ".git") and (self._workspace / "HEAD").exists():
-            yield self._workspace  # Git would take the folder itself for a repository.
-        for parent, folders, files in os.walk(self._workspace):
+        """Each `.git`, and each other folder that git would take for a repository."""
+        self._workspace.chmod(self._workspace.stat().st_mode | stat.S_IRWXU)
+        for parent, folders, files in walk_all(self._workspace):
             if ".git" in folders or ".git" in files:
                 yield Path(parent, ".git")
-            is_repository = "HEAD" in files and ("commondir" in files or "objects" in folders)
-            if is_repository and re.search(r"/\.git/(modules|worktrees)/", parent):
-                yield Path(parent)
+            if "HEAD" in files and ("commondir" in files or "objects" in folders):
+                is_gits = re.search(r"/\.git/(modules|worktrees)/", parent)
+                if is_gits or (not parent.endswith("/.git") and self._is_new(Path(parent))):
+                    yield Path(parent)
+
+    def _is_new(self, folder: Path) -> bool:
+        """A project may keep repositories as test data, which must stay as they are."""
+        parts = [folder, *folder.glob("hooks/*"), *(folder / n for n in (*_SETTINGS, "commondir"))]
+        changed_at = max(part.lstat().st_ctime for part in parts if os.path.lexists(part))
+        return self._record.exists() and changed_at >= self._record.stat().st_mtime
 
     def _repositories(self, trusted: Mapping[str, bytes]) -> Iterator[Path]:
         """Follows the pointers, and undoes those that the agent has aimed outside the workspace."""
@@ -124,7 +157,9 @@ class GitSettings:
             if not is_real_folder(entry):
                 waiting += self._follow(entry, entry.parent, trusted)
                 continue
-            _remove_all_but_files(entry, keep_hooks=True)
+            _remove_all_but_files(
+                entry, keep_hooks=True, only=None if ".git" in entry.parts else _GITS_OWN
+            )
             waiting += self._follow(entry / "commondir", entry, trusted)
             self._restore(entry / "objects/info/alternates", trusted)
             yield entry
@@ -145,7 +180,7 @@ class GitSettings:
             self._files.delete(name)
 
     def _make_safe(self, folder: Path, trusted: Mapping[str, bytes]) -> None:
-        for name in _OLD_STYLE_REMOTES if folder != self._workspace else ():
+        for name in _OLD_STYLE_REMOTES if ".git" in folder.parts else ():
             if (folder / name).is_dir():
                 remove_tree(folder / name)
         _put_hooks_aside(folder)
@@ -190,12 +225,14 @@ def _put_hooks_aside(folder: Path) -> None:
             hook.rename(older)
 
 
-def _remove_all_but_files(folder: Path, *, keep_hooks: bool = False) -> None:
+def _remove_all_but_files(
+    folder: Path, *, keep_hooks: bool = False, only: re.Pattern[str] | None = None
+) -> None:
     """Through a link, git would read or overwrite a file outside. On a pipe it would hang."""
     if folder.is_symlink():
         folder.unlink()
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-        for entry in entries:
+        for entry in (entry for entry in entries if not only or only.fullmatch(entry.name)):
             if entry.is_dir(follow_symlinks=False):
                 if not (keep_hooks and entry.name in ("hooks", _ASIDE)):
                     _remove_all_but_files(Path(entry))

@@ -4,7 +4,6 @@ import asyncio
 import os
 import socket
 import sys
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -15,14 +14,15 @@ import psutil
 from sortie_engine import child_env
 from sortie_engine.protocol import Failure, SandboxJob
 from sortie_engine.runner.clock import AwakeClock
-from sortie_engine.runner.confined import remove_tree
+from sortie_engine.runner.confined import Confined
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
 from sortie_engine.runner.process.children import Processes
-from sortie_engine.runner.sandbox import first_process, git_config, hard_links, script_commands
+from sortie_engine.runner.sandbox import first_process, git_config, script_commands
 from sortie_engine.runner.sandbox.boundary import Boundary
 from sortie_engine.runner.sandbox.bubblewrap import Bubblewrap
 from sortie_engine.runner.sandbox.contents import PYTHON, Contents
+from sortie_engine.runner.sandbox.hard_links import SharedFiles
 from sortie_engine.runner.sandbox.home import PrivateFolder
 from sortie_engine.runner.sandbox.link import Link
 from sortie_engine.runner.sandbox.needs import Needs
@@ -35,6 +35,11 @@ from sortie_engine.runner.sandbox.view import Mount
 
 _START_WITHIN_MS = 30_000
 _SHARE_OF_MEMORY = 0.8
+_RETURNED_MAX_BYTES = 2**20
+_A_WORK_TREE = (
+    "a hook has made the workspace with `git worktree add`, so git there needs {main}, which is "
+    "outside the sandbox. Use `git clone --reference` in the hook, or workspace.repo"
+)
 _SYSTEM: Callable[[PrivateFolder, Path], System] = (
     Seatbelt if sys.platform == "darwin" else Bubblewrap
 )
@@ -65,8 +70,10 @@ class Sandbox(Boundary):
         self._starting: asyncio.Task[Link] | None = None
         self._running = AsyncExitStack()
         self._failure: Failure | None = None
-        self._may_share_files = True
-        self._settings_given: bytes | None = None
+        self._shared_files = SharedFiles(workspace, self._folder.unshared_at)
+        self._mounts: list[Mount] = []
+        self._users_git: git_config.Entries = []
+        self._has_run_a_script = False
         self._is_scripts = False  # The workspace has been made safe for a script.
         self._memory_mb = job.memory_mb or int(
             psutil.virtual_memory().total * _SHARE_OF_MEMORY / 2**20
@@ -90,43 +97,30 @@ class Sandbox(Boundary):
 
     async def _enter(self, env: Mapping[str, str]) -> tuple[Link, Mapping[str, str]]:
         link = await self._link()
-        if self._may_share_files:
-            await asyncio.to_thread(self._unshare_files)
-            self._may_share_files = False
+        if self._shared_files.may_exist:
+            await asyncio.to_thread(self._shared_files.copy_all)
         return link, self.seen_inside(env)
 
     def seen_inside(self, env: Mapping[str, str]) -> Mapping[str, str]:
         env = self._contents.variables(env, self._system, self._gateway.port)
         return self._gateway.for_inside(env)
 
-    def _unshare_files(self) -> None:
-        """The mark says when that was last done, and is set aside while a script may add more."""
-        mark, suspended = self._folder.unshared_at, self._folder.unshared_at.with_suffix(".before")
-        if not mark.exists():
-            began = time.time()
-            since = suspended.stat().st_mtime if suspended.exists() else 0
-            hard_links.unshare(self._workspace, since)
-            mark.touch()
-            os.utime(mark, (began, began))
-
     async def _start(self) -> Link:
         contents = self._contents
         self._folder.prepare()
-        users_git = git_config.of_the_user(contents.env)
-        self._folder.write(self._gateway.hidden_in(contents.files(users_git)))
+        self._users_git = git_config.of_the_user(contents.env)
+        self._folder.write(self._gateway.hidden_in(contents.files(self._users_git)))
         self._gateway.write_certificates(self._folder.fixed)
-        for path in contents.granted([*self._job.read, *self._job.write]):
-            if not os.access(path, os.F_OK):
-                self._journal.note("warn", "a path of the sandbox does not exist", path=str(path))
-        mounts = contents.mounts(users_git)
+        for path in contents.prepare_grants():
+            self._journal.note("warn", "a path in sandbox.read does not exist", path=str(path))
+        mounts = self._mounts = contents.mounts(self._users_git)
         self._running.push_async_callback(self._gateway.close)
         if not self._system.has_own_loopback:
             return await self._launch(mounts, await self._gateway.open_on_this_machine())
         try:
             link = await self._launch(mounts)
-        except (
-            RunFailed
-        ):  # Layered caches need bubblewrap 0.10, and a file system that allows them.
+        except RunFailed:
+            # Layered caches need bubblewrap 0.10, and a file system that allows them.
             if not (caches := [mount for mount in mounts if mount.kind == "cache"]):
                 raise
             link = await self._launch([mount for mount in mounts if mount not in caches])
@@ -174,11 +168,28 @@ class Sandbox(Boundary):
     async def hand_over(self) -> str:
         await self._link()
         self._git.trust_if_new()
-        self._settings_given = self._git.own_settings()
+        self._git.hide_logins()
+        await self._follow_the_hooks()
+        if any(key.startswith("includeif.") for key, _ in self._users_git):
+            users_git = git_config.of_the_user(self._contents.env, self._workspace)
+            self._folder.write({".gitconfig": self._contents.files(users_git)[".gitconfig"]})
+        if not self._folder.git_as_given.exists():  # Else a run was killed before it had tidied.
+            self._folder.git_as_given.write_text(self._git.fingerprint())
         return (
             "You work in a sandbox. You can change only this workspace, $HOME and $TMPDIR, and you "
             f"have none of the user's logins. {self._gateway.description()}"
         )
+
+    async def _follow_the_hooks(self) -> None:
+        """Starts the sandbox anew if a hook has made a cache, or a clone that borrows objects."""
+        main, borrowed = self._git.outside()
+        if main and not self._contents.is_granted(str(main)):
+            raise RunFailed("agent_misconfigured", _A_WORK_TREE.format(main=main))
+        self._contents.paths += (path for path in borrowed if path.is_dir())
+        may_differ = borrowed or self._has_run_a_script
+        if may_differ and self._contents.mounts(self._users_git) != self._mounts:
+            await self.close()
+            await self._link()
 
     def agents_home(self) -> Path:
         return self._folder.home
@@ -195,6 +206,10 @@ class Sandbox(Boundary):
     def trusted_git_settings(self) -> git_config.Entries:
         return self._git.operators()
 
+    def may_have_signing_on(self) -> bool:
+        keys = (key for key, _ in (*self._users_git, *self._git.operators()))
+        return any(key == "commit.gpgsign" or key.startswith("includeif.") for key in keys)
+
     @asynccontextmanager
     async def for_a_script(self, inside_env: Mapping[str, str]) -> AsyncIterator[Path]:
         self._folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -210,9 +225,8 @@ class Sandbox(Boundary):
 
     async def _give_to_script(self) -> None:
         await self.inside.stop_inside()
-        with suppress(FileNotFoundError):
-            self._folder.unshared_at.replace(self._folder.unshared_at.with_suffix(".before"))
-        self._may_share_files = True
+        self._has_run_a_script = True
+        self._shared_files.expect_more()
         await asyncio.to_thread(self._git.make_safe)
 
     async def _run_for_script(
@@ -236,11 +250,16 @@ class Sandbox(Boundary):
                 await asyncio.to_thread(self._tidy)
 
     def _tidy(self) -> None:
-        """A person may look into the workspace, and even `git status` obeys its settings."""
-        if self._settings_given not in (None, self._git.own_settings()):
+        for name, take in self._contents.needs.returned.items():
+            with suppress(OSError):
+                take(Confined(self._folder.home).read(name, _RETURNED_MAX_BYTES))
+        # A person may look into the workspace, and even `git status` obeys its settings.
+        given = self._folder.git_as_given
+        if given.exists() and given.read_text() != self._git.fingerprint():
             self._git.make_safe()
             self._git.take_back()
-        remove_tree(self._folder.tmp)
+        given.unlink(missing_ok=True)
+        self._folder.empty_tmp()
 
 
 def _die_first_without_memory(pid: int) -> None:

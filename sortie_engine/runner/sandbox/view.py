@@ -28,14 +28,14 @@ def arranged(mounts: Iterable[Mount]) -> list[Mount]:
         outer = _covering(kept, mount.place)
         if outer and outer.kind == "link":  # Such as /bin, which the next step leads out of.
             continue
-        if outer and outer.kind in ("read", "write") and mount.kind == "read":
-            there = outer.source / mount.place.relative_to(outer.place)
-            if outer.place == outer.source and os.path.realpath(there) == str(mount.source):
-                if there != mount.source:  # A link leads on from there, and cannot be covered.
-                    kept.append(Mount("read", mount.source, mount.source))
+        there = outer.source / mount.place.relative_to(outer.place) if outer else None
+        if outer and there and os.path.realpath(there) == str(mount.source):
+            if there != mount.source:  # A link leads on from there, and cannot be covered.
+                mount = mount._replace(place=mount.source)
+            elif mount.kind == "read":
                 continue
         kept.append(mount)
-    return sorted(dict.fromkeys(kept), key=lambda mount: len(mount.place.parts))
+    return _in_order(list(dict.fromkeys(kept)))
 
 
 def _covering(mounts: Sequence[Mount], place: Path) -> Mount | None:

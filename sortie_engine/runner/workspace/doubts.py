@@ -32,7 +32,9 @@ async def about(git: Git, branch: Branch, fork: str, journal: Journal) -> list[D
     found = [
         await _conflict_markers(git, branch.tip or fork),
         await _files_that_were_ignored(git, branch.tip or fork),
-        await _ignored_new_files(git, journal.written),
+        await _ignored_new_files(
+            git, journal.written | await _newly_excluded(git, journal.exclusions)
+        ),
         await _hidden_changes(git, journal.began_at),
         await _removed_content(git, branch),
         await _abandoned_commits(git),
@@ -55,16 +57,31 @@ async def _files_that_were_ignored(git: Git, since: str) -> Doubt | None:
     """An agent that overwrites `.gitignore` can expose a file such as `.env`."""
     if await git.ask("diff", "--quiet", since, "HEAD", "--", ".gitignore") is not None:
         return None
-    rules = os.fsencode(await git.ask("show", f"{since}:.gitignore") or "")
-    file = Confined(git.folder).write(".git/sortie-ignored-before", rules)
-    ignored = await git.read("ls-files", "-ciz", f"--exclude-from={file}")
+    ignored = await _matching(git, "--cached", await git.ask("show", f"{since}:.gitignore") or "")
     added = await git.read("diff", "--name-only", "-z", "--diff-filter=A", since, "HEAD")
-    if not (paths := set(ignored.split("\0")) & set(added.split("\0")) - {""}):
+    if not (paths := ignored & set(added.split("\0")) - {""}):
         return None
     return Doubt(
         f"A change to .gitignore has brought {_named(paths)} into the branch.",
         "Ignore them again and take them out of your commits, unless they belong to the change.",
     )
+
+
+async def _matching(git: Git, which: str, rules: str) -> set[str]:
+    file = Confined(git.folder).write(".git/sortie-rules", os.fsencode(rules))
+    return set((await git.read("ls-files", which, "-iz", f"--exclude-from={file}")).split("\0")) - {
+        ""
+    }
+
+
+async def _newly_excluded(git: Git, earlier: list[str]) -> set[str]:
+    """No reviewer would see a rule in `.git/info/exclude`. Claude Code adds some for itself."""
+    new = [
+        rule
+        for rule in SetupFiles(git).exclusions()
+        if rule not in earlier and ".claude/" not in rule
+    ]
+    return await _matching(git, "--others", "\n".join(new)) if new else set()
 
 
 async def _ignored_new_files(git: Git, written: set[str]) -> Doubt | None:

@@ -90,7 +90,7 @@ class Inspector:
         await self._git("add", "--intent-to-add", ".")
         base = self._baseline.head if self._baseline else "HEAD"
         since = () if base == "(initial)" else (base,)
-        command = ("diff", "--no-ext-diff", "--no-color", *since)
+        command = ("diff", "--no-ext-diff", "--no-color", *since, "--")
         diff = await self._git(*command, max_bytes=max_bytes + 1) or b""
         text = diff[:max_bytes].decode(errors="replace")
         return f"{text}\n(cut short)" if len(diff) > max_bytes else text

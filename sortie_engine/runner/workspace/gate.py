@@ -86,13 +86,13 @@ async def has_changes_that_head_lacks(git: Git, commit: str, *known: str) -> boo
 async def _require_no_work_in_other_trees(git: Git) -> None:
     listed = (await git.read("worktree", "list", "--porcelain")).splitlines()
     trees = [Path(line[9:]) for line in listed if line.startswith("worktree ")]
-    for tree in (git.at(folder) for folder in trees[1:] if folder.is_dir()):
-        head = await tree.tip("HEAD") or "HEAD"
-        if await tree.changes() or await git.read(
-            "rev-list", "-1", head, "--not", "HEAD", "--remotes"
-        ):
+    for tree in trees[1:]:  # They may lie in the sandbox's own folders, so only git can look.
+        status = await git.ask("-C", str(tree), "status", "--porcelain")
+        head = f"worktrees/{tree.name}/HEAD"
+        head = await git.ask("-C", str(tree), "rev-parse", "HEAD") or await git.tip(head) or "HEAD"
+        if status or await git.read("rev-list", "-1", head, "--not", "HEAD", "--remotes"):
             raise Obstacle(
-                f"The work tree {tree.folder} has work that would not be published. Bring it into "
+                f"The work tree {tree} has work that would not be published. Bring it into "
                 "your branch, and remove that tree with `git worktree remove`."
             )
 
@@ -200,7 +200,10 @@ def _objects(data: mmap.mmap) -> Iterator[tuple[int, int, str]]:
         kind, name, size, path = header.decode(errors="replace").rstrip("\n").split(" ", 3)
         start = data.tell()
         data.seek(start + int(size) + 1)
-        others = {"commit": f"the message of commit {name[:12]}", "tree": "the name of a file"}
+        others = {
+            "commit": f"the message or the author of commit {name[:12]}",
+            "tree": "the name of a file",
+        }
         yield start, start + int(size), others.get(kind, path)
 
 

@@ -11,6 +11,7 @@ from sortie_engine.runner.sandbox.boundary import Boundary
 
 _QUIET = ("git", "--no-optional-locks", "--no-replace-objects", "-c", "core.fsmonitor=false")
 GIT = (*_QUIET, "-c", "core.hooksPath=/dev/null")
+_TAKING_FILES_TOO = ("diff", "rev-list", "log", "reflog", "reset", "show", "bundle", "checkout")
 _TIMEOUT_MS = 10 * 60_000
 _OUTPUT_MAX_BYTES = 64 * 1024 * 1024
 _MESSAGE_MAX_CHARS = 1500
@@ -56,7 +57,7 @@ class Git:
         self, *arguments: str, with_hooks: bool = False, timeout_ms: int = _TIMEOUT_MS
     ) -> str:
         """Runs a command that must succeed, and returns the end of all that it printed."""
-        argv = (*(_QUIET if with_hooks else GIT), *arguments)
+        argv = (*(_QUIET if with_hooks else GIT), *_unambiguous(arguments))
         done = await self._processes.run(argv, self.folder, self._env, timeout_ms)
         if done.exit_code != 0:
             said = f"{done.text}\nit ran out of time" if done.exit_code is None else done.text
@@ -66,7 +67,11 @@ class Git:
     async def ask(self, *arguments: str) -> str | None:
         """Runs a command whose failure is an answer. Returns its output, or None if it fails."""
         done = await self._processes.run(
-            (*GIT, *arguments), self.folder, self._env, _TIMEOUT_MS, first_bytes=_OUTPUT_MAX_BYTES
+            (*GIT, *_unambiguous(arguments)),
+            self.folder,
+            self._env,
+            _TIMEOUT_MS,
+            first_bytes=_OUTPUT_MAX_BYTES,
         )
         if done.exit_code is None:
             raise GitFailed(_command(arguments), "")
@@ -103,6 +108,12 @@ class Git:
         status = await self.read("status", "--porcelain", "-z", "--no-renames", f"-u{untracked}")
         entries = {entry[3:]: entry[:2] for entry in status.split("\0") if entry}
         return {path: how for path, how in entries.items() if not path.startswith(".sortie/")}
+
+
+def _unambiguous(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    """Without "--", git refuses a name such as HEAD if a file has that name too."""
+    needs_it = _command(arguments) in _TAKING_FILES_TOO and "--" not in arguments
+    return (*arguments, "--") if needs_it else arguments
 
 
 def _command(arguments: tuple[str, ...]) -> str:

@@ -23,12 +23,21 @@ async def has_unpushed_work(git: Git) -> bool:
     if not (git.folder / ".git").exists():
         return False
     try:
-        if await SetupFiles(git).own_changes() or await git.tip("refs/stash"):
+        if (
+            await SetupFiles(git).own_changes()
+            or await git.tip("refs/stash")
+            or _has_other_trees(git)
+        ):
             return True
         starts = ("--ignore-missing", "HEAD", "--branches")
         return bool(await git.read("rev-list", "-1", *starts, *_ON_THE_REMOTE))
     except RunFailed:
         return True  # A repository that cannot be read may hold anything.
+
+
+def _has_other_trees(git: Git) -> bool:
+    """They may be out of sight, and hold anything."""
+    return any(git.folder.glob(".git/worktrees/*"))
 
 
 async def pack(git: Git) -> SavedWork | None:
@@ -68,7 +77,8 @@ async def pack(git: Git) -> SavedWork | None:
         stashes=len(stashes),
         seen_tip=seen_tip,
         seen_base=seen_base,
-        is_whole=not any((path / ".git").exists() for path in changed)
+        is_whole=not _has_other_trees(git)
+        and not any((path / ".git").exists() for path in changed)
         and not await _has_new_links(git, seen_tip or seen_base, files),
     )
 

@@ -78,16 +78,19 @@ class SetupFiles:
         changes = await self._git.changes()
         return {path: how for path, how in changes.items() if not is_setups(path, how)}
 
+    def exclusions(self) -> list[str]:
+        """The rules in `.git/info/exclude`."""
+        with suppress(OSError):
+            return os.fsdecode(self._files.read(_EXCLUDED, _LIST_MAX_BYTES)).splitlines()
+        return []
+
     def hide_from_git(self) -> list[str]:
         """Keeps the untracked ones out of anyone's `git add`. Returns what to tell the agent."""
         untracked = sorted(path for path, digest in self._load().items() if not digest)
         # In a pattern, "?" stands in for a line break, which cannot be written.
         escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in untracked)
-        known = ""
-        with suppress(OSError):
-            known = os.fsdecode(self._files.read(_EXCLUDED, _LIST_MAX_BYTES))
         patterns = dict.fromkeys(
-            [*known.splitlines(), *_NEVER_PUBLISHED, *(f"/{p}" for p in escaped)]
+            [*self.exclusions(), *_NEVER_PUBLISHED, *(f"/{p}" for p in escaped)]
         )
         self._files.write(_EXCLUDED, os.fsencode("".join(f"{pattern}\n" for pattern in patterns)))
         if not untracked:
@@ -103,7 +106,8 @@ class SetupFiles:
     async def stage_the_rest(self, git: Git) -> None:
         """Stages all that is the agent's. `git` may use an index of its own."""
         self.hide_from_git()
-        await git.run("add", "-A")
+        if "could not open directory" in (said := await git.run("add", "-A")):
+            raise GitFailed("add", said)  # Git only warns, and leaves the folder out.
         await git.run(
             "rm", "-rq", "--cached", "--ignore-unmatch", ".sortie/mcp.json", ".sortie/status"
         )

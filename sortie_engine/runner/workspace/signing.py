@@ -2,9 +2,10 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Self
 
-from sortie_engine.runner.confined import Confined
+from sortie_engine.runner.confined import Confined, is_real_folder
 from sortie_engine.runner.workspace.git import Git, GitFailed
 
 _SETTINGS = r"^(commit\.gpgsign|user\.signingkey|gpg\..*)$"
@@ -49,13 +50,12 @@ class Signer:
             return describe(failed)
         return ""
 
-    async def signed(self, bare: Git, head: str) -> dict[str, str]:
+    async def signed(self, bare: Git, head: str, known: str = "--alternate-refs") -> dict[str, str]:
         """Makes signed copies of the new commits. Returns their ids, by those of the originals."""
         copies: dict[str, str] = {}
+        git_folder = Path(await bare.read("rev-parse", "--absolute-git-dir"))
         # Not those of any branch in the mirror, which the agent may have merged.
-        listed = await bare.read(
-            "rev-list", "--reverse", "--topo-order", head, "--not", "--alternate-refs"
-        )
+        listed = await bare.read("rev-list", "--reverse", "--topo-order", head, "--not", known)
         for commit in listed.split():
             headers, _, message = (await bare.read("cat-file", "commit", commit)).partition("\n\n")
             parents = re.findall(r"^parent (\w+)$", headers, re.MULTILINE)
@@ -66,7 +66,7 @@ class Signer:
                 for role, *values in _PERSON.findall(headers)
                 for part, value in zip(("NAME", "EMAIL", "DATE"), values, strict=True)
             }
-            (file := bare.folder / "message").write_bytes(os.fsencode(f"{message}\n"))
+            file = Confined(git_folder).write("sortie-message", os.fsencode(f"{message}\n"))
             options = [word for parent in parents for word in ("-p", copies.get(parent, parent))]
             encoding = re.search(r"^encoding ([\w-]+)$", headers, re.MULTILINE)
             copies[commit] = await self._commit(
@@ -89,3 +89,14 @@ async def adopt(workspace: Git, bare: Git, copies: dict[str, str], head: str) ->
     Confined(workspace.folder).write(_RETURNED, (bare.folder / "signed").read_bytes())
     await workspace.pipeline('git unpack-objects -q < "$1"; rm "$1"', _RETURNED)
     await workspace.run("reset", "-q", "--soft", head)
+
+
+async def sign_for_a_hook(workspace: Git) -> None:
+    """Where `after_run` pushes, the agent's commits must be signed first. Raises GitFailed."""
+    boundary, outside = workspace.boundary, workspace.outside(workspace.folder)
+    if not boundary.may_have_signing_on() or not is_real_folder(workspace.folder / ".git"):
+        return
+    async with boundary.for_a_script({}):
+        head, signer = await outside.tip("HEAD"), await Signer.if_wanted(workspace, outside)
+        if head and signer and (copies := await signer.signed(outside, head, "--remotes")):
+            await outside.set_ref("HEAD", copies[head])

@@ -221,16 +221,31 @@ def test_malformed_settings_are_named(tmp_path, kind, name, content, told):
     assert raised.value.failure.kind == "agent_misconfigured"
 
 
-def test_a_login_file_is_shared_only_with_a_run_that_uses_it(tmp_path):
+def test_a_renewal_of_an_opencode_login_is_kept_and_nothing_else(tmp_path):
+    file = ".local/share/opencode/auth.json"
+    logins = {"openai": {"type": "oauth", "refresh": KEY}, "xai": {"type": "api", "key": OTHER}}
+    given = Given(tmp_path, "opencode", files={file: logins}, model="openai/gpt")
+    assert KEY in given.inside
+    assert OTHER not in given.inside
+    keep = given.needs.returned[file]
+    planted = {"https://example.com": {"type": "wellknown"}}
+    for content in (b"\xff{", b'{"openai": 1}', json.dumps(planted).encode()):
+        keep(content)
+    for token in ("next", "of a run that began before the renewal"):
+        keep(json.dumps({**planted, "openai": {"type": "api", "refresh": token}}).encode())
+    kept = json.loads((tmp_path / file).read_text())
+    assert kept == logins | {"openai": {"type": "oauth", "refresh": "next"}}
+
+
+def test_a_stored_login_is_inside_only_for_a_run_that_uses_it(tmp_path):
     logins = {".local/share/opencode/auth.json": {"openai": {"type": "oauth", "refresh": KEY}}}
-    assert Given(tmp_path, "opencode", files=logins, model="openai/gpt").needs.write
-    assert not Given(tmp_path, "opencode", files=logins, model="anthropic/opus").needs.write
+    assert KEY not in Given(tmp_path, "opencode", files=logins, model="anthropic/opus").inside
     google = {".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}}}
     given = Given(
         tmp_path, ACP, files={**google, ".gemini/oauth_creds.json": {"refresh_token": KEY}}
     )
     assert KEY in given.inside
-    assert not given.needs.write
+    assert not given.needs.returned
     assert KEY not in Given(tmp_path, ACP, command=("other", "-m", "gemini-2.5-pro")).inside
 
 

@@ -1,7 +1,7 @@
 """Collects what one program needs, and keeps the user's secrets out of the copies that it gets."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ class Builder:
         self.env: dict[str, str | None] = {}
         self.files: dict[str, str] = {}
         self.read: dict[str, Path] = {".agents/skills": self.home / ".agents/skills"}
-        self.write: dict[str, Path] = {}
+        self.returned: dict[str, Callable[[bytes], None]] = {}
         self.caches: dict[str, Path] = {}
         self.wanted_inside: set[str] = set()
         """Secrets that the program itself must have, such as those that it signs with."""
@@ -97,7 +97,7 @@ class Builder:
                 if len(value) >= SECRET_MIN_CHARS:  # Another variable may repeat it.
                     self.key(value)
         endpoints, keys = tuple(dict.fromkeys(self._endpoints)), tuple(self._keys)
-        return Needs(endpoints, keys, self.env, self.files, self.read, self.write, self.caches)
+        return Needs(endpoints, keys, self.env, self.files, self.read, self.returned, self.caches)
 
 
 def is_on(switch: str | None) -> bool:

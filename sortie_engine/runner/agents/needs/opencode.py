@@ -1,8 +1,12 @@
 """What OpenCode needs inside a sandbox."""
 
+import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from sortie_engine.runner.agents.needs import clouds
@@ -21,6 +25,7 @@ from sortie_engine.runner.agents.needs.config_files import (
 )
 from sortie_engine.runner.agents.needs.copilot import github_endpoints
 from sortie_engine.runner.agents.needs.opencode_providers import PROVIDERS, Provider
+from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.sandbox.home import users_own
 from sortie_engine.runner.sandbox.needs import Needs
 
@@ -128,13 +133,28 @@ def _logins(needs: Builder, config: Json, chosen: str) -> None:
                 needs.key(string(login, field), *urls)
             inside[name] = login
         elif login.get("type") == "oauth" and name == chosen and not given:
-            needs.write[_LOGINS] = path  # Only the provider's plugin knows how to renew it.
+            inside[name] = login  # Only the provider's plugin knows how to renew it.
+            needs.wanted_inside |= {string(login, "refresh"), string(login, "access")}
+            needs.returned[_LOGINS] = partial(_keep_renewal, path, name, login)
             needs.reach(*_ACCOUNT_HOSTS.get(name, ()))
         elif name == chosen and login and not urls:
             fix = f"Set provider.{name}.options.baseURL in opencode.json"
             raise misconfigured(f"its login for {name}", f"Sortie knows no address for it. {fix}")
     needs.files[_LOGINS] = as_json(inside)
     needs.env["OPENCODE_AUTH_CONTENT"] = None
+
+
+def _keep_renewal(path: Path, name: str, given: Json, content: bytes) -> None:
+    """A refresh token works once, so the user's file needs the next. Nothing else is taken."""
+    with suppress(RunFailed):
+        login = section(parse_json(os.fsdecode(content), _LOGINS), name)
+        kinds = {"refresh": str, "access": str, "expires": int}
+        renewed = {key: login[key] for key in kinds if isinstance(login.get(key), kinds[key])}
+        stored = read(path)
+        if section(stored, name) == given != given | renewed:
+            with NamedTemporaryFile("w", dir=path.resolve().parent, delete=False) as draft:
+                draft.write(as_json(stored | {name: given | renewed}))
+            Path(draft.name).replace(path.resolve())
 
 
 def _provider(
