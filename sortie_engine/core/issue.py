@@ -22,6 +22,15 @@ class Actor:
 
 
 @dataclass(frozen=True, slots=True)
+class Account:
+    """The account that Sortie is logged in as."""
+
+    login: str  # As in `Actor.login`.
+    is_bot: bool = False  # An App, or a user that the service marks as a bot.
+    handles: tuple[str, ...] = ()  # How a mention of it reads in a text, such as "@sortie".
+
+
+@dataclass(frozen=True, slots=True)
 class Link:
     """A parent or a blocker."""
 
@@ -46,6 +55,7 @@ class Issue:
     priority: int | None = None
     url: str = ""
     assignee: str = ""
+    assignees: tuple[str, ...] = ()  # Everyone it is assigned or delegated to, as in `Actor.login`.
     issue_type: str = ""
     branch_name: str = ""
     parent: Link | None = None
@@ -82,8 +92,8 @@ class Change:
     """An entry of an issue's history. An edit is one of the title or the description."""
 
     id: str
-    kind: Literal["labeled", "unlabeled", "moved", "reopened", "edited"]
-    value: str  # The label, or the state moved to.
+    kind: Literal["labeled", "unlabeled", "moved", "reopened", "edited", "assigned"]
+    value: str  # The label, the state moved to, or the login of who was assigned.
     actor: Actor | None  # None if the tracker does not say.
     at: Millis
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from sortie_engine.core.issue import Access, Actor, Change
+from sortie_engine.core.issue import Access, Account, Actor, Change
 from sortie_engine.core.pulls.model import Check, Pull, Reviews
+from sortie_engine.core.times import Millis
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,30 @@ class Forge(Protocol):
 
     async def comment(self, repo: str, number: int, text: str, marker: str) -> None:
         """Posts Markdown, unless a comment with this marker is there."""
+
+    async def reply(self, repo: str, number: int, thread: str, text: str, marker: str) -> None:
+        """Answers in the thread of a `Remark`, unless a comment with this marker is there."""
+        await self.comment(repo, number, text, marker)
+
+    async def react(self, repo: str, number: int, remark_id: str) -> None:
+        """Shows a remark's author that it was noticed, where the forge has reactions for it."""
+        return
+
+    async def request_review(self, repo: str, number: int, logins: tuple[str, ...]) -> None:
+        """Asks them to review, except any for whom that is refused or would lift their block."""
+        return
+
+    async def changed_pulls(self, repo: str, since: Millis) -> list[tuple[int, Millis]]:
+        """The open pull requests that may have got a comment since then, and when each changed."""
+        return []
+
+    async def account(self) -> Account | None:
+        """Who Sortie is here. It is asked once."""
+        return None
+
+    async def commit_identity(self, login: str) -> tuple[str, str] | None:
+        """The name and a public address by which a commit counts as that account's."""
+        return None
 
     async def access(self, repo: str, actor: Actor) -> Access: ...
 

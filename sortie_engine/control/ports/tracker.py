@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.store import Store
-from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, Link
+from sortie_engine.core.issue import Access, Account, Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import Millis
 from sortie_engine.diagnostics import Diagnostic
 from sortie_engine.workflow.model import Workflow
@@ -88,6 +88,14 @@ class Tracker(Protocol):
     async def access(self, actor: Actor) -> Access:
         """The account's rights in the project. Called only if `actor.access` is None."""
         return "none"
+
+    async def account(self) -> Account | None:
+        """Who Sortie is here. None if the tracker has no accounts. It is asked once."""
+        return None
+
+    async def mention(self, actor: Actor) -> str:
+        """What notifies that person, if a comment's text starts with it. Empty if nothing does."""
+        return ""
 
     async def comments(self, issue_id: str) -> list[Comment]:
         """The issue's comments, oldest first."""

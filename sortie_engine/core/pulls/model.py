@@ -47,7 +47,7 @@ class Verdict:
 class Remark:
     """A review's own text, or a comment on a line or in the conversation.
 
-    Resolved and outdated ones, empty ones and Sortie's own are left out.
+    Resolved and outdated ones and empty ones are left out, and so are Sortie's own outside threads.
     """
 
     id: str  # Unique within the pull request.
@@ -58,6 +58,9 @@ class Remark:
     file: str = ""
     start_line: int = 0
     end_line: int = 0
+    thread: str = ""  # What `Forge.reply` takes, the same for a whole thread. Empty outside one.
+    is_approval: bool = False  # It is part of an approving review.
+    is_own: bool = False  # It carries Sortie's marker. The author may be a person's account too.
 
 
 @dataclass(frozen=True, slots=True)
