@@ -164,9 +164,19 @@ class SavedWork:
 
 
 @dataclass(frozen=True, slots=True)
+class Credit:
+    """Who the commits are by."""
+
+    name: str
+    email: str
+    co_author: str = ""  # As in a `Co-authored-by` line.
+
+
+@dataclass(frozen=True, slots=True)
 class GitLogin:
     user: str = ""
     password: str = field(default="", repr=False)
+    credit: Credit | None = None  # Only when it is for a push.
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +185,8 @@ class Pushed:
     base: str
     is_news: bool  # The branch had not been at this commit before.
     doubts: tuple[str, ...] = ()  # What looked like a mistake, and the agent has left as it was.
+    commit: str = ""
+    template: str = ""  # The repository's, for the description of a pull request.
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,9 +40,26 @@ _Statement = Annotated[
 ]
 
 
+class Answer(Arguments):
+    comment_id: str = Field(max_length=200)
+    text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
+
+
 class Result(Arguments):
     summary: _Statement = Field(description="Markdown for the reviewer: what you did, and why.")
     outcome: Literal["needs-human-review", "no-change-needed"] = "needs-human-review"
+    answers: list[Answer] = Field(
+        [], max_length=50, description="If you were given review comments: a reply to each."
+    )
+
+
+class Step(Arguments):
+    text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    done: bool = False
+
+
+class Progress(Arguments):
+    steps: list[Step] = Field(max_length=20, description="The whole plan, in plain words.")
 
 
 class Question(Arguments):
@@ -77,6 +94,7 @@ _TRACKER_API = Tool(
 _IN_A_RUN = {
     "finish": Tool("Say that the work is done. Then end your turn.", Result),
     "ask": Tool("Put a question to the people on the issue. Then end your turn.", Question),
+    "report_progress": Tool("Show people your plan as a checklist on the issue.", Progress),
     "tracker_api": _TRACKER_API,
     "sortie_status": Tool("This run's turn, the turns left, its duration and its tokens."),
     "workspace_history": Tool("The last ten runs on this issue, and how each ended."),
@@ -113,4 +131,9 @@ def listing(tools: Mapping[str, Tool]) -> list[dict[str, Any]]:
 
 @cache
 def _schema(arguments: type[Arguments]) -> dict[str, Any]:
-    return arguments.model_json_schema()
+    schema = arguments.model_json_schema()
+    parts = schema.pop("$defs", {})  # Not every model's API follows a reference.
+    for field in schema.get("properties", {}).values():
+        if reference := field.get("items", {}).get("$ref"):
+            field["items"] = parts[reference.rpartition("/")[2]]
+    return schema

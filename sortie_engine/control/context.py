@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import cast
+from typing import NamedTuple, cast
+
+from cachetools import LRUCache
 
 from sortie_engine import kinds
 from sortie_engine.control.activity import Activity
@@ -17,13 +19,22 @@ from sortie_engine.control.prices import Prices
 from sortie_engine.control.queue.tasks import Waker
 from sortie_engine.control.reconcile.access import AccessCache, Members
 from sortie_engine.control.runners.tokens import TOKEN_PATTERN, Signer
+from sortie_engine.control.storage.rows import Accounts
 from sortie_engine.control.storage.tables import SharedTables, Tables
 from sortie_engine.core.issue import Comment
+from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import Millis
 from sortie_engine.secret_values import REDACTED
 from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
+
+
+class Thread(NamedTuple):
+    """An issue's comments: those that an agent may read, and the others."""
+
+    readable: tuple[Comment, ...]
+    withheld: tuple[Comment, ...]
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,11 @@ class WorkflowContext:
         self.measure = runtime.meter.record
         self.activity = Activity()
         self.logs_decisions = True
+        self.opened_at = runtime.clock()
+        self.accounts: Accounts | None = None
+        self.pulls_heard: LRUCache[tuple[str, int], Millis] = LRUCache(1000)
+        """When each pull request that is not Sortie's had last changed, as it was read."""
+        self.commit_identities: LRUCache[str, tuple[str, str] | None] = LRUCache(1000)
         self._forges: dict[tuple[str, str], Forge | None] = {}
         self._repo_members: dict[str, AccessCache] = {}
         runtime.contexts[self.name] = self
@@ -130,4 +146,15 @@ class WorkflowContext:
 
     async def readable_comments(self, issue_id: str) -> tuple[Comment, ...]:
         """The issue's comments as an agent may read them. Raises TrackerError."""
-        return await self.members.readable_comments(issue_id, self.workflow.config.comment_feed)
+        return (await self.thread(issue_id)).readable
+
+    async def thread(self, issue_id: str) -> Thread:
+        """The only way by which comments reach an agent. Raises TrackerError."""
+        feed, comments = self.workflow.config.comment_feed, await self.members.comments(issue_id)
+        read = [trust.comment_as_read_by_agents(comment, feed) for comment in comments]
+        if not all(read) and (
+            passed := (await self.tables.record(issue_id)).conversation.passed_on
+        ):
+            read = [trust.comment_as_read_by_agents(each, feed, passed) for each in comments]
+        withheld = (each for each, shown in zip(comments, read, strict=True) if not shown)
+        return Thread(tuple(filter(None, read)), tuple(withheld))

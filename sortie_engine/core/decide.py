@@ -9,7 +9,7 @@ from sortie_engine.core.comments import commands, status_comment, steering
 from sortie_engine.core.decision import Decided, Decision, NeedsFact, Refused
 from sortie_engine.core.effects import RUNNER_LANE
 from sortie_engine.core.facts import Facts
-from sortie_engine.core.pulls import reactions
+from sortie_engine.core.pulls import listening, reactions
 from sortie_engine.core.record import Idle, Queued, Record
 from sortie_engine.core.runs import endings, leases, maintenance, tool_limits, turns
 from sortie_engine.core.tickets import observe, sync, trust
@@ -71,7 +71,7 @@ def _handle_tracker_event(decision: Decision, event: on.TrackerEvent) -> NeedsFa
         case on.RereadPull():
             reactions.request_pull_read(decision)
         case on.PullRead():
-            reactions.on_pull_read(decision, event)
+            reactions.on_pull_read(decision, listening.on_pull_read(decision, event))
         case _:
             assert_never(event)
     return None
@@ -97,8 +97,10 @@ def _handle_runner_call(decision: Decision, event: on.RunnerEvent) -> NeedsFact 
             return tool_limits.on_tracker_write(decision, event)
         case on.AgentReadsOutsider():
             trust.mark_outsiders_text(decision)
+        case on.AgentReportsProgress():
+            leases.on_checklist(decision, event.checklist)
         case on.AgentSignals():
-            return turns.on_signal(decision, event.signal, event.statement)
+            return turns.on_signal(decision, event)
         case on.AgentNotifies():
             return tool_limits.on_notification(decision, event.message)
         case _:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sortie_engine.core import notes, outbox
-from sortie_engine.core.comments import status_comment
+from sortie_engine.core.comments import messages, status_comment
 from sortie_engine.core.decision import Decision, Refused
 from sortie_engine.core.effects import (
     Effect,
@@ -14,6 +14,8 @@ from sortie_engine.core.effects import (
     ProbeRunner,
     Propose,
     React,
+    ReactOnPull,
+    Say,
     ShowStatus,
     StartRunner,
     Write,
@@ -85,7 +87,9 @@ def _succeeded(decision: Decision, effect: Effect, result: Result) -> None:
                 reactions.on_completion_skipped(decision)
         case Propose(branch=branch), Done(pull=PullRequest() as pull):
             decision.note(notes.PullReady(pull.url))
+            is_new = pull != decision.record.pull.request
             reactions.remember_pull(decision, pull)
+            messages.tell_result(decision, pull, is_new=is_new)
             reactions.begin_watch(decision, pull, own_branch=branch)
             sync.read_afresh(decision)
         case Merge() as merge, Done(commit=commit):
@@ -112,11 +116,11 @@ def _failed(decision: Decision, effect: Effect, failure: Failed) -> None:
     failures = effect.failures + (failure.retry_at <= decision.now)
     limit = _FAILURES_MAX[failure.outlook]
     is_opening_move = isinstance(action, Move) and action.purpose == "start"
-    if is_opening_move or isinstance(action, StartRunner | ProbeRunner | React):
+    if is_opening_move or isinstance(action, StartRunner | ProbeRunner | React | ReactOnPull):
         limit = min(limit, _DISPENSABLE_FAILURES_MAX)
     is_put_off_for_ever = effect.tries >= _WAITS_MAX and decision.now >= effect.made_at + DAY
     gives_up = failures >= limit or is_put_off_for_ever
-    if not isinstance(action, React):  # Nobody needs to hear of a missing emoji.
+    if not isinstance(action, React | ReactOnPull):  # Nobody needs to hear of a missing emoji.
         if failures == 1 or gives_up:
             decision.note(_failure_note(effect, failure.cause, will_retry=not gives_up))
         is_outage = gives_up and isinstance(action, StartRunner) and decision.record.run
@@ -139,7 +143,7 @@ def _failure_note(effect: Effect, error: str, *, will_retry: bool) -> notes.Effe
             return notes.EffectFailed(
                 "notification delivery", error, will_retry, event, effect.lane
             )
-        case Notify() | ShowStatus():
+        case Notify() | Say() | ShowStatus():
             return notes.EffectFailed("tracker comment", error, will_retry)
         case Label(purpose="park"):
             return notes.EffectFailed("park label write", error, will_retry)

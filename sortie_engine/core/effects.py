@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sortie_engine.core.issue import Issue, same
+from sortie_engine.core.issue import Actor, Issue, same
 from sortie_engine.core.times import Millis
 
 # A lane is a queue within one issue's outbox. A failing effect holds up only its own lane.
@@ -66,6 +66,15 @@ class Notify:
 
 
 @dataclass(frozen=True, slots=True)
+class Say:
+    """Posts a comment on the ticket that notifies a person. The text is posted as it is."""
+
+    to: Actor | None
+    text: str
+    kind: Literal["say"] = "say"
+
+
+@dataclass(frozen=True, slots=True)
 class ShowStatus:
     """Posts or edits the issue's one status comment."""
 
@@ -116,12 +125,30 @@ class CommentOnPull:
     repo: str
     number: int
     text: str
+    thread: str = ""  # If set, it is a reply there.
+    is_own_text: bool = False  # Otherwise it is the agent's, which must mention nobody.
     kind: Literal["comment_on_pull"] = "comment_on_pull"
 
 
-PullAction = Propose | Merge | UnlabelPull | CommentOnPull
+@dataclass(frozen=True, slots=True)
+class ReactOnPull:
+    repo: str
+    number: int
+    remark_id: str
+    kind: Literal["react_on_pull"] = "react_on_pull"
+
+
+@dataclass(frozen=True, slots=True)
+class RequestReview:
+    repo: str
+    number: int
+    logins: tuple[str, ...]
+    kind: Literal["request_review"] = "request_review"
+
+
+PullAction = Propose | Merge | UnlabelPull | CommentOnPull | ReactOnPull | RequestReview
 Write = Move | Label
-Action = StartRunner | ProbeRunner | Move | Label | Notify | ShowStatus | React | PullAction
+Action = StartRunner | ProbeRunner | Move | Label | Notify | Say | ShowStatus | React | PullAction
 
 
 @dataclass(frozen=True, slots=True)

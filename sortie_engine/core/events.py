@@ -6,7 +6,7 @@ from typing import Literal
 from sortie_engine.core.effects import Notify, Write
 from sortie_engine.core.issue import Actor, Comment, Issue
 from sortie_engine.core.pulls.model import PullFacts
-from sortie_engine.core.runs.model import Spend, StopReason
+from sortie_engine.core.runs.model import ChecklistItem, Spend, StopReason
 from sortie_engine.core.runs.result import Signal
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Finish, Progress, PullRequest, StepReport
@@ -55,6 +55,7 @@ class Reread:
 class CommentsRead:
     comments: tuple[Comment, ...]  # All that the agent may read.
     fingerprint: str
+    withheld: tuple[Comment, ...] = ()  # The others.
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +164,15 @@ class AgentSignals:
     run_id: str
     signal: Signal
     statement: str
+    answers: tuple[tuple[str, str], ...] = ()  # To review comments, by their ids.
+
+
+@dataclass(frozen=True, slots=True)
+class AgentReportsProgress:
+    """An agent has called `report_progress`."""
+
+    run_id: str
+    checklist: tuple[ChecklistItem, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +248,7 @@ RunnerEvent = (
     | AgentWrites
     | AgentNotifies
     | AgentSignals
+    | AgentReportsProgress
     | AgentReadsOutsider
 )
 EffectEvent = TakeEffect | KeepEffect | EffectEnded

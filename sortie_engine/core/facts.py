@@ -6,6 +6,7 @@ from typing import Literal
 from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.events import Unreadable
 from sortie_engine.core.issue import Access, Change, Comment, Link
+from sortie_engine.core.times import Millis
 
 Fact = Literal[
     "author_access",
@@ -28,9 +29,21 @@ class History:
 
 
 @dataclass(frozen=True, slots=True)
+class Listener:
+    """How people can address Sortie, and since when. Nothing older is ever a request."""
+
+    since: Millis
+    login: str = ""  # Empty unless the account is Sortie's alone, and so are the next two.
+    handles: tuple[str, ...] = ()
+    forge_handles: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Facts:
     """Each is None until it has been fetched."""
 
+    listener: Listener | None = None
+    """It is never asked for. Without it, only commands are heard."""
     author_access: Access | None = None
     history: History | None = None
     in_filter: bool | None = None

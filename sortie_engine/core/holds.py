@@ -106,6 +106,17 @@ PARK_REASONS: dict[ParkReason, str] = {
     "stopped": "Parked: a person stopped it",
     "label": "Parked: it carries the parking label",
 }
+FOR_THE_TICKET: dict[ParkReason, str] = {
+    "agent_blocked": "I am waiting for an answer to my question",
+    "handoff_absence": "I have stopped, because my last tries changed nothing",
+    "run_limit": "I have stopped, because I have tried many times without finishing",
+    "agent_error": "I have stopped, because of an error that another try would not mend",
+    "write_failed": "The work is done, but I may not move this ticket or open its pull request",
+    "publish_failed": "I have stopped, because I could not get the work ready to push",
+    "stopped": "I have stopped, as I was asked to",
+    "label": "I am waiting, because somebody has labelled this ticket as needing a person",
+}
+"""The same, for people who have never heard of a park."""
 FAILURE_CAUSES: dict[FailureKind, str] = {
     "hook_failed": "one of the workflow's hooks failed",
     "workspace_error": "its workspace could not be used",
@@ -142,3 +153,7 @@ def hold(code: HoldCode, **details: object) -> Hold:
 
 def release_advice(label: str) -> str:
     return f'To release it, remove the label "{label}", or comment `/sortie resume`.'
+
+
+def how_to_go_on(label: str) -> str:
+    return f"To have me go on, write `/sortie resume`, or remove the label `{label}`."

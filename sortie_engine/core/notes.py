@@ -275,6 +275,10 @@ class StageLabelAbsent(Note, level="warn", message="stage hop target label absen
 # Commands
 
 
+class WorkRequested(Note, level="info", message="work requested"):
+    by: str
+
+
 class CommandObeyed(Note, level="info", message="command obeyed"):
     command: str
     by: str

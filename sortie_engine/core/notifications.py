@@ -3,19 +3,30 @@
 A notification may become a comment on a public issue, so no error text or session id goes in.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, Literal
 
 from sortie_engine.core import outbox
+from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.model import Hop, Park
 from sortie_engine.core.effects import Merge, Notify
-from sortie_engine.core.holds import FAILURE_CAUSES, PARK_REASONS, Hold, release_advice
+from sortie_engine.core.holds import (
+    FAILURE_CAUSES,
+    FOR_THE_TICKET,
+    PARK_REASONS,
+    Hold,
+    how_to_go_on,
+    release_advice,
+)
 from sortie_engine.core.issue import digest
 from sortie_engine.core.pulls.watch import ReactionKind, Watch
 from sortie_engine.core.record import Settling
 from sortie_engine.core.runs.model import Run, RunSummary
+from sortie_engine.core.tickets.markup import inert
 from sortie_engine.core.times import duration_text, rfc3339
+from sortie_engine.workflow.model import COMMENT
 
 ESCALATIONS: dict[str, str] = {
     "ci_failure": "the checks still fail",
@@ -27,11 +38,10 @@ ESCALATIONS: dict[str, str] = {
 }
 
 
-def publish(decision: Decision, message: Notify, run: Run | None, unless_told: str = "") -> str:
-    """Queues the message for each destination that lists its event, and returns its id.
-
-    `unless_told` is an event that has just said the same. Its destinations are skipped.
-    """
+def publish(
+    decision: Decision, message: Notify, run: Run | None, skipped: Collection[str] = ()
+) -> str:
+    """Queues the message for each destination that lists its event, and returns its id."""
     record = decision.record
     fields = {
         "notification_id": digest(record.key, record.outbox.made, decision.now),
@@ -42,9 +52,8 @@ def publish(decision: Decision, message: Notify, run: Run | None, unless_told: s
         "attempt": (run.cause.attempt or None) if run else None,
         "agent": run.route.agent if run else "",
     }
-    told = {each.id for each in decision.workflow.subscribers(unless_told)} if unless_told else ()
     for destination in decision.workflow.subscribers(message.event):
-        if destination.id not in told:
+        if destination.id not in skipped:
             outbox.add(decision, destination.id, replace(message, fields=fields | message.fields))
     return str(fields["notification_id"])
 
@@ -56,12 +65,12 @@ def _announce(
     lines: list[str],
     run: Run | None = None,
     agent_text: str = "",
-    unless_told: str = "",
+    skipped: Collection[str] = (),
     **fields: Any,
 ) -> None:
     title = f"{decision.record.identifier}: {event}"
     message = Notify(event, severity, title, "\n".join(lines), decision.now, agent_text, fields)
-    publish(decision, message, run, unless_told)
+    publish(decision, message, run, skipped)
 
 
 def _duration(ended: Settling) -> str:
@@ -121,12 +130,21 @@ def budget_held(decision: Decision, held: Hold, setting: str) -> None:
     _announce(decision, "budget.held", "warning", lines)
 
 
-def issue_parked(decision: Decision, park: Park, unless_told: str = "") -> None:
-    lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]
+def issue_parked(decision: Decision, park: Park, told: Collection[str] = ()) -> None:
+    """`told` are the destinations that know already."""
     cause = public_cause(park, decision.record.history.last_run)
-    _announce(
-        decision, "issue.parked", "warning", lines, None, cause, unless_told, reason=park.reason
-    )
+    if COMMENT not in told and messages.is_posted(decision, "issue.parked"):
+        parts = f"{FOR_THE_TICKET[park.reason]}.", inert(cause), how_to_go_on(park.label)
+        messages.say(decision, decision.record.requester, "\n\n".join(filter(None, parts)))
+    lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]
+    skipped = (COMMENT, *told)
+    _announce(decision, "issue.parked", "warning", lines, None, cause, skipped, reason=park.reason)
+
+
+def question_implied(decision: Decision, park: Park) -> None:
+    """Sortie has chosen this park, so those who do not follow the sessions hear of it too."""
+    told = (each.id for each in decision.workflow.subscribers("session.stopped"))
+    issue_parked(decision, park, told=(COMMENT, *told))
 
 
 def public_cause(park: Park, last_run: RunSummary | None) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sortie_engine.core import notes
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.effects import TICKET_LANE, Action, Effect, Move, React, Write
+from sortie_engine.core.effects import TICKET_LANE, Action, Effect, Move, React, ReactOnPull, Write
 from sortie_engine.core.record import Outbox
 from sortie_engine.core.times import Millis
 
@@ -23,7 +23,7 @@ def is_full(decision: Decision, lane: str) -> bool:
 def add(decision: Decision, lane: str, action: Action, due_at: Millis = 0) -> None:
     """Adds an effect at the end of its lane. A full lane drops it, and asks for a person."""
     if is_full(decision, lane):
-        if not isinstance(action, React):  # Nobody needs to hear of a missing emoji.
+        if not isinstance(action, React | ReactOnPull):  # Nobody needs to hear of a missing emoji.
             decision.note(notes.MessageDropped(destination=lane))
             set_fault(decision, lane, f"{LANE_MAX_EFFECTS} messages wait; later ones are dropped.")
         return

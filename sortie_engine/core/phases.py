@@ -100,10 +100,13 @@ def update_park(decision: Decision, phase: Parked) -> None:
 
 
 def effective_category(decision: Decision, issue: Issue) -> StateCategory:
-    """The category of the issue's state, except that a cause may call a handed-off issue back."""
+    """The category of the issue's state, except where a request or feedback calls for work."""
     record, tracker = decision.record, decision.config.tracker
+    request, category = record.conversation.request, state_category(issue, tracker)
+    if request and category != "terminal" and same(issue.state, request.from_state):
+        return "active"
     if not issue.is_closed and same(issue.state, tracker.handoff_state):
         run = record.phase.run if isinstance(record.phase, Running | Settling) else None
         if (run.cause if run else cause.of_next_run(record)).calls_back:
             return "active"
-    return state_category(issue, tracker)
+    return category

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from sortie_engine.core.dispatch.model import Hop, Park, QueueEntry, Release, Retry
 from sortie_engine.core.effects import Effect, Write
 from sortie_engine.core.holds import NEEDING_A_PERSON, Hold, HoldCode
-from sortie_engine.core.issue import Change, Issue
+from sortie_engine.core.issue import Actor, Change, Issue
 from sortie_engine.core.pulls.watch import Feedback, Watch
 from sortie_engine.core.runs.model import Lease, Run, RunSummary
 from sortie_engine.core.times import Millis
@@ -145,9 +145,34 @@ class CommentLog:
     """Which comments Sortie has read, obeyed and passed on. Changed by `comments.log`."""
 
     commands_from: Millis | None = None  # By the tracker's clock. Earlier commands do not count.
+    is_only_listening: bool = False  # Sortie has not taken the issue up.
     commands_done: tuple[str, ...] = ()
     fingerprint: str = ""  # The issue's, when its comments were last read.
     delivered: dict[str, Delivered] = field(default_factory=dict)  # By comment id.
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A member has asked for work on an issue that was not active."""
+
+    id: str
+    from_state: str | None  # The issue counts as active in it, until it is seen to have left it.
+    target: str  # The active state that it is to enter.
+    has_waited: bool = False  # No run could start at once, and all has been done about that.
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """Who has asked Sortie for what. Changed by `comments.conversation`."""
+
+    requester: Actor | None = None  # Whoever asked last. Without one, the issue's author.
+    request: Request | None = None
+    is_answer_owed: bool = False  # Somebody has asked in words, and awaits the result.
+    asked_in: tuple[str, ...] = ()  # Comments that the agent gets even if the feed is off.
+    exchanges: int = 0  # Comments acted on since a person last changed a label or the state.
+    is_assigned: bool = False  # Sortie is an assignee, and has dealt with that.
+    withheld: dict[str, str] = field(default_factory=dict)  # An outsider's answers: digests by id.
+    passed_on: dict[str, str] = field(default_factory=dict)  # Those that a member has approved.
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,6 +273,7 @@ class Record:
     sync: TrackerSync = TrackerSync()
     trust: Trust = Trust()
     comments: CommentLog = field(default_factory=CommentLog)
+    conversation: Conversation = field(default_factory=Conversation)
     status_comment: StatusComment = StatusComment()
     plan: Plan = Plan()
     budget: Budget = Budget()
@@ -268,6 +294,12 @@ class Record:
     @property
     def identifier(self) -> str:
         return self.ticket.identifier if self.ticket else self.issue_id
+
+    @property
+    def requester(self) -> Actor | None:
+        """The person to turn to with a question or a result."""
+        person = self.conversation.requester or (self.ticket.author if self.ticket else None)
+        return None if not person or person.is_bot or not person.login else person
 
     @property
     def lease(self) -> Lease | None:

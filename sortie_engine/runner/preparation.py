@@ -11,6 +11,10 @@ from sortie_engine.runner.workspace.git import Git, GitFailed
 from sortie_engine.runner.workspace.setup_files import SetupFiles
 from sortie_engine.runner.workspace.snapshots import WorkspaceStorage
 
+_FOLLOW_THE_TEMPLATE = (
+    "Your summary becomes the description of the pull request. If you are opening one, write it by "
+    "filling in the repository's template. Tick only what is true."
+)
 _LOST = (
     "This workspace is new. The earlier one is gone, and with it work that had not been pushed. "
     "Do not rely on what you remember of it: check what is here, and redo what is missing."
@@ -57,6 +61,10 @@ class Preparation:
         if self._checkout:
             self._advice += self._setup.hide_from_git()
             journal.exclusions = self._setup.exclusions()
+            if self._checkout.job.must_push and (template := self._checkout.pull_template()):
+                self._advice.append(
+                    f"{_FOLLOW_THE_TEMPLATE}\n\n<template>\n{template}\n</template>"
+                )
             if self._checkout.job.pushes and (fault := await self._checkout.signing_fault()):
                 raise RunFailed("repository_fault", fault)
         self._advice += filter(None, [await self._parts.boundary.hand_over()])

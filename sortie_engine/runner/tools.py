@@ -51,10 +51,7 @@ class Tools:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         posts = name == "notify_operator" or arguments.get("operation") == "add_comment"
-        mask = self._secrets.mask  # The service does not know this machine's own secrets.
-        call = ToolCall(
-            name, {k: mask(v) if isinstance(v, str) else v for k, v in arguments.items()}
-        )
+        call = ToolCall(name, self._masked(arguments))
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S), self._call_limit:
                 answer = json.loads(await self._client.call("tools", call, is_repeatable=not posts))
@@ -64,6 +61,14 @@ class Tools:
             self._on_outsiders_text()
         self.has_signalled |= name in ("finish", "ask") and answer["success"]
         return answer
+
+    def _masked(self, value: Any) -> Any:
+        """The service does not know this machine's own secrets."""
+        if isinstance(value, dict):
+            return {key: self._masked(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._masked, value))
+        return self._secrets.mask(value) if isinstance(value, str) else value
 
     @asynccontextmanager
     async def served(self, run_id: str) -> AsyncIterator[dict[str, Any]]:

@@ -22,7 +22,7 @@ from sortie_engine.runner.failure import RunFailed, failure_of, valid_text
 from sortie_engine.runner.preparation import Preparation
 from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_engine.runner.session import Session, SessionParts
-from sortie_engine.runner.workspace import saved_work, signing
+from sortie_engine.runner.workspace import saved_work, stamping
 from sortie_engine.runner.workspace.checkout import Checkout
 from sortie_engine.runner.workspace.folder import Workspace
 from sortie_engine.runner.workspace.gate import Obstacle
@@ -177,7 +177,7 @@ class Work:
                 variables["SORTIE_SELF_REVIEW_SUMMARY_PATH"] = str(path)
         if "after_run" in self._job.hooks and not self._checkout:
             try:
-                await signing.sign_for_a_hook(self._git)
+                await stamping.sign_for_a_hook(self._git)
             except (RunFailed, OSError) as fault:
                 self._parts.journal.note("warn", "commits not signed", error=str(fault))
         await self._parts.hooks.run("after_run", **variables)

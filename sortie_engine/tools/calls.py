@@ -18,6 +18,7 @@ from sortie_mcp import catalog
 _HANDLERS: dict[str, Callable[[Caller, Any], Awaitable[Any]]] = {
     "finish": run_tools.finish,
     "ask": run_tools.ask,
+    "report_progress": run_tools.report_progress,
     "tracker_api": tracker_api.call,
     "sortie_status": run_tools.status,
     "workspace_history": run_tools.history,

@@ -7,14 +7,15 @@ from sortie_engine.control.commit import apply, wait_for
 from sortie_engine.core.decision import Refused
 from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Effect, Notify
-from sortie_engine.core.events import AgentNotifies, AgentSignals
+from sortie_engine.core.events import AgentNotifies, AgentReportsProgress, AgentSignals
 from sortie_engine.core.record import Record
+from sortie_engine.core.runs import checklist
 from sortie_engine.core.runs.result import Signal
 from sortie_engine.core.times import SECOND, rfc3339
 from sortie_engine.operations.answers.state import WorkflowState
 from sortie_engine.operations.views import shapes, state
 from sortie_engine.tools.caller import Caller, ToolError
-from sortie_mcp.catalog import About, Arguments, Notice, Question, Result
+from sortie_mcp.catalog import About, Arguments, Notice, Progress, Question, Result
 
 _DELIVERY_WAIT = 10 * SECOND
 
@@ -105,7 +106,8 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
 
 
 async def finish(caller: Caller, result: Result) -> dict[str, str]:
-    await _signal(caller, result.outcome, result.summary)
+    answers = tuple((each.comment_id, caller.context.mask(each.text)) for each in result.answers)
+    await _signal(caller, result.outcome, result.summary, answers)
     return {"next": "End your turn now. Sortie takes the work from here."}
 
 
@@ -114,8 +116,18 @@ async def ask(caller: Caller, question: Question) -> dict[str, str]:
     return {"next": "End your turn now. You will be resumed once a person has answered."}
 
 
-async def _signal(caller: Caller, signal: Signal, statement: str) -> None:
+async def report_progress(caller: Caller, progress: Progress) -> dict[str, bool]:
     assert caller.record is not None
-    event = AgentSignals(caller.run.id, signal, caller.context.mask(statement))
+    context = caller.context
+    items = checklist.bounded((context.mask(step.text), step.done) for step in progress.steps)
+    await apply(context, caller.record.issue_id, AgentReportsProgress(caller.run.id, items))
+    return {"shown": context.workflow.shows_status}
+
+
+async def _signal(
+    caller: Caller, signal: Signal, statement: str, answers: tuple[tuple[str, str], ...] = ()
+) -> None:
+    assert caller.record is not None
+    event = AgentSignals(caller.run.id, signal, caller.context.mask(statement), answers)
     if isinstance(answer := await apply(caller.context, caller.record.issue_id, event), Refused):
         raise ToolError("state_unavailable", answer.reason)

@@ -37,7 +37,7 @@ def _own_id(caller: Caller, request: Request) -> str | None:
 
 
 async def _issue(caller: Caller, request: Request) -> Issue:
-    named = _required(request, "issue_id")
+    named = _required(request, "issue_id").removeprefix("#")
     if not (issue := await caller.context.tracker.issue(_own_id(caller, request) or named)):
         raise ToolError("tracker_not_found", f"This project has no issue {named!r}.")
     return issue

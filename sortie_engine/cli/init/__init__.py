@@ -33,13 +33,21 @@ _TRACKERS = tuple(capabilities.tracker_names())
     "--preset", type=click.Choice(PRESETS), help="Default: pull-request where there is a forge."
 )
 @click.option("--agent", help="Default: claude-code.")
+@click.option(
+    "--dedicated-account",
+    is_flag=True,
+    help="The token's account is Sortie's alone, so mentioning or assigning it asks for work.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Take the defaults without asking.")
-def command(folder: Path, yes: bool, **given: str | None) -> None:
+def command(folder: Path, yes: bool, dedicated_account: bool, **given: str | None) -> None:
     """Write a working WORKFLOW.md."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         answers = _answers(
-            given, given["repo"] or _git_origin(folder), asks=sys.stdin.isatty() and not yes
+            given,
+            given["repo"] or _git_origin(folder),
+            asks=sys.stdin.isatty() and not yes,
+            is_dedicated=dedicated_account,
         )
         files = plan.files(answers, setting := env_file.setting(answers, os.environ))
         if taken := [name for name in files if (folder / name).exists()]:
@@ -90,7 +98,9 @@ def _git_origin(folder: Path) -> str:
     return ""
 
 
-def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answers:
+def _answers(
+    given: dict[str, str | None], origin: str, *, asks: bool, is_dedicated: bool
+) -> Answers:
     """Takes each answer from its flag, else from a prompt, else from the default."""
 
     def answer(name: str, question: str, default: str, choices: tuple[str, ...] = ()) -> str:
@@ -121,7 +131,10 @@ def _answers(given: dict[str, str | None], origin: str, *, asks: bool) -> Answer
         sorted(k for k in kinds.names("agents") if kinds.find("agents", k).command is not None)
     )
     agent = answer("agent", "Agent", "claude-code", agents)
-    return Answers(tracker, project, endpoint, preset, agent, None if is_forge else remote)
+    if asks and defaults.needs_account and not is_dedicated:
+        is_dedicated = click.confirm("Is the token's account for Sortie alone, and not a person's")
+    code = None if is_forge else remote
+    return Answers(tracker, project, endpoint, preset, agent, code, is_dedicated)
 
 
 def _add_to_gitignore(path: Path) -> None:

@@ -56,6 +56,7 @@ class Answers:
     preset: str
     agent: str
     code: Remote | None  # Where the code is, if not with the tracker.
+    is_dedicated: bool = False  # The token's account is Sortie's alone.
 
     @property
     def needs_forge_token(self) -> bool:
@@ -95,6 +96,7 @@ def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
             **(
                 {"query_filter": defaults.agent_label_filter} if defaults.agent_label_filter else {}
             ),
+            **({"dedicated_account": True} if answers.is_dedicated else {}),
             "active_states": [ready, working],
             "in_progress_state": working,
             "handoff_state": review,

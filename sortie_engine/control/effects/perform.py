@@ -24,6 +24,9 @@ from sortie_engine.core.effects import (
     ProbeRunner,
     Propose,
     React,
+    ReactOnPull,
+    RequestReview,
+    Say,
     ShowStatus,
     StartRunner,
     UnlabelPull,
@@ -38,7 +41,7 @@ from sortie_engine.core.events import (
     TakeEffect,
     Yielded,
 )
-from sortie_engine.core.issue import among, state_category
+from sortie_engine.core.issue import Actor, among, state_category
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs import stages
 from sortie_engine.core.tickets.markup import inert
@@ -105,17 +108,24 @@ async def _perform(context: WorkflowContext, record: Record, effect: Effect) -> 
             return await _move(context, record, effect, move)
         case Label(label=label, present=present):
             await context.tracker.set_label(issue_id, label, present)
-        case Propose() | Merge() | UnlabelPull() | CommentOnPull() as action:
+        case (
+            Propose()
+            | Merge()
+            | UnlabelPull()
+            | CommentOnPull()
+            | ReactOnPull()
+            | RequestReview() as action
+        ):
             return await pulls.perform(context, record, effect, action)
         case React(comment_id=comment_id):
             await context.tracker.react(issue_id, comment_id)
         case ShowStatus(text=text):
             return Done(comment_id=await _show_status(context, record, effect, text))
+        case Say(to=to, text=text):
+            await _comment_once(context, issue_id, effect, f"{await _mention(context, to)} {text}")
         case Notify() as message if effect.lane == COMMENT:
-            marker = runtime.signer.marker(context.name, issue_id, effect.id)
-            if not await _earlier_comment(context, issue_id, effect, marker):
-                text = f"{message.body}\n\n{inert(message.agent_text)}".rstrip()
-                await context.tracker.comment(issue_id, text, marker)
+            text = f"{message.body}\n\n{inert(message.agent_text)}"
+            await _comment_once(context, issue_id, effect, text)
         case Notify() as message:
             for destination in context.workflow.destinations:
                 if destination.id == effect.lane:  # If a reload removed it, there is none.
@@ -133,8 +143,9 @@ def _placement(context: WorkflowContext, record: Record, run_id: str) -> Placeme
 
 async def _move(context: WorkflowContext, record: Record, effect: Effect, move: Move) -> Result:
     issue = await context.tracker.issue(record.issue_id)
+    is_stateless = issue and move.expected and not issue.state
     is_doubtful = (
-        issue and record.ticket and (not issue.state or issue.updated < record.ticket.updated)
+        issue and record.ticket and (is_stateless or issue.updated < record.ticket.updated)
     )
     if is_doubtful and effect.tries <= _DOUBTS_MAX:  # Yielding to it could mean a second run.
         return Failed("the tracker's answer may be out of date", "passing")
@@ -146,6 +157,17 @@ async def _move(context: WorkflowContext, record: Record, effect: Effect, move: 
         return Yielded()
     await context.tracker.move(issue, move.state)
     return Done()
+
+
+async def _mention(context: WorkflowContext, person: Actor | None) -> str:
+    mention = getattr(context.tracker, "mention", None)  # A plug-in need not inherit the default.
+    return str(await mention(person)) if mention and person else ""
+
+
+async def _comment_once(context: WorkflowContext, issue_id: str, effect: Effect, text: str) -> None:
+    marker = context.runtime.signer.marker(context.name, issue_id, effect.id)
+    if not await _earlier_comment(context, issue_id, effect, marker):
+        await context.tracker.comment(issue_id, text.strip(), marker)
 
 
 async def _earlier_comment(

@@ -2,6 +2,7 @@
 
 from sortie_engine.control import repositories
 from sortie_engine.control.context import WorkflowContext
+from sortie_engine.control.credit import requester_on_forge
 from sortie_engine.control.ports.forge import Forge, Proposal
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import pulls
@@ -11,6 +12,8 @@ from sortie_engine.core.effects import (
     Merge,
     Propose,
     PullAction,
+    ReactOnPull,
+    RequestReview,
     UnlabelPull,
 )
 from sortie_engine.core.events import Done
@@ -50,7 +53,15 @@ async def perform(
             await forge.remove_label(action.repo, action.number, action.label)
         case CommentOnPull():
             marker = context.runtime.signer.marker(context.name, record.issue_id, effect.id)
-            await forge.comment(action.repo, action.number, inert(action.text), marker)
+            text = action.text if action.is_own_text else inert(action.text)
+            if action.thread:
+                await forge.reply(action.repo, action.number, action.thread, text, marker)
+            else:
+                await forge.comment(action.repo, action.number, text, marker)
+        case ReactOnPull():
+            await forge.react(action.repo, action.number, action.remark_id)
+        case RequestReview():
+            await forge.request_review(action.repo, action.number, action.logins)
     return Done()
 
 
@@ -87,6 +98,13 @@ async def _proposal(
         title, body = title_and_body(workflow, record, issue, is_beside)
     except SourceError as fault:
         raise TrackerError("payload_error", str(fault)) from None
+    reviewers = (*settings.reviewers, *filter(None, [await requester_on_forge(context, record)]))
     return repo, Proposal(
-        action.branch, action.base, title, body, settings.draft, settings.labels, settings.reviewers
+        action.branch,
+        action.base,
+        title,
+        body,
+        settings.draft,
+        settings.labels,
+        tuple(dict.fromkeys(reviewers)),
     )

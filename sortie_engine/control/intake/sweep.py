@@ -16,12 +16,14 @@ from sortie_engine.control.ports.store import Conflict, Delete, Mutation
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import FULL, Task
+from sortie_engine.control.reconcile import accounts, other_pulls
 from sortie_engine.control.storage import repair, rollups
 from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.control.storage.table import DamagedRow
+from sortie_engine.core.comments.meaning import may_address
 from sortie_engine.core.dispatch.admission import rank
 from sortie_engine.core.events import Listed, Reread, RereadPull, RunnerSuspect, Tick
-from sortie_engine.core.issue import Issue, state_category
+from sortie_engine.core.issue import Issue, among, state_category
 from sortie_engine.core.tickets import observe
 from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis
 from sortie_engine.logs import log
@@ -156,12 +158,14 @@ async def _save(
 
 async def _look(context: WorkflowContext, state: SweepState, is_full: bool) -> SweepState:
     began = context.clock()
+    await (accounts.refresh if is_full else accounts.load)(context)
     changed = await context.tracker.changed_issues(state.cursor) if state.cursor else None
     lists_all = is_full or changed is None
     active = await context.tracker.active_issues() if lists_all else []
     issues = sorted({issue.id: issue for issue in (*active, *(changed or ()))}.values(), key=rank)
     found = sum(await _for_each(issues, partial(_offer, context)))  # The first get the free slots.
     running = await _reread_unlisted(context, {issue.id for issue in issues}, lists_all)
+    await other_pulls.look(context, state.cursor)
     level = "info" if found else "debug"
     log(level, "tick completed", candidates=len(issues), found=found, running=running)
     newest = max((min(issue.updated, began) for issue in changed or ()), default=0)
@@ -210,6 +214,8 @@ async def _offer(context: WorkflowContext, issue: Issue) -> bool:
     is_active = state_category(issue, context.workflow.config.tracker) == "active"
     is_candidate = is_active and issue.in_filter is not False
     if not record.ticket and not is_candidate:
+        if _may_hold_a_request(context, issue):
+            await apply(context, issue.id, Reread())
         return False
     is_news = not record.ticket or observe.has_moved(record.ticket, issue)
     if is_news:
@@ -218,6 +224,15 @@ async def _offer(context: WorkflowContext, issue: Issue) -> bool:
         is_news = not (is_announced or record.outbox.effects or record.sync.read_at is not None)
     await apply(context, issue.id, Listed(issue))
     return is_news
+
+
+def _may_hold_a_request(context: WorkflowContext, issue: Issue) -> bool:
+    if not (listener := accounts.listener(context)) or issue.updated < listener.since:
+        return False
+    is_assigned = bool(listener.login) and among(listener.login, issue.assignees)
+    return (
+        issue.comment_count != 0 or is_assigned or may_address(issue.description, listener.handles)
+    )
 
 
 async def _expire_workspaces(context: WorkflowContext) -> None:

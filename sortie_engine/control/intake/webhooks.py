@@ -1,6 +1,7 @@
 """Takes a webhook delivery as a hint: verifies it, durably marks its issues due, and no more."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -20,6 +21,7 @@ from sortie_engine.workflow.schema import Config
 BODY_MAX_BYTES = 25 * 1024 * 1024
 _ISSUES_MAX = 50  # Past this, one sweep is cheaper than a read of each.
 _FIELD_MAX_CHARS = 200
+_WORDS = re.compile("comment|review|note", re.IGNORECASE)  # In the name of an event.
 
 
 class Forged(Exception):
@@ -98,7 +100,8 @@ async def _note(context: WorkflowContext, readings: list[_Reading], body: bytes)
         now, name, delivery.event[:_FIELD_MAX_CHARS], issue_ids[:_ISSUES_MAX], ignored
     )
     expires_at = now + context.workflow.config.retention.deliveries_days * DAY
-    mark = Mark(now, delivery.author, delivery.is_about_comment)
+    is_on_a_pull = any(r.delivery.pulls for r in readings) and _WORDS.search(delivery.event)
+    mark = Mark(now, delivery.author, delivery.is_about_comment or bool(is_on_a_pull))
     await context.runtime.store.write(
         [
             *(tables.marks.put(task, mark) for task in tasks),

@@ -10,10 +10,8 @@ from cachetools import TTLCache
 from sortie_engine.control.ports.tracker import Tracker, TrackerError
 from sortie_engine.core.facts import History
 from sortie_engine.core.issue import Access, Actor, Comment, Issue
-from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import MINUTE, Millis
 from sortie_engine.logs import log
-from sortie_engine.workflow.settings.tracker import CommentFeed
 
 _CACHED_MAX = 10_000
 
@@ -71,12 +69,8 @@ class Members(AccessCache):
         known = await self.looked_up(change.actor for change in changes if change.actor)
         return History(tuple(replace(c, actor=c.actor and known[c.actor]) for c in changes))
 
-    async def readable_comments(self, issue_id: str, feed: CommentFeed) -> tuple[Comment, ...]:
-        """The only way by which comments reach an agent."""
+    async def comments(self, issue_id: str) -> list[Comment]:
+        """Each with its author's access."""
         comments = await self._tracker.comments(issue_id)
         known = await self.looked_up(comment.author for comment in comments)
-        read = (
-            trust.comment_as_read_by_agents(replace(c, author=known[c.author]), feed)
-            for c in comments
-        )
-        return tuple(filter(None, read))
+        return [replace(comment, author=known[comment.author]) for comment in comments]

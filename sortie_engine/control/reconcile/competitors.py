@@ -13,6 +13,7 @@ from sortie_engine.control.ports.tracker import (
     default_identity,
 )
 from sortie_engine.core.issue import Issue, state_category
+from sortie_engine.core.record import Held
 
 # Worked out once, because it is needed on every read, and because a tracker stays on the
 # project that it was opened with until the service restarts.
@@ -36,13 +37,17 @@ async def competing_workflow(context: WorkflowContext, issue_id: str) -> str:
 
     Raises TrackerError if that cannot be told just now.
     """
-    names = list(context.runtime.contexts)
+    names, record = list(context.runtime.contexts), await context.tables.record(issue_id)
+    is_asked = record.conversation.request is not None  # Then every workflow has heard that.
+    is_excluded = isinstance(record.phase, Held) and record.phase.hold.code == "outside_filter"
+    is_excluded |= bool(record.ticket and record.ticket.in_filter is False)
     for other in on_same_project(context):
         if (await other.tables.record(issue_id)).run:
             takes_it = await _is_running_same_issue(context, other, issue_id)
         else:
             comes_first = names.index(other.name) < names.index(context.name)
-            takes_it = comes_first and await _would_take_same_issue(context, other, issue_id)
+            may_take = comes_first or (is_asked and is_excluded)
+            takes_it = may_take and await _would_take_same_issue(context, other, issue_id, is_asked)
         if takes_it:
             return other.name
     return ""
@@ -70,7 +75,7 @@ async def _is_running_same_issue(
 
 
 async def _would_take_same_issue(
-    context: WorkflowContext, other: WorkflowContext, issue_id: str
+    context: WorkflowContext, other: WorkflowContext, issue_id: str, is_asked: bool
 ) -> bool:
     is_sure = _surely_share_project(context, other)
     try:
@@ -79,7 +84,8 @@ async def _would_take_same_issue(
         if is_sure or fault.kind != "auth_error":
             raise
         return False  # It can start nothing, and must not hold up what may be another project.
-    if not theirs or state_category(theirs, other.workflow.config.tracker) != "active":
+    taken = ("active", "inactive", "none") if is_asked else ("active",)
+    if not theirs or state_category(theirs, other.workflow.config.tracker) not in taken:
         return False
     if not is_sure and not _are_same(await context.tracker.issue(issue_id), theirs):
         return False

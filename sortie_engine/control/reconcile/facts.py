@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.control.reconcile import competitors
+from sortie_engine.control.reconcile import accounts, competitors
 from sortie_engine.control.reconcile.capacity import read_capacity
 from sortie_engine.core.events import Event, IssueRead, Unreadable
 from sortie_engine.core.facts import Fact, Facts
@@ -18,7 +18,7 @@ FetchFact = Callable[[WorkflowContext, Event, Facts, Fact], Awaitable[Facts]]
 def known_facts(context: WorkflowContext, event: Event) -> Facts:
     """The facts that take no request to learn."""
     has_no_competitor = isinstance(event, IssueRead) and not competitors.on_same_project(context)
-    return Facts(competitor="" if has_no_competitor else None)
+    return Facts(listener=accounts.listener(context), competitor="" if has_no_competitor else None)
 
 
 def unreadable(context: WorkflowContext, fault: TrackerError) -> Unreadable:

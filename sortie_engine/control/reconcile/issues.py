@@ -4,11 +4,12 @@ import asyncio
 from contextlib import suppress
 
 from sortie_engine.control.commit import Outdated, apply
-from sortie_engine.control.context import WorkflowContext
+from sortie_engine.control.context import Thread, WorkflowContext
 from sortie_engine.control.metrics import sample
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
+from sortie_engine.control.reconcile import accounts
 from sortie_engine.control.reconcile.facts import unreadable
 from sortie_engine.control.storage.due import Mark
 from sortie_engine.core.comments import log
@@ -21,7 +22,7 @@ from sortie_engine.core.events import (
     Reread,
     Snapshot,
 )
-from sortie_engine.core.issue import Actor, Comment, state_category
+from sortie_engine.core.issue import Actor, state_category
 from sortie_engine.core.record import Held, Idle, Queued, Record
 from sortie_engine.core.times import SECOND, Millis
 
@@ -55,16 +56,15 @@ async def reconcile(context: WorkflowContext, record: Record, mark: Mark | None 
     issue_id = record.issue_id
     for _ in range(_OUTDATED_MAX):
         author = mark.author if mark else None
-        if isinstance(record.phase, Queued) and record.ticket:
+        if record.ticket and (isinstance(record.phase, Queued) or record.conversation.request):
             author = record.ticket.author
-        expects_comment = bool(
-            mark and mark.is_about_comment and record.comments.commands_from is not None
-        )
+        expects_comment = bool(mark and mark.is_about_comment)
         may_start = isinstance(record.phase, Idle | Held | Queued) and not expects_comment
-        snapshot, comments, _ = await asyncio.gather(
+        snapshot, comments, *_ = await asyncio.gather(
             read(context, issue_id, may_start=may_start),
             _comments(context, issue_id, expects_comment),
             _look_up_ahead(context, author),
+            accounts.load(context),
         )
         with suppress(Outdated):
             record = await act_on(context, record, snapshot)
@@ -78,26 +78,30 @@ async def reconcile(context: WorkflowContext, record: Record, mark: Mark | None 
 
 
 async def _take_comments(
-    context: WorkflowContext, record: Record, comments: tuple[Comment, ...] | None
+    context: WorkflowContext, record: Record, comments: Thread | None
 ) -> Record:
     """Hands new comments to `decide`. This follows the decision, so no dispatch waits for it."""
     # Those read beside the issue may lack one that it counts, so they do not settle the count.
     if comments is not None:
-        beside = CommentsRead(comments, record.comments.fingerprint)
-        record = (await apply(context, record.issue_id, beside)).record
+        beside = CommentsRead(comments.readable, record.comments.fingerprint, comments.withheld)
+        epoch, record = record.sync.epoch, (await apply(context, record.issue_id, beside)).record
+        if record.sync.epoch != epoch:
+            return record  # They have asked for another read, which should not wait.
     if record.ticket and log.has_unread(record):
         fingerprint = log.fingerprint(record.ticket)
         comments = await _comments(context, record.issue_id, True)
-        event = CommentsUnreadable() if comments is None else CommentsRead(comments, fingerprint)
+        event = (
+            CommentsRead(comments.readable, fingerprint, comments.withheld)
+            if comments
+            else CommentsUnreadable()
+        )
         record = (await apply(context, record.issue_id, event)).record
     return record
 
 
-async def _comments(
-    context: WorkflowContext, issue_id: str, are_wanted: bool
-) -> tuple[Comment, ...] | None:
+async def _comments(context: WorkflowContext, issue_id: str, are_wanted: bool) -> Thread | None:
     with suppress(TrackerError):
-        return await context.readable_comments(issue_id) if are_wanted else None
+        return await context.thread(issue_id) if are_wanted else None
     return None
 
 

@@ -12,6 +12,7 @@ from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
+from sortie_engine.control.reconcile import accounts, other_pulls
 from sortie_engine.control.reconcile.facts import unreadable
 from sortie_engine.core.events import PullRead, RereadPull
 from sortie_engine.core.issue import Actor, among
@@ -24,9 +25,11 @@ _LOG_MAX_CHARS = 50_000
 
 async def route_topic(context: WorkflowContext, task: Task) -> None:
     """Has each pull request read that a delivery about a pull, commit or branch concerns."""
-    async with marks.serving(context, task):
-        for issue_id in await context.tables.watchers_of(task.issue_id).names():
+    async with marks.serving(context, task) as mark:
+        for issue_id in (watchers := await context.tables.watchers_of(task.issue_id).names()):
             await apply(context, issue_id, RereadPull())
+        if mark and mark.is_about_comment and not watchers:
+            await other_pulls.on_comment(context, task.issue_id)
 
 
 async def read_pull(context: WorkflowContext, task: Task) -> None:
@@ -34,6 +37,7 @@ async def read_pull(context: WorkflowContext, task: Task) -> None:
     watch = (await context.tables.record(task.issue_id)).pull.watch
     if not watch or watch.read_at is None or watch.read_at > context.clock():
         return
+    await accounts.load(context)
     event = PullRead(watch.repo, watch.number, watch.epoch)
     try:
         if context.forge and among(watch.repo, repositories.configured(context)):
@@ -54,7 +58,8 @@ async def read_facts(context: WorkflowContext, forge: Forge, watch: Watch) -> Pu
 
     async def reviews() -> Reviews:
         is_wanted = enabled & {"review_comments", "bot_review", "auto_merge", "label_commands"}
-        return await forge.reviews(repo, number) if is_wanted else Reviews()
+        may_be_asked = context.workflow.config.pull_request is not None
+        return await forge.reviews(repo, number) if is_wanted or may_be_asked else Reviews()
 
     # The head has seldom moved, so its checks are read beside the pull request.
     pull, checked, reviewed = await asyncio.gather(

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from sortie_engine.control import repositories
+from sortie_engine.control import credit, repositories
 from sortie_engine.control.commit import apply, wait_for
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
-from sortie_engine.control.reconcile import pulls
+from sortie_engine.control.reconcile import accounts, pulls
 from sortie_engine.control.reconcile.issues import reconcile
 from sortie_engine.control.runners.job_spec import job_for
 from sortie_engine.control.runners.tokens import Grant
@@ -183,7 +183,7 @@ async def _instruction(
 
 async def git_login(context: WorkflowContext, grant: Grant) -> GitLogin:
     """The credential for git, given only while no agent is running that could take it."""
-    run = (await context.tables.record(grant.issue_id)).run
+    run = (record := await context.tables.record(grant.issue_id)).run
     if (
         not run
         or run.id != grant.run_id
@@ -198,9 +198,13 @@ async def git_login(context: WorkflowContext, grant: Grant) -> GitLogin:
         if obstacle:
             raise RunOver(obstacle)
     try:
-        return await repositories.git_login(context, run.repo)
+        login = await repositories.git_login(context, run.repo)
     except TrackerError as fault:
         raise RunOver(context.mask(str(fault))) from None
+    if run.steps.doing == "ending" and repositories.repository(context, run.repo).name:
+        await accounts.load(context)
+        return replace(login, credit=await credit.for_commits(context, record))
+    return login
 
 
 async def save_work(context: WorkflowContext, grant: Grant, saved: SavedWork) -> None:

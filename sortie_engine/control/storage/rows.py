@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sortie_engine.control.storage.table import Codec
+from sortie_engine.core.issue import Account
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import RunEvent
 
@@ -70,6 +71,15 @@ class SweepState:
     found_at: Millis = 0
     access_refusal: str = ""
     problems: tuple[str, ...] = ()  # With the login or the configured states.
+
+
+@dataclass(frozen=True, slots=True)
+class Accounts:
+    """Who Sortie is on the tracker and on the forge, and when it first listened for requests."""
+
+    listening_since: Millis
+    tracker: Account | None = None
+    forge: Account | None = None
 
 
 class RollupSums(NamedTuple):

@@ -12,6 +12,7 @@ from sortie_engine.control.storage.rows import (
     LIVE,
     ROLLUP_SUMS,
     RUN_POINTER,
+    Accounts,
     Receipt,
     SweepState,
     Transcript,
@@ -99,6 +100,7 @@ class Tables:
         self.agent_outages = Table(store, f"{workflow}/outages", as_json(Outage))
         """By agent kind, or by the kind with a model or a rule."""
         self.sweep = Cell(store, f"{workflow}/meta", "sweep", as_json(SweepState))
+        self.accounts = Cell(store, f"{workflow}/meta", "accounts", as_json(Accounts))
         self.deliveries = Table(store, f"{workflow}/deliveries", as_json(Receipt))
         """By time and delivery id."""
         self.acknowledged = Table(store, f"{workflow}/acknowledged", TEXT)

@@ -3,13 +3,16 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from sortie_engine.core.comments.commands import parse_command
 from sortie_engine.core.comments.log import FEED_MAX_COMMENTS
+from sortie_engine.core.comments.meaning import may_address, meaning_of
 from sortie_engine.core.issue import Comment, digest
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs.model import Run
 
+_FEED_MAX_CHARS = 200_000
+_FETCH_THEM = "The tool `tracker_api` can fetch them."
 _EDITED = " (edited; replaces the earlier text)"
 
 
@@ -42,9 +45,10 @@ def _digest(comment: Comment) -> str:
 
 def pending(record: Record, run: Run, comments: Iterable[Comment]) -> Pending:
     """The comments that the run's session has not been given, among the newest of the thread."""
-    answer = run.cause.release.comment_id if run.cause.release else ""  # Even with the feed off.
-    thread = [c for c in comments if (run.feed_is_on or c.id == answer) and _is_for_the_agent(c)]
-    left_out, newest = thread[:-FEED_MAX_COMMENTS], thread[-FEED_MAX_COMMENTS:]
+    answer = run.cause.release.comment_id if run.cause.release else ""
+    asked = (answer, *record.conversation.asked_in)  # Even with the feed off.
+    thread = [c for c in comments if (run.feed_is_on or c.id in asked) and _is_for_the_agent(c)]
+    left_out = thread[: len(thread) - len(newest := _newest(thread))]
     earlier, new, replacing = [], [], set()
     for comment in newest:
         given, session = record.comments.delivered.get(comment.id, ("", 0))
@@ -60,7 +64,16 @@ def pending(record: Record, run: Run, comments: Iterable[Comment]) -> Pending:
 
 def _is_for_the_agent(comment: Comment) -> bool:
     """Sortie's own comments are not, and nor is one that holds only a command."""
-    return not comment.marker and not ((command := parse_command(comment.body)) and command.is_bare)
+    return not comment.marker and not (
+        may_address(comment.body, ()) and meaning_of(comment.body).is_bare
+    )
+
+
+def _newest(thread: list[Comment]) -> list[Comment]:
+    """As many as a prompt has room for, and always the last."""
+    newest = thread[-FEED_MAX_COMMENTS:]
+    sizes = accumulate(len(comment.body) for comment in reversed(newest))
+    return newest[-max(1, sum(size <= _FEED_MAX_CHARS for size in sizes)) :]
 
 
 def for_prompt(record: Record, run: Run, comments: Iterable[Comment]) -> Pending:
@@ -73,7 +86,9 @@ def block(pending: Pending) -> str:
     """The comments as a part of a prompt."""
     parts = []
     if pending and pending.left_out:
-        parts.append(f"{pending.left_out} older comments on the issue are not shown here.")
+        parts.append(
+            f"{pending.left_out} older comments on the issue are not shown here. {_FETCH_THEM}"
+        )
     for heading, comments in (
         ("## Issue comments from earlier agent sessions", pending.earlier),
         ("## New issue comments", pending.new),

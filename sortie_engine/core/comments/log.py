@@ -6,7 +6,7 @@ from dataclasses import replace
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.issue import Comment, Issue
 from sortie_engine.core.record import CommentLog, Delivered, Record
-from sortie_engine.core.times import parse_time
+from sortie_engine.core.times import Millis, parse_time
 
 FEED_MAX_COMMENTS = 500
 """An agent is given the newest of a thread's comments, this many."""
@@ -26,7 +26,7 @@ def fingerprint(issue: Issue) -> str:
 def has_unread(record: Record) -> bool:
     """Whether comments may have arrived that Sortie has not looked at."""
     ticket, log = record.ticket, record.comments
-    if not ticket or ticket.is_closed or log.commands_from is None or ticket.comment_count == 0:
+    if not ticket or log.commands_from is None or ticket.comment_count == 0:
         return False
     return not log.fingerprint or fingerprint(ticket) != log.fingerprint
 
@@ -34,8 +34,25 @@ def has_unread(record: Record) -> bool:
 def take_up(decision: Decision, issue: Issue) -> None:
     """Begins to follow the issue's comments. Commands from before this are never obeyed."""
     log = decision.record.comments
-    if log.commands_from is None:
-        _save(decision, replace(log, commands_from=issue.updated, fingerprint=fingerprint(issue)))
+    if log.commands_from is None or (
+        log.is_only_listening and not decision.record.conversation.request
+    ):
+        since = max(issue.updated, log.commands_from or 0)
+        log = replace(log, commands_from=since, fingerprint=fingerprint(issue))
+    if log.is_only_listening or log != decision.record.comments:
+        _save(decision, replace(log, is_only_listening=False))
+
+
+def listen(decision: Decision, since: Millis) -> None:
+    """Begins to read the comments of an issue that is not Sortie's, for a request among them."""
+    if (log := decision.record.comments).commands_from is None:
+        _save(decision, replace(log, commands_from=since, is_only_listening=True))
+
+
+def mark_done(decision: Decision, request_id: str) -> None:
+    """Notes a request that is not a comment."""
+    log = decision.record.comments
+    _save(decision, replace(log, commands_done=(*log.commands_done, request_id)[-_COMMANDS_KEPT:]))
 
 
 def mark_read(decision: Decision, issues_fingerprint: str) -> None:

@@ -4,13 +4,21 @@ import re
 from dataclasses import replace
 
 from sortie_engine.core import outbox
+from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch.model import Park, is_installation_fault
 from sortie_engine.core.effects import ShowStatus
-from sortie_engine.core.holds import BUDGET_SETTINGS, MOMENTARY_HOLDS, PARK_REASONS, release_advice
+from sortie_engine.core.holds import (
+    BUDGET_SETTINGS,
+    FAILURE_CAUSES,
+    FOR_THE_TICKET,
+    MOMENTARY_HOLDS,
+    how_to_go_on,
+)
 from sortie_engine.core.issue import state_category
 from sortie_engine.core.notifications import public_cause
 from sortie_engine.core.record import Held, Parked, Queued, Running, Settling, StatusComment, Totals
-from sortie_engine.core.runs.model import Doing, Run, RunStatus
+from sortie_engine.core.runs.model import Doing, Run, RunStatus, RunSummary
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.core.times import SECOND, duration_text
 from sortie_engine.workflow.model import STATUS
@@ -27,6 +35,15 @@ DOING: dict[Doing, str] = {
     "ending": "Wrapping up",
 }
 _UNPUSHED = "**The work is done, but Sortie cannot push it. Its operator has been told why.**"
+_NEEDS_ITS_OPERATOR = (
+    "Something in its set-up does not work, and whoever runs it has been told. It will start by "
+    "itself once that is mended."
+)
+_USING = {
+    "edit|write|patch|filechange|create": "Changing files.",
+    "bash|shell|command|exec": "Running a command.",
+    ".": "Looking into it.",
+}
 _ENDINGS: dict[RunStatus, str] = {
     "succeeded": "The run finished",
     "failed": "The run failed",
@@ -65,39 +82,76 @@ def _text(decision: Decision) -> str:
             lines = [_UNPUSHED]
         case Running(run=run) | Settling(run=run):
             stage = f" (stage `{run.route.rule}`)" if run.route.rule else ""
-            return f"**Sortie is working on this{stage}.**\n\n{_activity(run)}."
+            return f"**Sortie is working on this{stage}.**\n\n{_activity(run)}"
         case Parked(park=park):
-            cause = inert(public_cause(park, last_run))
-            lines = [f"**{PARK_REASONS[park.reason]}.**", cause, release_advice(park.label)]
+            lines = _parked(decision, park)
         case Held(hold=held) if held.code in ("awaiting_approval", *BUDGET_SETTINGS):
             lines = ["**Sortie is waiting.**", held.text]
         case Held() | Queued() if record.plan.retry and record.plan.retry.finished:
             lines = [_UNPUSHED]
         case Held() | Queued() if record.plan.retry and last_run:
-            lines = [f"**{_ENDINGS[last_run.status]}; Sortie will run it again.**"]
-        case Queued() if last_run:
+            lines = _before_a_retry(last_run)
+        case Held(hold=held) if held.code == "blocked_by":
+            lines = ["**Sortie is waiting.**", held.text]
+        case Queued() if last_run or record.conversation.request:
             lines = ["**Sortie is waiting for a free slot.**"]
         case Held(hold=held) if last_run and held.code not in _UNSHOWN_HOLDS:
-            lines = ["**Sortie is waiting.**", held.text if held.code == "blocked_by" else ""]
+            lines = ["**Sortie is waiting.**"]
         case Held() | Queued():
             return ""
         case _ if last_run:
-            is_handed_off = state_category(decision.ticket, decision.config.tracker) == "inactive"
-            state = f"; the issue is in `{decision.ticket.state}`" if is_handed_off else ""
-            lines = [
-                f"**{_ENDINGS[last_run.status]}{state}.**",
-                inert(last_run.statement),
-            ]
+            lines = _after_the_run(decision, last_run)
         case _:
             lines = ["**Sortie has not worked on this issue.**"] if record.status_comment.id else []
     return "\n\n".join(filter(None, [*lines, _figures(decision)]))
 
 
+def _parked(decision: Decision, park: Park) -> list[str]:
+    """The cause has a comment of its own, unless the workflow has turned that off."""
+    headline = f"**{FOR_THE_TICKET[park.reason]}.**"
+    if park.reason == "agent_blocked":
+        return [headline, "Reply on this ticket, and I will go on."]
+    is_said = messages.is_posted(decision, "issue.parked")
+    cause = "" if is_said else inert(public_cause(park, decision.record.history.last_run))
+    return [headline, cause, how_to_go_on(park.label)]
+
+
+def _why_it_failed(run: RunSummary) -> str:
+    cause = run.failure and FAILURE_CAUSES.get(run.failure)
+    return f"That was because {cause}." if cause else ""
+
+
+def _before_a_retry(run: RunSummary) -> list[str]:
+    if run.failure and run.failure != "usage_limit" and is_installation_fault(run.failure):
+        return ["**Sortie is waiting.**", _NEEDS_ITS_OPERATOR]
+    return [f"**{_ENDINGS[run.status]}; Sortie will run it again.**", _why_it_failed(run)]
+
+
+def _after_the_run(decision: Decision, run: RunSummary) -> list[str]:
+    """The summary is in the pull request, or in a comment of its own."""
+    if run.status != "succeeded":
+        return [f"**{_ENDINGS[run.status]}.**", _why_it_failed(run)]
+    if state_category(decision.ticket, decision.config.tracker) == "terminal":
+        return ["**Sortie is done with this.**"]
+    if decision.record.pull.watch:
+        return ["**The pull request is waiting for a review.**", messages.GO_ON]
+    is_unchanged = run.signal == "no-change-needed" and not decision.record.pull.request
+    return [
+        "**Sortie found nothing to change.**" if is_unchanged else "**Sortie has finished.**",
+        messages.GO_ON,
+    ]
+
+
 def _activity(run: Run) -> str:
+    """Without a checklist, the tool in use at least shows that something is happening."""
+    items = (f"- [{'x' if i.is_done else ' '}] {inert(i.text)}" for i in run.activity.checklist)
+    if checklist := "\n".join(items):
+        doing = DOING.get(run.steps.doing)
+        return f"{checklist}\n\n{doing}." if doing else checklist
     if run.steps.doing in DOING:
-        return DOING[run.steps.doing]
-    tool = re.sub(r"[^\w.-]", "", run.activity.tool.rpartition("__")[2])[:40]
-    return f"Turn {run.steps.turn}, using `{tool}`" if tool else f"Turn {run.steps.turn}"
+        return f"{DOING[run.steps.doing]}."
+    tool = run.activity.tool.rpartition("__")[2].lower()
+    return next((text for pattern, text in _USING.items() if re.search(pattern, tool)), "Thinking.")
 
 
 def cost_text(totals: Totals) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sortie_engine.core import outbox, phases
-from sortie_engine.core.comments import commands, feed, log
+from sortie_engine.core.comments import feed, log, requests
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import EMOJI_LANE, React
 from sortie_engine.core.events import CommentsRead
@@ -26,7 +26,7 @@ def _save(decision: Decision, inbox: Inbox) -> None:
 def on_comments(decision: Decision, event: CommentsRead) -> None:
     """Obeys the commands among the issue's comments, and passes the rest to a running agent."""
     log.mark_read(decision, event.fingerprint)
-    commands.obey_comments(decision, event.comments)
+    requests.on_comments(decision, event)
     if (run := decision.record.run) and not run.stop:
         _offer_in_turn(decision, event.comments)
 
@@ -57,7 +57,7 @@ def offer_in_prompt(decision: Decision, comments: Sequence[Comment], *, is_first
     _save(decision, replace(inbox, offered=offered, unheard=during_the_run))
     _note_outsiders(decision, comments)  # A template can show any of them.
     is_missing = set(inbox.unheard) - pending.digests().keys()  # It is newer, or was deleted.
-    if is_missing or commands.has_new_command(record, comments):
+    if is_missing or requests.has_new_command(decision, comments):
         _read_comments_again(decision)
 
 
@@ -101,6 +101,7 @@ def _deliver(decision: Decision, digests: Mapping[str, str]) -> None:
     """Logs the comments as delivered, and acknowledges those that came during the run."""
     run, unheard = decision.run, decision.run.inbox.unheard
     log.mark_delivered(decision, digests, run.session.number)
-    for comment_id in (name for name in unheard if name in digests):
+    acknowledged = decision.record.comments.commands_done
+    for comment_id in (name for name in unheard if name in digests and name not in acknowledged):
         outbox.add(decision, EMOJI_LANE, React(comment_id))
     _save(decision, replace(run.inbox, unheard=tuple(n for n in unheard if n not in digests)))

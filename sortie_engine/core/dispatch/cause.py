@@ -43,6 +43,8 @@ class Cause:
     """Whether the issue counts as active while it is in the handoff state."""
     is_read_only: bool = False
     """Whether the run only looks: no hook runs, and nothing is pushed."""
+    follows_up: bool = False
+    """Whether a person has asked about earlier work, so that an answer alone is a result."""
     trigger: Trigger = "dispatch"
     attempt: int = 0
     chain_id: str = ""
@@ -63,6 +65,10 @@ class Cause:
 def of_next_run(record: "Record") -> Cause:
     """A release or a retry does not replace what the work is for. It changes some of its terms."""
     cause, plan = _origin(record), record.plan
+    if record.conversation.request and cause.kind == "activated":
+        cause = replace(
+            cause, resumes=_last_session(record), follows_up=bool(record.history.last_run)
+        )
     if plan.release:
         cause = _released(cause, plan.release)
     if plan.retry:
@@ -83,6 +89,8 @@ def _origin(record: "Record") -> Cause:
             route=last_route,
             ending="handoff",
             calls_back=True,
+            follows_up="review_comments" in feedback,
+            resumes=_last_session(record) if "review_comments" in feedback else None,
             trigger=feedback[0],
             attempt=1,
         )
@@ -126,6 +134,13 @@ def _retried(cause: Cause, retry: Retry, last_chain_id: str) -> Cause:
         resumes=_earlier(retry.session, retry.route),
         last_error=retry.error,
         finished=retry.finished,
+    )
+
+
+def _last_session(record: "Record") -> EarlierSession | None:
+    run = record.history.last_run
+    return (
+        _earlier(Session(record.history.sessions_begun, run.session_id), run.route) if run else None
     )
 
 

@@ -59,6 +59,7 @@ class Park:
     route: Route | None = None
     session: Session | None = None
     last_prompt_at: Millis = 0
+    ticket_updated_at: Millis = 0  # By the tracker's clock, as the answers will be.
 
 
 @dataclass(frozen=True, slots=True)

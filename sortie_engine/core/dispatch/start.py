@@ -114,7 +114,9 @@ def start_run(decision: Decision, issue: Issue, entry: QueueEntry, capacity: Cap
     if not run.cause.calls_back:  # A person has given the issue to the agent anew.
         reactions.renew_tries(decision)
     outbox.add(decision, RUNNER_LANE, StartRunner(run.id))
-    state = decision.config.tracker.in_progress_state
+    request, state = decision.record.conversation.request, decision.config.tracker.in_progress_state
+    if request and request.from_state is not None:
+        state = state or request.target
     if state and not same(issue.state, state) and run.cause.moves_the_issue:
         outbox.write(decision, Move(state, expected=issue.state, purpose="start"))
     _note_start(decision, issue, run, entry.host)

@@ -25,6 +25,17 @@ def branch_name(tracker: TrackerSettings, repo: str, identifier: str) -> str:
     return "sortie/" + re.sub(r"[^A-Za-z0-9_-]", "_", identifier)
 
 
+def _in_template(summary: str, template: str) -> str:
+    """The agent is asked to fill the template in. If it has not, its summary opens it."""
+    template = re.sub(r"(?s)\A---\n.*?\n---\n|<!--.*?-->", "", template).strip()
+    headings = list(re.finditer(r"(?m)^#+ +(.+)$", template))
+    lines = [heading[1] for heading in headings] or template.splitlines()
+    if not template or any(line.strip() in summary for line in lines if line.strip(" -[]")):
+        return summary
+    at = headings[0].end() if headings else 0
+    return "\n\n".join(filter(None, (template[:at], summary, template[at:].strip())))
+
+
 def title_and_body(
     workflow: Workflow, record: Record, issue: Issue, is_beside: bool
 ) -> tuple[str, str]:
@@ -35,9 +46,12 @@ def title_and_body(
     review = last_run.review if last_run else None
     pushed = record.workspace.pushed
     doubts = [f"Please check: {doubt}" for doubt in (pushed.doubts if pushed else ())]
+    summary = _in_template(
+        "\n\n".join(record.workspace.summaries), pushed.template if pushed else ""
+    )
     parts = {
         "link": f"Closes #{issue.identifier}" if is_beside else f"For {linked}",
-        "summary": inert("\n\n".join([*record.workspace.summaries, *doubts])),
+        "summary": inert("\n\n".join([summary, *doubts]).strip()),
         "checks": inert("\n\n".join(review.log[-2:])) if review else "",
         "cost": f"By Sortie. Runs: {totals.sessions} · Cost: {cost_text(totals)}",
     }

@@ -60,6 +60,7 @@ class Remark:
     end_line: int = 0
     thread: str = ""  # What `Forge.reply` takes, the same for a whole thread. Empty outside one.
     is_approval: bool = False  # It is part of an approving review.
+    asks: Literal["", "feedback", "request"] = ""  # Set by `listening`, and not by the forge.
     is_own: bool = False  # It carries Sortie's marker. The author may be a person's account too.
 
 

@@ -20,9 +20,12 @@ def _comments(comments: list[dict[str, Any]]) -> list[str]:
     parts = []
     for comment in comments:
         place = f" on {comment['file']}:{comment['start_line']}" if comment["file"] else ""
-        parts.append(
-            f"### {comment['reviewer']}{place}\n{_quoted('review_comment', comment['body'])}"
+        earlier = (
+            f"Earlier here, by {each['author']}:\n{_quoted('review_comment', each['body'])}"
+            for each in comment.get("thread", ())
         )
+        heading = f"### {comment['reviewer']}{place}, comment id {comment['id']}"
+        parts.append("\n".join([heading, _quoted("review_comment", comment["body"]), *earlier]))
     return parts
 
 
@@ -42,7 +45,10 @@ def built_in(item: Feedback) -> str:
                 "Find the cause and mend it. Do not weaken a check to make it pass.",
             ]
         case "review_comments" | "bot_review":
-            advice = "Make the changes asked for. Where you disagree, say why in your reason."
+            advice = (
+                "Make the changes asked for, and answer the questions. Give `finish` an answer to "
+                "each comment in `answers`, by its id: what you did, or why you disagree."
+            )
             parts = ["## The pull request has been reviewed", *_comments(subject), advice]
         case "merge_conflicts":
             parts = [

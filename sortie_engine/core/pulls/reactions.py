@@ -3,12 +3,20 @@
 from dataclasses import replace
 
 from sortie_engine.core import notes, notifications, outbox
+from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import PULL_LANE, Label, Merge, Move, UnlabelPull
 from sortie_engine.core.events import PullRead, Unreadable
 from sortie_engine.core.issue import same
 from sortie_engine.core.pulls.model import Pull, PullFacts
-from sortie_engine.core.pulls.rules import ABOUT_THE_HEAD, CLEAR, RULES, command_label, may_merge
+from sortie_engine.core.pulls.rules import (
+    ABOUT_THE_HEAD,
+    CLEAR,
+    RULES,
+    command_label,
+    may_merge,
+    review_comments,
+)
 from sortie_engine.core.pulls.watch import Feedback, ReactionKind, Tally, Watch
 from sortie_engine.core.record import Held, Idle, PullState, Queued
 from sortie_engine.core.tickets import sync, trust
@@ -18,6 +26,7 @@ from sortie_engine.workflow.forge import POLL_MIN_MS
 from sortie_engine.workflow.settings.pulls import FeedbackKind, Reaction
 
 _HANDLED_KEPT = 500
+_ANSWERED_KEPT = 30
 _REREADS = 6
 _PAUSE = 10 * SECOND
 _PUSH_SHOWS_WITHIN = MINUTE
@@ -54,10 +63,10 @@ def remember_pull(decision: Decision, pull: PullRequest) -> None:
 
 
 def begin_watch(decision: Decision, pull: PullRequest, *, own_branch: str) -> None:
-    """Watches the pull request, if any reaction is on. One that is watched keeps its tallies."""
+    """Watches the pull request, for reactions or requests. One that is watched keeps its tallies."""
     known, repo = decision.record.pull.watch, f"{pull.owner}/{pull.repo}"
     is_known = known and (known.repo.lower(), known.number) == (repo.lower(), pull.number)
-    if not is_known and any(decision.config.reactions.enabled()):
+    if not is_known and (decision.config.pull_request or any(decision.config.reactions.enabled())):
         _save_watch(decision, Watch(repo, pull.number, own_branch, head_moved_at=decision.now))
     request_pull_read(decision)
 
@@ -65,6 +74,55 @@ def begin_watch(decision: Decision, pull: PullRequest, *, own_branch: str) -> No
 def end_watch(decision: Decision) -> None:
     if decision.record.pull.watch:
         _save_watch(decision, None)
+
+
+def on_ticket_ended(decision: Decision) -> None:
+    """A merge may have closed the issue and left its labels. One more read will tell."""
+    if not _awaits_completion(decision):
+        end_watch(decision)
+    elif _watch(decision).read_at is None:
+        request_pull_read(decision)
+
+
+def _awaits_completion(decision: Decision) -> bool:
+    settings, watch = decision.config.reactions.merge_completion, decision.record.pull.watch
+    if not (watch and settings.provider and decision.workflow.states_are_labels):
+        return False
+    is_untried = not watch.tally("merge_completion").runs
+    return (
+        is_untried
+        and decision.ticket.is_closed
+        and not decision.ticket.has_label(settings.target_state)
+    )
+
+
+def mark_heard(decision: Decision, remark_id: str, *, is_dismissed: bool) -> None:
+    """A dismissed remark starts no run."""
+    watch = _watch(decision)
+    _save_watch(decision, replace(watch, heard=(*watch.heard, remark_id)[-_HANDLED_KEPT:]))
+    if is_dismissed:
+        _mark_handled(decision, "review_comments", (remark_id,))
+
+
+def _mark_handled(
+    decision: Decision, kind: FeedbackKind, keys: tuple[str, ...], runs: int = 0
+) -> None:
+    tally = _watch(decision).tally(kind)
+    handled = (*tally.handled, *keys)[-_HANDLED_KEPT:]
+    _save_tally(decision, kind, replace(tally, runs=tally.runs + runs, handled=handled))
+
+
+def add_answers(decision: Decision, facts: PullFacts) -> None:
+    """Gives a parked run what members have written on the pull request since."""
+    found = review_comments(facts, _watch(decision), decision.config.reactions)
+    if not isinstance(found, Feedback):
+        return
+    _mark_handled(decision, found.kind, found.keys)
+    feedback = decision.record.pull.feedback
+    earlier = [remark for item in feedback if item.kind == found.kind for remark in item.subject]
+    subject = [*earlier, *found.subject][-_ANSWERED_KEPT:]
+    others = (item for item in feedback if item.kind != found.kind)
+    _save_feedback(decision, (*others, replace(found, subject=subject)))
 
 
 def request_pull_read(decision: Decision) -> None:
@@ -90,7 +148,11 @@ def on_pull_read(decision: Decision, event: PullRead) -> None:
         _unreadable(decision, event.failure)
     elif not event.facts or event.facts.pull.state == "closed":
         decision.note(notes.PullClosed(watch.number))
+        if _is_at_rest(decision) and decision.config.pull_request:
+            messages.tell_pull_closed(decision, watch.url or f"{watch.repo}#{watch.number}")
         end_watch(decision)
+    elif decision.record.ticket and decision.ticket.is_closed:
+        _merged(decision, event.facts.pull.state == "merged" and _awaits_completion(decision))
     else:
         _follow_head(decision, event.facts.pull)
         if _is_at_rest(decision):
@@ -158,13 +220,16 @@ def _react(decision: Decision, facts: PullFacts) -> None:
     if facts.pull.state == "merged":
         _merged(decision, "merge_completion" in active)
         return
-    if not active:
+    if not active and not decision.config.pull_request:
         decision.note(notes.WatchExpired())
         end_watch(decision)
         return
     new, unmended = [], []
     for kind, (block, rule) in RULES.items():
-        finding = rule(facts, _watch(decision), reactions) if block in active else None
+        is_asked = kind == "review_comments" and any(
+            r.asks == "request" for r in facts.reviews.remarks
+        )
+        finding = rule(facts, _watch(decision), reactions) if block in active or is_asked else None
         tally = _watch(decision).tally(kind)
         if finding == CLEAR:
             _clear(decision, kind)
@@ -199,15 +264,15 @@ def _accept(decision: Decision, item: Feedback) -> None:
     watch, reactions = _watch(decision), decision.config.reactions
     settings, tally = reactions.fix(item.kind), watch.tally(item.kind)
     has_given_up = tally.escalated_at and not tally.is_unmended
-    if settings and (has_given_up or tally.runs >= settings.runs_max):
+    if item.is_conversation:
+        end_escalations(decision)
+    elif settings and (has_given_up or tally.runs >= settings.runs_max):
         escalate(decision, item.kind)
         return
     # The coming run may mend what an earlier one left. If it does not, that escalates again.
     for kind in (kind for kind, other in watch.tallies.items() if other.is_unmended):
         _end_escalation(decision, kind)
-    tally = _watch(decision).tally(item.kind)
-    handled = (*tally.handled, *item.keys)[-_HANDLED_KEPT:]
-    _save_tally(decision, item.kind, replace(tally, runs=tally.runs + 1, handled=handled))
+    _mark_handled(decision, item.kind, item.keys, runs=not item.is_conversation)
     item = replace(item, needs_triage=bool(settings and settings.triage))
     _save_feedback(decision, (*decision.record.pull.feedback, item))
     decision.note(notes.FeedbackReceived(item.kind))

@@ -3,8 +3,10 @@
 A rule gives the feedback that stands now, CLEAR if its cause has gone, or None if it cannot tell.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Final, Literal
 
 from sortie_engine.core.issue import Actor, among, same
@@ -18,6 +20,7 @@ CLEAR: Final = "clear"
 Finding = Feedback | Literal["clear"] | None
 _REMARK_MAX_CHARS = 8000
 _REMARKS_MAX_CHARS = 60_000  # For one run. The rest goes into the next.
+_THREAD_MAX_REMARKS, _EARLIER_MAX_CHARS = 10, 2000
 _CHECKS_MAX = 30
 
 
@@ -41,29 +44,58 @@ def _ci_failure(facts: PullFacts, _: Watch, __: Reactions) -> Finding:
 
 
 def _remarks(
-    kind: FeedbackKind, remarks: Iterable[Remark], watch: Watch, quiet_ms: int = 0
+    kind: FeedbackKind,
+    remarks: Iterable[Remark],
+    watch: Watch,
+    quiet_ms: int = 0,
+    context: Sequence[Remark] = (),
 ) -> Feedback | None:
+    """`context` are the remarks that may be shown as the earlier part of a thread."""
     shown: list[dict[str, object]] = []
     size = latest = 0
-    for remark in (r for r in remarks if r.id not in watch.tally(kind).handled):
+    for remark in (r for r in remarks if r.id not in watch.tally(kind).handled and not r.is_own):
         is_plain = remark.author.access == "write" and kind != "bot_review"
         body = (remark.body if is_plain else visible_text(remark.body))[:_REMARK_MAX_CHARS]
-        if (size := size + len(body) + 200) > _REMARKS_MAX_CHARS:
+        earlier = _earlier_in_thread(remark, context, {item["id"] for item in shown})
+        size += len(body) + 200 + sum(len(each["body"]) + 100 for each in earlier)
+        if size > _REMARKS_MAX_CHARS:
             break
         place = {"file": remark.file, "start_line": remark.start_line, "end_line": remark.end_line}
-        shown.append({"id": remark.id, "reviewer": remark.author.login, "body": body, **place})
+        thread = {"thread_id": remark.thread, "thread": earlier}
+        shown.append(
+            {"id": remark.id, "reviewer": remark.author.login, "body": body, **place, **thread}
+        )
         latest = max(latest, remark.at)
     keys = tuple(str(item["id"]) for item in shown)
     return Feedback(kind, keys, shown, latest + quiet_ms if quiet_ms else 0) if shown else None
 
 
-def _review_comments(facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
-    asked = [
-        r for r in facts.reviews.remarks if r.requests_changes and is_member(r.author, reactions)
+def _earlier_in_thread(
+    remark: Remark, context: Sequence[Remark], shown: set[object]
+) -> list[dict[str, str]]:
+    before = takewhile(lambda other: other.id != remark.id, context if remark.thread else ())
+    earlier = [r for r in before if r.thread == remark.thread and r.id not in shown]
+    return [
+        {"author": "you" if r.is_own else r.author.login, "body": r.body[:_EARLIER_MAX_CHARS]}
+        for r in earlier[-_THREAD_MAX_REMARKS:]
     ]
+
+
+def review_comments(facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
+    """A request is heard whether or not the reaction is on."""
+    settings, handled = reactions.review_comments, watch.tally("review_comments").handled
+    trusted = [
+        r
+        for r in facts.reviews.remarks
+        if is_member(r.author, reactions) or (r.is_own and r.author.is_bot)
+    ]
+    new = [r for r in trusted if r.id not in handled and not r.is_own]
+    asked = [r for r in new if r.asks or (r.requests_changes and settings.provider)]
+    quiet_ms = 0 if any(r.asks == "request" for r in asked) else settings.debounce_ms
+    if found := _remarks("review_comments", asked, watch, quiet_ms, trusted):
+        return replace(found, is_conversation=not any(r.requests_changes for r in asked))
     verdicts = {v.approves for v in facts.reviews.verdicts if is_member(v.reviewer, reactions)}
-    found = _remarks("review_comments", asked, watch, reactions.review_comments.debounce_ms)
-    return found or (CLEAR if verdicts == {True} else None)
+    return CLEAR if verdicts == {True} else None
 
 
 def _bot_review(facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
@@ -116,7 +148,7 @@ def _label_command(
 # Each kind, the block that turns it on, and its rule.
 RULES: dict[FeedbackKind, tuple[str, Callable[[PullFacts, Watch, Reactions], Finding]]] = {
     "ci_failure": ("ci_failure", _ci_failure),
-    "review_comments": ("review_comments", _review_comments),
+    "review_comments": ("review_comments", review_comments),
     "bot_review": ("bot_review", _bot_review),
     "merge_conflicts": ("merge_conflicts", _merge_conflicts),
     "label_fix": ("label_commands", partial(_label_command, "label_fix")),

@@ -21,6 +21,7 @@ class Feedback:
     not_before: Millis = 0
     check: Check | None = None  # Its log is fetched when a prompt needs it.
     needs_triage: bool = False
+    is_conversation: bool = False  # Nobody has requested changes, so it uses up no tries.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Watch:
     failures: int = 0  # Reads in a row that have failed.
     rereads: int = 0  # Reads in a row that left something unsure.
     tallies: dict[ReactionKind, Tally] = field(default_factory=dict)
+    heard: tuple[str, ...] = ()  # The remarks that have been acknowledged or obeyed.
     settles_at: Millis = 0  # Until then, the forge may not show what the last run pushed.
 
     @property

@@ -9,8 +9,8 @@ from sortie_engine.core.dispatch import budgets, outages, plan
 from sortie_engine.core.effects import RUNNER_LANE, ProbeRunner
 from sortie_engine.core.events import Finished, Probed
 from sortie_engine.core.record import Maintenance
-from sortie_engine.core.runs import endings, history, maintenance, turns, workspace
-from sortie_engine.core.runs.model import Activity, Lease, Spend
+from sortie_engine.core.runs import checklist, endings, history, maintenance, turns, workspace
+from sortie_engine.core.runs.model import Activity, ChecklistItem, Lease, Spend
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Failure, FailureKind, Finish, Progress, RunEvent
@@ -87,12 +87,20 @@ def _after_events(decision: Decision, activity: Activity, events: tuple[RunEvent
             newest, seq = event, event.seq
             decision.transcript.append(event)
             _note(decision, event)
+            activity = replace(
+                activity, checklist=checklist.in_tool_call(event) or activity.checklist
+            )
     if not newest:
         return activity
     tool = str(newest.detail.get("tool", "")) if newest.kind == "tool_call" else ""
     return replace(
         activity, event_seq=seq, last_event=newest.kind, last_event_at=decision.now, tool=tool
     )
+
+
+def on_checklist(decision: Decision, items: tuple[ChecklistItem, ...]) -> None:
+    if run := decision.record.run:
+        phases.update_run(decision, replace(run, activity=replace(run.activity, checklist=items)))
 
 
 def _note(decision: Decision, event: RunEvent) -> None:

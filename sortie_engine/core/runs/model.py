@@ -1,7 +1,7 @@
 """A run, while it lasts and afterwards. Like the record, it has parts with one owner each."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sortie_engine.core.dispatch.cause import Cause
 from sortie_engine.core.dispatch.model import Route, Scopes, Session, Trigger
@@ -48,6 +48,7 @@ class Steps:
     review: SelfReview | None = None
     failure: Failure | None = None
     declared: tuple[Signal, str] | None = None  # Through a tool, in the turn under way.
+    answers: tuple[tuple[str, str], ...] = ()  # To review comments, by their ids.
     has_garbled_a_signal: bool = False  # It wrote a status that Sortie does not know.
     has_only_talked: bool = False  # It has used no tool in any turn.
     is_follow_up: bool = False  # The turn follows one that ended without a signal.
@@ -81,6 +82,11 @@ class Inbox:
     unsteerable_step: int = 0  # A step in which the agent has turned one down.
 
 
+class ChecklistItem(NamedTuple):
+    text: str
+    is_done: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Activity:
     """The runner's latest report. Changed by `runs.leases`."""
@@ -90,6 +96,7 @@ class Activity:
     last_event: str = ""
     last_event_at: Millis = 0
     tool: str = ""  # The one that the agent is using.
+    checklist: tuple[ChecklistItem, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

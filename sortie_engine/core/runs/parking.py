@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sortie_engine.core import notes, notifications, outbox, phases
+from sortie_engine.core.comments import conversation, messages
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch import plan
 from sortie_engine.core.dispatch.model import Park, Release, ReleaseGesture
@@ -24,7 +25,9 @@ def park(
 ) -> None:
     """Parks the issue. With `run`, that run's session is resumed after the release."""
     label, ticket = decision.config.parking_label, decision.ticket
-    parked = Park(reason, statement, ticket.state, label, decision.now)
+    parked = Park(
+        reason, statement, ticket.state, label, decision.now, ticket_updated_at=ticket.updated
+    )
     if run:
         prompted_at = run.steps.last_prompt_at
         parked = replace(parked, route=run.route, session=run.session, last_prompt_at=prompted_at)
@@ -34,6 +37,8 @@ def park(
     if not ticket.has_label(label):
         outbox.write(decision, Label(label, present=True, purpose="park"))
     decision.note(notes.IssueParked(reason, ticket.state, label, statement))
+    if reason == "agent_blocked":
+        messages.ask(decision, statement)
     if reason not in _ANNOUNCED_BY_WHOEVER_CHOSE_THEM:
         notifications.issue_parked(decision, parked)
 
@@ -57,6 +62,8 @@ def check_for_release(decision: Decision, phase: Parked, issue: Issue) -> NeedsF
         return NeedsFact("history")
     elif phase.released_by or _by_a_person(decision, phase, decision.facts.history, issue):
         history.clear_absences(decision)
+        if not phase.released_by:
+            conversation.clear_exchanges(decision)
         trust.mark_attended(decision)
         reactions.renew_tries(decision)
         _release(decision, phase, gesture, has_label)

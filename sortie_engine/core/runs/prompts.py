@@ -40,7 +40,9 @@ already holds and you changed nothing, give the outcome `no-change-needed`.
 - `ask`, with your question, when you need a person's answer or decision. You will be resumed \
 with it.
 
-Both may be posted on the issue, so put no credentials in them. If the tools fail, write \
+For work of several steps, call `report_progress` with your plan, and again as you finish steps.
+
+All three may be posted on the issue, so put no credentials in them. If the tools fail, write \
 `needs-human-review`, `no-change-needed` or `blocked` on the first line of `.sortie/status`, and \
 your reason after it."""
 _STATUS_INSTRUCTIONS = f"""\
@@ -64,6 +66,16 @@ _OBSTACLE = """\
 {obstacle}
 
 Mend that and end your turn, and Sortie will try again. If only a person can mend it, ask one."""
+_FOLLOW_UP = """\
+You have worked on {identifier} already. Do not start over. These were the task and its rules, \
+which still hold:
+
+{original}"""
+_ASKED_AGAIN = """\
+## A person has asked you to go on
+
+Your earlier work is in the workspace. Do what the new comments ask, and no more. If they only ask \
+a question, change nothing, and give the answer as your summary."""
 _VERDICT_INSTRUCTIONS = """\
 Judge whether the change does what the issue asks, and whether the checks show a fault. Change no \
 code in this turn. Write your verdict to `.sortie/review_verdict.json`:
@@ -137,7 +149,10 @@ def turn_prompt(
     untold = [item for item in feedback if not _tells_of(item, feedback, render)]
     if untold and len(untold) == len(feedback):  # Its text would be the original task.
         task = f"You have worked on {issue.identifier}: {issue.title}\n\n{issue.description}"
-        text, placed = task if is_first else "", False
+        text, placed = "", False
+        if is_first:  # A new session knows neither the task nor the workflow's rules.
+            rules = "" if run.session.id else _original(render)
+            text = _FOLLOW_UP.format(identifier=issue.identifier, original=rules) if rules else task
     else:
         text, placed = _with_comments(render, pending)
     if not is_first and not placed and (not text.strip() or _repeats_first_turn(text, render)):
@@ -155,6 +170,12 @@ def turn_prompt(
     return "\n\n".join(filter(None, parts))
 
 
+def _original(render: Callable[..., str]) -> str:
+    with suppress(SourceError):
+        return render(feed.Pending(), ()).strip()
+    return ""
+
+
 def _repeats_first_turn(text: str, render: Callable[..., str]) -> bool:
     """Whether the template has no continuation of its own, so that the agent knows its text."""
     with suppress(SourceError):  # The first turn's lines only lose those about a park.
@@ -170,6 +191,8 @@ def _what_went_before(run: Run, text: str) -> Iterator[str]:
             yield f"## The question that an earlier session asked\n\n{park.statement}"
         elif park.reason in ("publish_failed", "agent_error", "run_limit"):
             yield f"## Why the work had stopped\n\n{park.statement}"
+    if run.cause.follows_up and not run.cause.calls_back:
+        yield _ASKED_AGAIN
     if run.cause.last_error:
         advice = "Avoid or mend that, if you can."
         yield f"## The last attempt failed\n\n{run.cause.last_error}\n\n{advice}"

@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from sortie_engine.core import notes, notifications, outbox, phases
-from sortie_engine.core.comments import feed, log
+from sortie_engine.core import notes, notifications, phases
+from sortie_engine.core.comments import conversation, feed, log
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch.model import Retry
-from sortie_engine.core.effects import PULL_LANE, CommentOnPull
 from sortie_engine.core.issue import Issue
-from sortie_engine.core.pulls import reactions
+from sortie_engine.core.pulls import answers, reactions
 from sortie_engine.core.pulls.watch import is_named_after
 from sortie_engine.core.record import Parked, Settling
 from sortie_engine.core.runs import endings, history, parking, stages, workspace
@@ -31,9 +30,9 @@ def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | Non
         endings.close(decision, ended, "succeeded")
         notifications.run_succeeded(decision, ended, runs_again=False)
         parking.park(decision, "agent_blocked", run.steps.statement, run)
+        answers.ask(decision, run)
         if not has_signalled and isinstance(phase := decision.record.phase, Parked):
-            # Sortie has chosen this park, so those who do not follow the sessions hear of it too.
-            notifications.issue_parked(decision, phase.park, unless_told="session.stopped")
+            notifications.question_implied(decision, phase.park)
     elif not decision.config.tracker.handoff_state:
         _go_on_while_active(decision, ended)
     elif _lacks_evidence(ended):
@@ -48,7 +47,7 @@ def _with_implied_question(ended: Settling) -> Settling:
     steps = ended.run.steps
     was_silent = steps.is_follow_up and not (steps.signal or steps.has_garbled_a_signal)
     has_not_worked = _lacks_evidence(ended) or (ended.evidence != "work" and steps.has_only_talked)
-    if not (was_silent and steps.statement and has_not_worked):
+    if ended.run.cause.follows_up or not (was_silent and steps.statement and has_not_worked):
         return ended
     return replace(ended, run=replace(ended.run, steps=replace(steps, signal="blocked")))
 
@@ -86,10 +85,11 @@ def _conclude(decision: Decision, ended: Settling, next_stage: str = "") -> None
     run, record, statement = ended.run, decision.record, ended.run.steps.statement
     endings.close(decision, ended, "succeeded", next_stage=next_stage)
     notifications.run_succeeded(decision, ended, runs_again=False)
-    if run.cause.ending == "pull_comment":
-        if (watch := record.pull.watch) and statement:
-            outbox.add(decision, PULL_LANE, CommentOnPull(watch.repo, watch.number, statement))
-    elif run.repo and statement and run.steps.signal in ("needs-human-review", ""):
+    answers.post(decision, ended)
+    if not next_stage:
+        conversation.end_request(decision)
+    has_worked = ended.evidence != "none" and run.steps.signal in ("needs-human-review", "")
+    if run.cause.moves_the_issue and run.repo and statement and has_worked:
         workspace.add_summary(decision, statement)
     workspace.clear_baseline(decision)
     if not run.repo and (pull := record.pull.request):
@@ -110,6 +110,7 @@ def _go_on_while_active(decision: Decision, ended: Settling) -> None:
     run = ended.run
     endings.close(decision, ended, "succeeded")
     notifications.run_succeeded(decision, ended, runs_again=not run.steps.signal)
+    conversation.end_request(decision)
     if run.steps.signal:
         retry = Retry(None, 0, "dispatch", decision.now + _REDISPATCH_DELAY)
     else:
@@ -121,12 +122,16 @@ def _go_on_while_active(decision: Decision, ended: Settling) -> None:
 def _may_have_missed_a_comment(decision: Decision, run: Run) -> bool:
     record = decision.record
     has_room = not 0 < decision.config.agent.max_sessions <= record.budget.totals.sessions
-    return has_room and run.feed_is_on and (bool(run.inbox.unheard) or log.has_unread(record))
+    has_feed = run.feed_is_on or record.conversation.is_answer_owed
+    return has_room and has_feed and (bool(run.inbox.unheard) or log.has_unread(record))
 
 
 def _lacks_evidence(ended: Settling) -> bool:
     policy = ended.run.evidence_policy
-    if policy == "off" or ended.run.steps.signal == "no-change-needed":
+    has_answered = ended.run.cause.follows_up and (
+        ended.run.steps.signal or ended.run.steps.statement
+    )
+    if policy == "off" or ended.run.steps.signal == "no-change-needed" or has_answered:
         return False
     return ended.evidence == "none" or (ended.evidence == "unknown" and policy == "strict")
 

@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from sortie_engine.core import notes, notifications, outbox
+from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import plan, routing
 from sortie_engine.core.dispatch.cause import Ending
@@ -93,5 +94,7 @@ def hand_off(decision: Decision, outcome: StageOutcome) -> None:
     plan.end_chain(decision, "handoff")
     if pushed:
         outbox.add(decision, TICKET_LANE, Propose(folder.repo, pushed.branch, pushed.base))
+    else:
+        messages.tell_result(decision, decision.record.pull.request)
     if state and not same(state, decision.ticket.state):
         outbox.write(decision, Move(state, expected=decision.ticket.state, purpose="handoff"))

@@ -6,6 +6,7 @@ from typing import get_args
 from sortie_engine.core import notes, phases
 from sortie_engine.core.comments import steering
 from sortie_engine.core.decision import Decision, NeedsFact, Refused
+from sortie_engine.core.events import AgentSignals
 from sortie_engine.core.runs import history, self_review
 from sortie_engine.core.runs.model import ERROR_MAX_CHARS, Steps
 from sortie_engine.core.runs.result import SelfReview, Signal
@@ -13,6 +14,7 @@ from sortie_engine.protocol import Failure, StepReport
 
 _COMMENT_TURNS_MAX = 5  # Past agent.max_turns, so that a comment on the last turn is heard.
 _REPAIRS_MAX = 3
+_ANSWERS_KEPT = 50
 
 
 def parse_status(text: str, is_cut: bool) -> tuple[Signal | None, str]:
@@ -50,11 +52,13 @@ def on_step_done(decision: Decision, report: StepReport) -> NeedsFact | Refused 
     return None
 
 
-def on_signal(decision: Decision, signal: Signal, statement: str) -> Refused | None:
+def on_signal(decision: Decision, said: AgentSignals) -> Refused | None:
     """Keeps what the agent has said through a tool, for the end of its turn."""
     if not decision.record.run or not decision.run.steps.is_prompting:
         return Refused("No turn is under way.")
-    _save(decision, replace(decision.run.steps, declared=(signal, statement)))
+    steps = decision.run.steps
+    answers = tuple((dict(steps.answers) | dict(said.answers)).items())[-_ANSWERS_KEPT:]
+    _save(decision, replace(steps, declared=(said.signal, said.statement), answers=answers))
     return None
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from sortie_engine.core import notes, outbox, phases
+from sortie_engine.core.comments import conversation
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch import budgets, gates, plan, start
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
@@ -13,7 +14,7 @@ from sortie_engine.core.issue import Issue, StateCategory, same, state_category
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Idle, Maintenance, Parked, Running, Settling
 from sortie_engine.core.runs import endings, maintenance, parking, settling
-from sortie_engine.core.tickets import sync, trust
+from sortie_engine.core.tickets import summons, sync, trust
 from sortie_engine.workflow.settings.fields import folded
 
 _HOLDS_FOR_UNREAD: dict[Fact, HoldCode] = {
@@ -101,10 +102,15 @@ def _found(decision: Decision, issue: Issue) -> NeedsFact | None:
     sync.set_ticket(decision, issue)
     if before and not same(before.state, issue.state):
         reactions.request_pull_read(decision)
+        if not decision.record.sync.expected and not outbox.has_ticket_writes(decision):
+            conversation.clear_exchanges(decision)  # It was not Sortie that moved it.
     if category == "none" and before and before.state and decision.record.is_live:
         sync.retry_read(decision)  # Halfway through a swap of labels, an issue has no state.
         return None
-    has_caught_up, need = sync.has_caught_up(decision, issue), None
+    has_caught_up = sync.has_caught_up(decision, issue)
+    conversation.follow_state(decision, issue)
+    if need := summons.look(decision, issue, has_caught_up=has_caught_up):
+        return need
     match decision.record.phase:
         case Running():
             _check_live_run(decision, issue, category)
@@ -118,7 +124,7 @@ def _found(decision: Decision, issue: Issue) -> NeedsFact | None:
     if category != "active" and (has_caught_up or category == "terminal"):
         _inactive(decision, category)
     elif has_caught_up and not outbox.has_ticket_writes(decision):
-        return gates.consider(decision, issue)
+        return gates.consider(decision, issue) or summons.on_not_started(decision, issue)
     elif hop := decision.record.plan.hop:
         phases.hold(decision, hold("stage_hop_unconfirmed", label=hop.label))
     else:
@@ -145,7 +151,7 @@ def _inactive(decision: Decision, category: StateCategory) -> None:
     _leave(decision, "terminal" if category == "terminal" else "not_active")
     if category == "terminal":
         outbox.clear_faults(decision)
-        reactions.end_watch(decision)
+        reactions.on_ticket_ended(decision)
         maintenance.remove_workspace(decision)
 
 
@@ -156,6 +162,7 @@ def _leave(decision: Decision, why: Literal["terminal", "not_active"]) -> None:
         reactions.request_pull_read(decision)
     plan.end_chain(decision, why)
     plan.clear_retry(decision)
+    conversation.end_request(decision)
     reactions.clear_feedback(decision)
     sync.set_blockers(decision, ())
     budgets.forget_announcement(decision)

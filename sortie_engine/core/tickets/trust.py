@@ -1,12 +1,13 @@
 """Whose words may reach an agent, and how many runs may go by without a person."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.events import Commanded
 from sortie_engine.core.facts import History
-from sortie_engine.core.issue import Access, Change, Comment, Issue
+from sortie_engine.core.issue import Access, Change, Comment, Issue, digest
 from sortie_engine.core.record import Approval, Record, Trust
 from sortie_engine.core.tickets import gestures
 from sortie_engine.core.tickets.markup import visible_text
@@ -124,11 +125,17 @@ def as_read_by_agents(issue: Issue, author_access: Access | None) -> Issue:
     )
 
 
-def comment_as_read_by_agents(comment: Comment, feed: CommentFeed) -> Comment | None:
-    """None if its author is out of scope. The author's access must have been looked up."""
+def comment_as_read_by_agents(
+    comment: Comment, feed: CommentFeed, passed_on: Mapping[str, str] = {}
+) -> Comment | None:
+    """None if its author is out of scope. The author's access must have been looked up.
+
+    `passed_on` has the digests, by id, of the comments that a member has approved.
+    """
     author = comment.author
     is_member = author.access == "write" and not author.is_bot
     is_listed = author.login in feed.include_authors or feed.authors == "all"
+    is_listed |= comment.id in passed_on and passed_on[comment.id] == digest(comment.body)
     if author.login in feed.exclude_authors or not (is_member or is_listed):
         return None
     return comment if is_member else replace(comment, body=visible_text(comment.body))

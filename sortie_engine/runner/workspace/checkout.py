@@ -4,20 +4,30 @@ import asyncio
 import re
 import shutil
 from collections.abc import Awaitable, Collection
+from contextlib import suppress
 from typing import TypeVar
 
 from sortie_engine.protocol import RepoJob, SavedWork
-from sortie_engine.runner.confined import empty_folder
+from sortie_engine.runner.confined import Confined, empty_folder
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.workspace import lfs, saved_work, submodules
 from sortie_engine.runner.workspace.branch import SEEN_TIP, Branch
 from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
 from sortie_engine.runner.workspace.mirror import FOLDER, Mirror, unreadable
 from sortie_engine.runner.workspace.remote import Remote, new_bare
-from sortie_engine.runner.workspace.signing import Signer
+from sortie_engine.runner.workspace.stamping import Signer
 
 T = TypeVar("T")
 _QUESTION_TIMEOUT_MS = 120_000
+_TEMPLATE_MAX_BYTES = 8000
+_PULL_TEMPLATES = (
+    *(
+        f"{folder}{name}.md"
+        for folder in (".github/", ".gitea/", "", "docs/")
+        for name in ("pull_request_template", "PULL_REQUEST_TEMPLATE")
+    ),
+    *(f".gitlab/merge_request_templates/{name}.md" for name in ("Default", "default")),
+)
 PUSH_FIX = "Give the token, or the machine's git login, the right to push to it"
 
 
@@ -106,6 +116,14 @@ class Checkout:
         """The base's commit, and that of the issue's branch if it has been pushed."""
         names = (f"refs/heads/{name}" for name in (self.branch.base, self.branch.name))
         return list(filter(None, [await self.mirror.git.tip(name) for name in names]))
+
+    def pull_template(self) -> str:
+        """What the repository wants in the description of a pull request, if it says."""
+        for name in _PULL_TEMPLATES:
+            with suppress(OSError):
+                if text := Confined(self.git.folder).read(name, _TEMPLATE_MAX_BYTES).strip():
+                    return text.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        return ""
 
     async def signing_fault(self) -> str:
         """Why git cannot sign a commit here although it is set to, if so."""

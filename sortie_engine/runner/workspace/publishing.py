@@ -6,7 +6,7 @@ from contextlib import suppress
 from sortie_engine.protocol import Pushed
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
-from sortie_engine.runner.workspace import doubts, gate, lfs, signing
+from sortie_engine.runner.workspace import doubts, gate, lfs, stamping
 from sortie_engine.runner.workspace.checkout import PUSH_FIX, Checkout
 from sortie_engine.runner.workspace.gate import OUTGOING, Obstacle
 from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
@@ -141,20 +141,23 @@ class Publisher:
             )
         head = await git.read("rev-parse", "HEAD")
         is_news = head != branch.tip
-        await branch.mark_pushed(await self._push(head) if is_news else head)
+        await branch.mark_pushed(pushed := await self._push(head) if is_news else head)
         if head != committed:  # A person's commit may have moved a submodule.
             with suppress(RunFailed):
                 await self._checkout.fill()
-        return Pushed(branch.name, branch.base, is_news, tuple(doubt.finding for doubt in found))
+        findings, template = tuple(doubt.finding for doubt in found), self._checkout.pull_template()
+        return Pushed(
+            branch.name, branch.base, is_news, findings, pushed, self._secrets.mask(template)
+        )
 
     async def _push(self, head: str) -> str:
-        """Returns the commit that was pushed, which differs from `head` if it had to be signed."""
+        """Returns the commit that was pushed, which is a copy of `head` if it was stamped."""
         await self._without_bystanders()
         git, branch, remote = self._git, self._branch, self._checkout.remote
         outgoing, known = self._checkout.scratch_repository(), await self._checkout.on_the_remote()
         await self._copy_out(head, outgoing)
         oids = await gate.require_no_secret(outgoing, known, self._secrets, git.folder)
-        head = await self._signed(head, outgoing)
+        head = await self._stamped(head, outgoing)
         await self._without_bystanders()
         try:
             await outgoing.set_ref("HEAD", known[0])  # For the base's `.lfsconfig`.
@@ -181,15 +184,19 @@ class Publisher:
         await outgoing.pipeline("git index-pack --strict --stdin --fix-thin < incoming")
         await outgoing.set_ref(OUTGOING, head)
 
-    async def _signed(self, head: str, outgoing: Git) -> str:
-        if not (signer := await signing.Signer.if_wanted(self._git, outgoing)):
-            return head
+    async def _stamped(self, head: str, outgoing: Git) -> str:
+        signer = await stamping.Signer.if_wanted(self._git, outgoing)
+        credit = (await self._checkout.remote.login()).credit
         try:
-            copies = await signer.signed(outgoing, head)
+            copies = (
+                await stamping.stamped(outgoing, head, signer, credit) if signer or credit else {}
+            )
         except GitFailed as failed:
-            raise RunFailed("push_refused", signing.describe(failed)) from None
+            raise (
+                RunFailed("push_refused", stamping.describe(failed)) if signer else failed
+            ) from None
         if copies:
-            await signing.adopt(self._git, outgoing, copies, copies[head])
+            await stamping.adopt(self._git, outgoing, copies, copies[head])
         return copies.get(head, head)
 
     async def _without_bystanders(self) -> None:

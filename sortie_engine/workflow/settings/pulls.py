@@ -113,9 +113,9 @@ class ReviewSettings(Fix):
 
 
 class ReviewComments(ReviewSettings):
-    """Runs the agent when a reviewer requests changes."""
+    """Runs the agent when a member reviews the pull request or comments on it."""
 
-    debounce_ms: Count = 60_000
+    debounce_ms: Count = 10_000
     """How long a review must have been quiet before it starts a run."""
 
 

@@ -48,6 +48,8 @@ class TrackerSettings(Section):
     """That App's private key in PEM form, usually written as `$VARIABLE`."""
     webhook_secret: Annotated[OneOrMore, AfterValidator(_secrets)] = Field((), repr=False)
     """Verifies deliveries; without it they are refused. To rotate it, list the new and the old."""
+    dedicated_account: Flag | None = None
+    """Whether a mention or an assignment of the account asks for work. Default: if it is a bot."""
     project: str = ""
     """The repository or project, such as `owner/repo`."""
     api_version: TextOrNumber = "3"

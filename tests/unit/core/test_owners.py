@@ -13,6 +13,7 @@ RECORD_OWNERS = {
     "sync": "tickets/sync",
     "trust": "tickets/trust",
     "comments": "comments/log",
+    "conversation": "comments/conversation",
     "status_comment": "comments/status_comment",
     "plan": "dispatch/plan",
     "budget": "dispatch/budgets",

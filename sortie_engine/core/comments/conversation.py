@@ -1,0 +1,84 @@
+"""Remembers who has asked for what, until that has been answered."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.issue import Actor, Issue, same
+from sortie_engine.core.record import Conversation, Request
+
+EXCHANGES_MAX = 30
+"""Another program may have a member's account, and answer whatever Sortie writes."""
+_COMMENTS_KEPT = 20
+
+
+def _save(decision: Decision, conversation: Conversation) -> None:
+    if conversation != decision.record.conversation:
+        decision.record = replace(decision.record, conversation=conversation)
+
+
+def begin_request(decision: Decision, request_id: str, by: Actor, target: str = "") -> None:
+    """Makes the issue count as active in its present state."""
+    request = Request(
+        request_id, decision.ticket.state, target or decision.config.tracker.active_states[0]
+    )
+    _save(decision, replace(decision.record.conversation, request=request, requester=by))
+
+
+def note_asking(decision: Decision, by: Actor, comment_id: str = "") -> None:
+    """That person is owed an answer, and the agent is to be given their comment."""
+    known = decision.record.conversation
+    asked_in = (*known.asked_in, *filter(None, [comment_id]))[-_COMMENTS_KEPT:]
+    _save(decision, replace(known, requester=by, is_answer_owed=True, asked_in=asked_in))
+
+
+def follow_state(decision: Decision, issue: Issue) -> None:
+    """Once the issue has left the state of the request, a return there stops the work."""
+    known = decision.record.conversation
+    if (request := known.request) and issue.state and not same(issue.state, request.from_state):
+        _save(decision, replace(known, request=replace(request, from_state=None)))
+
+
+def mark_waiting(decision: Decision) -> None:
+    if request := decision.record.conversation.request:
+        waiting = replace(request, has_waited=True)
+        _save(decision, replace(decision.record.conversation, request=waiting))
+
+
+def end_request(decision: Decision) -> None:
+    _save(decision, replace(decision.record.conversation, request=None))
+
+
+def mark_answered(decision: Decision) -> None:
+    _save(decision, replace(decision.record.conversation, is_answer_owed=False))
+
+
+def count_exchange(decision: Decision) -> int:
+    """Returns how many there have now been in a row."""
+    known = decision.record.conversation
+    _save(decision, replace(known, exchanges=min(known.exchanges + 1, EXCHANGES_MAX + 2)))
+    return decision.record.conversation.exchanges
+
+
+def clear_exchanges(decision: Decision) -> None:
+    """A person has done something that no comment can."""
+    _save(decision, replace(decision.record.conversation, exchanges=0))
+
+
+def set_assigned(decision: Decision, is_assigned: bool) -> None:
+    _save(decision, replace(decision.record.conversation, is_assigned=is_assigned))
+
+
+def withhold(decision: Decision, digests: Mapping[str, str]) -> None:
+    _save(decision, replace(decision.record.conversation, withheld=_newest(digests)))
+
+
+def pass_on_withheld(decision: Decision) -> None:
+    known = decision.record.conversation
+    asked_in = (*known.asked_in, *known.withheld)[-_COMMENTS_KEPT:]
+    passed_on = _newest(known.passed_on | known.withheld)
+    _save(decision, replace(known, withheld={}, passed_on=passed_on, asked_in=asked_in))
+
+
+def _newest(digests: Mapping[str, str]) -> dict[str, str]:
+    return dict(list(digests.items())[-_COMMENTS_KEPT:])

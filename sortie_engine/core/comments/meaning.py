@@ -1,0 +1,77 @@
+"""What a person's comment means to Sortie, judging by its words alone."""
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple, cast
+
+from sortie_engine.core.tickets.markup import own_lines
+
+CommandWord = Literal["stop", "retry", "resume", "approve"]
+_COMMAND = re.compile(r"(stop|retry|resume|approve)(?![\w-])", re.IGNORECASE)
+_SLASH = re.compile(r"/sortie(?:[\s,:]+|$)", re.IGNORECASE)
+_CODE = re.compile(r"`[^`]*`")
+_OPENING = re.compile(r"((hi|hey|hello|cc|fyi|ping|thanks)[\s,:]+)?(@\S+[\s,]*)+", re.IGNORECASE)
+_COURTESY = re.compile(
+    r"(?:(?:thanks?|thank you|thx|ty|ok|okay|k|lgtm|looks good|looks great|nice|great|cool|perfect"
+    r"|awesome|good|got it|noted|cheers|ack|to me|a lot|so much|very much|work|job|resolved)"
+    r"(?: |$))*"
+)
+_EMOJI = re.compile(r":[\w+-]+:|\+1\b")
+
+
+class Meaning(NamedTuple):
+    kind: Literal["command", "request", "unknown_word", "chatter", "remark"]
+    """A remark is not addressed to anybody, so it may be an answer or feedback."""
+    command: CommandWord | None = None
+    is_bare: bool = False  # The comment says nothing else, so the agent need not see it.
+
+    @property
+    def is_addressed(self) -> bool:
+        return self.kind in ("command", "request", "unknown_word")
+
+
+def may_address(body: str, handles: tuple[str, ...]) -> bool:
+    """A quick test that spares parsing most texts."""
+    lowered = body.lower()
+    return any(word.lower() in lowered for word in ("/sortie", *handles))
+
+
+@lru_cache(maxsize=1024)
+def meaning_of(body: str, handles: tuple[str, ...] = ()) -> Meaning:
+    """Only the author's own voice counts: no quote and no code. `handles` mention Sortie."""
+    lines = list(own_lines(body))
+    for line in lines:
+        if slash := _SLASH.match(line):
+            return _after_slash(line[slash.end() :], is_alone=body.strip() == line)
+    prose = _CODE.sub("code", "\n".join(lines))
+    names = "|".join(map(re.escape, sorted(handles, key=len, reverse=True))) or "(?!)"
+    rest, mentions = re.subn(rf"(?<![\w/])(?:{names})(?![\w/-]|\.\w)", "", prose, flags=re.I)
+    opening = _OPENING.match(prose)
+    if (
+        opening
+        and not re.search(names, opening[0], re.IGNORECASE)
+        and not re.match(names, prose, re.IGNORECASE)
+    ):
+        return Meaning("chatter")  # It is addressed to somebody else.
+    rest = rest.strip()
+    if mentions and (command := _COMMAND.fullmatch(rest.strip(" ,:.!"))):
+        return Meaning("command", cast(CommandWord, command[1].lower()), is_bare=True)
+    unquoted = "".join(line for line in body.splitlines() if not line.startswith(">"))
+    says_no_more = len(unquoted.strip()) <= len(prose)  # As in a list, or in code.
+    if rest and says_no_more and _is_courtesy(rest):
+        return Meaning("chatter")
+    return Meaning("request" if mentions else "remark")
+
+
+def _after_slash(text: str, *, is_alone: bool) -> Meaning:
+    if command := _COMMAND.match(text):
+        word = cast(CommandWord, command[1].lower())
+        return Meaning("command", word, is_bare=is_alone and text == command[0])
+    # A language with no blanks can put a whole sentence into what looks like one word.
+    is_one_word = is_alone and re.fullmatch(r"[\w?-]*[.!?]?", text, re.ASCII)
+    return Meaning("unknown_word", is_bare=True) if is_one_word else Meaning("request")
+
+
+def _is_courtesy(text: str) -> bool:
+    words = re.findall(r"\w+", _EMOJI.sub("", text).lower())
+    return "?" not in text and bool(_COURTESY.fullmatch(" ".join(words)))

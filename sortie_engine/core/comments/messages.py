@@ -1,0 +1,92 @@
+"""What Sortie says on a ticket. It is for a reader who has never heard of Sortie.
+
+Each of these notifies somebody, so each is a question, a result, a failure or an answer.
+"""
+
+from typing import get_args
+
+from sortie_engine.core import outbox
+from sortie_engine.core.comments import conversation
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.effects import Say
+from sortie_engine.core.issue import Actor
+from sortie_engine.core.tickets.markup import inert
+from sortie_engine.protocol import PullRequest
+from sortie_engine.workflow.model import COMMENT
+from sortie_engine.workflow.settings.pulls import FeedbackKind
+
+COMMANDS = """\
+Write `/sortie` and what you would like me to do, as in `/sortie fix the typo`. Or use a command:
+
+- `/sortie stop` stops the work.
+- `/sortie resume` goes on after a stop or a question.
+- `/sortie retry` starts the work again now.
+- `/sortie approve` lets me read an answer from somebody outside the project."""
+CLOSED = "This ticket is closed, so I will not work on it. Reopen it, and ask me again."
+TOO_MANY_EXCHANGES = (
+    f"I have now acted on {conversation.EXCHANGES_MAX} comments here in a row, which may be a "
+    "program answering me. So I ignore comments until a person changes the label or the state."
+)
+OUTSIDE_FILTER = (
+    "I cannot take this ticket, because it is not among those that I am set up for. Whoever runs "
+    "Sortie can tell you which those are (`tracker.query_filter`)."
+)
+_ANSWERED = "Reply here, and I will go on."
+GO_ON = "To ask for more, write `/sortie` and what you need."
+
+
+def say(decision: Decision, to: Actor | None, text: str) -> None:
+    outbox.add(decision, COMMENT, Say(to, text))
+
+
+def is_posted(decision: Decision, event: str) -> bool:
+    return any(each.id == COMMENT for each in decision.workflow.subscribers(event))
+
+
+def ask(decision: Decision, question: str) -> None:
+    """Puts the agent's question to the requester, unless the workflow has that posted anyway."""
+    if not is_posted(decision, "session.stopped"):
+        asked = (
+            f"I have a question:\n\n{inert(question)}"
+            if question
+            else "I cannot go on without help."
+        )
+        say(decision, decision.record.requester, f"{asked}\n\n{_ANSWERED}")
+
+
+def tell_withheld(decision: Decision, author: Actor) -> None:
+    text = (
+        f"{inert(author.login)} has answered, but is not a member of this project, so I have not "
+        "read that. Write `/sortie approve` if I may, or answer me yourself."
+    )
+    requester = decision.record.requester
+    say(decision, requester if requester and requester.login != author.login else None, text)
+
+
+def tell_result(decision: Decision, pull: PullRequest | None, *, is_new: bool = False) -> None:
+    """At the handoff. A run for feedback on the pull request answers there instead."""
+    record = decision.record
+    is_owed, run = record.conversation.is_answer_owed, record.history.last_run
+    if not run or run.trigger in get_args(FeedbackKind):
+        return
+    conversation.mark_answered(decision)
+    has_summary = run.signal and is_posted(decision, "session.stopped")
+    if not (is_owed or decision.workflow.shows_status) or (has_summary and not is_owed):
+        return
+    summary = "" if has_summary else inert(run.statement)
+    if pull and is_new:  # Its description has the summary.
+        parts = [f"The pull request is ready for your review: {pull.url}"]
+    elif run.signal == "no-change-needed":
+        parts = ["I have changed nothing.", summary, GO_ON]
+    else:
+        parts = [
+            f"I have finished. The pull request is {pull.url}" if pull else "I have finished.",
+            summary,
+            GO_ON,
+        ]
+    say(decision, record.requester, "\n\n".join(filter(None, parts)))
+
+
+def tell_pull_closed(decision: Decision, url: str) -> None:
+    text = f"The pull request {url} was closed without being merged, so I have stopped. {GO_ON}"
+    say(decision, decision.record.requester, text)

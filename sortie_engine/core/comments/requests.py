@@ -1,0 +1,185 @@
+"""Acts on what members write on a ticket: commands, requests, and answers to a question."""
+
+from collections.abc import Iterable
+
+from sortie_engine.core import notes, outbox, phases
+from sortie_engine.core.comments import commands, conversation, log, messages
+from sortie_engine.core.comments.meaning import Meaning, may_address, meaning_of
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.effects import EMOJI_LANE, React
+from sortie_engine.core.events import Commanded, CommentsRead, Verb
+from sortie_engine.core.holds import BUDGET_SETTINGS
+from sortie_engine.core.issue import Actor, Comment, among, digest, same, state_category
+from sortie_engine.core.pulls import reactions
+from sortie_engine.core.record import Held, Idle, Maintenance, Parked, Settling
+from sortie_engine.core.tickets import sync, trust
+from sortie_engine.core.times import SECOND, Millis, parse_time
+
+NOT_POSSIBLE: dict[str, str] = {
+    "stop": "I am not working on this, so there is nothing to stop.",
+    "resume": "I am not waiting for anybody. To ask for work, write `/sortie` and what you need.",
+    "retry": "I am working on this already, or about to.",
+    "approve": "Nothing here waits for your approval.",
+}
+
+
+def is_member(decision: Decision, actor: Actor) -> bool:
+    is_bot = actor.is_bot or among(actor.login, decision.config.reactions.bot_review.bot_usernames)
+    return actor.access == "write" and not is_bot
+
+
+def _new_meaning(decision: Decision, comment: Comment) -> Meaning | None:
+    """What the comment asks of Sortie, if it asks anything and that has not been done."""
+    record, listener = decision.record, decision.facts.listener
+    if comment.marker or not is_member(decision, comment.author):
+        return None
+    if not log.is_new_command(record.comments, comment):
+        return None
+    is_recent = listener is not None and parse_time(comment.created_at) >= listener.since
+    handles = listener.handles if listener and is_recent else ()
+    may_answer = is_recent and _follows_the_question(decision, comment)
+    if not may_answer and not may_address(comment.body, handles):
+        return None
+    meant = meaning_of(comment.body, handles)
+    is_heard = (is_recent and meant.is_addressed) or (may_answer and meant.kind == "remark")
+    return meant if is_heard or meant.kind == "command" else None
+
+
+def _follows_the_question(decision: Decision, comment: Comment) -> bool:
+    record = decision.record
+    if not isinstance(phase := record.phase, Parked) or phase.park.reason != "agent_blocked":
+        return False
+    asked_at = phase.park.ticket_updated_at or phase.park.since // SECOND * SECOND
+    return (
+        parse_time(comment.created_at) >= asked_at and comment.id not in record.comments.delivered
+    )
+
+
+def has_new_command(decision: Decision, comments: Iterable[Comment]) -> bool:
+    return any(_new_meaning(decision, comment) for comment in comments)
+
+
+def on_comments(decision: Decision, event: CommentsRead) -> None:
+    """Acts on each comment once, and in order."""
+    for comment in event.comments:
+        if not (meant := _new_meaning(decision, comment)):
+            continue
+        if meant.command != "stop" and _is_between_phases(decision, meant):
+            log.mark_unread(decision)  # It is read again once it is clear what it would do.
+            return
+        log.mark_obeyed(decision, comment, event.comments)
+        if meant.command == "stop" or may_exchange(decision):
+            if answer := _act(decision, comment, meant):
+                messages.say(decision, comment.author, answer)
+            else:
+                outbox.add(decision, EMOJI_LANE, React(comment.id))
+    _notice_withheld(decision, event.withheld)
+
+
+def may_exchange(decision: Decision, *, counts: bool = True) -> bool:
+    """Counts a comment that Sortie is about to act on. Past the limit, it says so once."""
+    if not counts:
+        return decision.record.conversation.exchanges <= conversation.EXCHANGES_MAX
+    count = conversation.count_exchange(decision)
+    if count == conversation.EXCHANGES_MAX + 1:
+        messages.say(decision, decision.record.requester, messages.TOO_MANY_EXCHANGES)
+    return count <= conversation.EXCHANGES_MAX
+
+
+def _is_between_phases(decision: Decision, meant: Meaning) -> bool:
+    phase, run = decision.record.phase, decision.record.run
+    if run and run.stop in ("command", "parked"):
+        return True
+    is_handing_off = isinstance(phase, Held) and phase.hold.code == "write_pending"
+    is_ending = isinstance(phase, Settling | Maintenance) or bool(run and run.stop)
+    return meant.kind == "request" and (is_handing_off or is_ending)
+
+
+def _act(decision: Decision, comment: Comment, meant: Meaning) -> str:
+    """Returns an answer in words, or nothing if a reaction will do."""
+    by, at, record = comment.author, parse_time(comment.created_at), decision.record
+    if meant.kind == "unknown_word":
+        return messages.COMMANDS
+    is_over = state_category(decision.ticket, decision.config.tracker) == "terminal"
+    if is_over and meant.command != "stop":
+        return messages.CLOSED
+    if meant.command == "approve":
+        return _approve(decision, Commanded("retry", comment.id, by, at))
+    is_handed_off = same(decision.ticket.state, decision.config.tracker.handoff_state)
+    starts_work = meant.command == "retry" and isinstance(record.phase, Idle) and not is_handed_off
+    if meant.command and not starts_work:
+        return obey(decision, meant.command, comment.id, by, at)
+    if comment.id in record.comments.delivered and not record.run:
+        return ""  # A run has dealt with it meanwhile.
+    conversation.note_asking(decision, by, comment.id)
+    return ask_for_work(decision, comment.id, by, at)
+
+
+def obey(decision: Decision, verb: Verb, command_id: str, by: Actor, at: Millis) -> str:
+    """Returns why the command does nothing, if so."""
+    if refused := commands.obey(decision, Commanded(verb, command_id, by, at)):
+        decision.note(notes.CommandIgnored(verb, refused.reason))
+        return NOT_POSSIBLE[verb]
+    return ""
+
+
+def ask_for_work(
+    decision: Decision, request_id: str, by: Actor, at: Millis, target: str = ""
+) -> str:
+    """Has the issue worked on, from whichever phase it is in. Returns why not, if so."""
+    phase, command = decision.record.phase, Commanded("retry", request_id, by, at)
+    decision.note(notes.WorkRequested(by=by.login))
+    if isinstance(phase, Held) and phase.hold.code in BUDGET_SETTINGS:
+        return cannot_start(phase.hold.text)
+    if isinstance(phase, Held) and phase.hold.code == "outside_filter":
+        return messages.OUTSIDE_FILTER
+    if phases.effective_category(decision, decision.ticket) != "active":
+        conversation.begin_request(decision, request_id, by, target)
+        reactions.end_escalations(decision)
+        trust.remember_command(decision, command)
+        sync.read_afresh(decision)
+    elif not isinstance(phase, Idle):
+        commands.obey(decision, command)  # It is refused only if the work is under way.
+    return ""
+
+
+def cannot_start(reason: str) -> str:
+    return f"I cannot start on this yet. {reason}"
+
+
+def _approve(decision: Decision, command: Commanded) -> str:
+    phase = decision.record.phase
+    if decision.record.conversation.withheld:
+        conversation.pass_on_withheld(decision)
+        conversation.note_asking(decision, command.actor)
+        log.mark_unread(decision)  # So that a live run is given them.
+        sync.read_afresh(decision)
+    elif not (isinstance(phase, Held) and phase.hold.code == "awaiting_approval"):
+        return NOT_POSSIBLE["approve"]
+    if not isinstance(phase, Idle):
+        commands.obey(decision, command)
+    return ""
+
+
+def _notice_withheld(decision: Decision, comments: Iterable[Comment]) -> None:
+    """The issue's reporter may answer the agent's question, and be no member."""
+    known, listener = decision.record.conversation, decision.facts.listener
+    reporter = decision.record.ticket.author if decision.record.ticket else None
+    if not listener or not reporter or reporter.is_bot:
+        return
+    answers = {
+        comment.id: digest(comment.body)
+        for comment in comments
+        if comment.author.login == reporter.login
+        and not comment.marker
+        and comment.author.login not in decision.config.comment_feed.exclude_authors
+        and parse_time(comment.created_at) >= listener.since
+        and _follows_the_question(decision, comment)
+        and meaning_of(comment.body, listener.handles).kind != "chatter"
+    }
+    if answers and not answers.keys() & known.withheld.keys():
+        messages.tell_withheld(decision, reporter)
+    if answers:  # An edit is not taken over, since the member may have read the earlier text.
+        conversation.withhold(
+            decision, answers | {k: v for k, v in known.withheld.items() if k in answers}
+        )

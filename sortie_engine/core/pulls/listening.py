@@ -1,0 +1,85 @@
+"""Hears what members write on the pull request: commands, requests, and feedback."""
+
+from dataclasses import replace
+
+from sortie_engine.core import outbox
+from sortie_engine.core.comments import messages, requests
+from sortie_engine.core.comments.meaning import Meaning, may_address, meaning_of
+from sortie_engine.core.decision import Decision
+from sortie_engine.core.effects import EMOJI_LANE, PULL_LANE, CommentOnPull, ReactOnPull
+from sortie_engine.core.events import PullRead
+from sortie_engine.core.issue import same
+from sortie_engine.core.pulls import reactions
+from sortie_engine.core.pulls.model import Remark
+from sortie_engine.core.pulls.watch import Watch
+from sortie_engine.core.record import Idle, Parked
+
+_ELSEWHERE = "The ticket is no longer in review, so please ask me there."
+
+
+def on_pull_read(decision: Decision, event: PullRead) -> PullRead:
+    """Acknowledges and obeys. Returns the read, with each remark marked by what it asks for."""
+    watch, facts = decision.record.pull.watch, event.facts
+    if not watch or (watch.repo, watch.number) != (event.repo, event.number):
+        return event
+    if not facts or facts.pull.state != "open":
+        return event
+    remarks = tuple(_heard(decision, watch, remark) for remark in facts.reviews.remarks)
+    facts = replace(facts, reviews=replace(facts.reviews, remarks=remarks))
+    phase, new = decision.record.phase, [r for r in remarks if r.asks and r.id not in watch.heard]
+    if isinstance(phase, Parked) and (answer := _answer_among(new, phase)):
+        reactions.add_answers(decision, facts)
+        requests.obey(decision, "resume", answer.id, answer.author, answer.at)
+    return replace(event, facts=facts)
+
+
+def _answer_among(remarks: list[Remark], phase: Parked) -> Remark | None:
+    has_asked = phase.park.reason == "agent_blocked"
+    return next((r for r in remarks if has_asked or r.asks == "request"), None)
+
+
+def _meaning(decision: Decision, remark: Remark) -> Meaning | None:
+    listener = decision.facts.listener
+    if remark.is_own or not requests.is_member(decision, remark.author):
+        return None
+    if not listener or remark.at < listener.since:
+        return None
+    is_on = decision.config.reactions.review_comments.provider and not remark.is_approval
+    if not is_on and not may_address(remark.body, listener.forge_handles):
+        return None
+    meant = meaning_of(remark.body, listener.forge_handles)
+    return meant if meant.is_addressed or (is_on and meant.kind == "remark") else None
+
+
+def _heard(decision: Decision, watch: Watch, remark: Remark) -> Remark:
+    if not (meant := _meaning(decision, remark)):
+        return remark
+    is_work = meant.kind in ("request", "remark") or (meant.command != "stop" and not meant.is_bare)
+    asking = replace(remark, asks="request" if meant.is_addressed else "feedback")
+    if remark.id not in watch.heard:
+        # The comments of one review come together, and count as one.
+        is_first = not decision.record.outbox.in_lane(EMOJI_LANE)
+        may_act = meant.command == "stop" or requests.may_exchange(decision, counts=is_first)
+        answer = _act(decision, remark, meant, is_work=is_work) if may_act else ""
+        reactions.mark_heard(decision, remark.id, is_dismissed=not may_act or bool(answer))
+        if answer:
+            reply = CommentOnPull(watch.repo, watch.number, answer, remark.thread, is_own_text=True)
+            outbox.add(decision, PULL_LANE, reply)
+        elif may_act:
+            outbox.add(decision, EMOJI_LANE, ReactOnPull(watch.repo, watch.number, remark.id))
+        return asking if is_work and may_act and not answer else remark
+    return asking if is_work else remark
+
+
+def _act(decision: Decision, remark: Remark, meant: Meaning, *, is_work: bool) -> str:
+    """Returns an answer in words, or nothing if a reaction will do."""
+    record = decision.record
+    if meant.kind == "unknown_word":
+        return messages.COMMANDS
+    if is_work:
+        is_in_review = same(decision.ticket.state, decision.config.tracker.handoff_state)
+        is_astray = isinstance(record.phase, Idle) and not is_in_review
+        return _ELSEWHERE if is_astray and meant.is_addressed else ""
+    if not meant.command or meant.command == "approve":
+        return requests.NOT_POSSIBLE["approve"]
+    return requests.obey(decision, meant.command, remark.id, remark.author, remark.at)
