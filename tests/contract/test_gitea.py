@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from sortie_engine.control.ports.forge import Proposal
+from sortie_engine.core.issue import Actor
 from tests.support.forges import Visitor
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -86,3 +88,31 @@ async def test_a_cancelled_job_is_no_failure(gitea, visitor):
         gitea.report(sha, f"ci {words}", "failed", words)
     checks = await visitor.forge().checks(visitor.repo, sha)
     assert {check.name[3:]: check.result for check in checks} == results
+
+
+async def test_a_mention_notifies_and_an_edit_does_not(gitea, visitor):
+    first, second, tracker = gitea.open_issue(), gitea.open_issue(), visitor.tracker()
+    text = f"{await tracker.mention(Actor('outsider'))} Which menu?"
+    await tracker.edit_comment(first, await tracker.comment(first, "Working", "ab"), text, "ab")
+    await tracker.comment(second, text, "cd")
+    assert until(lambda: gitea.notifications("outsider")) == {second}
+    gitea.clear_notifications("outsider")
+    assert gitea.notifications("outsider") == set()
+
+
+async def test_a_token_that_may_not_ask_whose_it_is_is_named(gitea_server, visitor):
+    token = gitea_server.new_token("bot", ["write:issue", "read:repository"])
+    tracker = visitor.tracker(api_key=token)
+    assert await tracker.account() is None
+    (problem,) = await tracker.verify()
+    assert "read:user" in problem
+
+
+async def test_a_reply_reaches_a_thread_on_a_removed_line(gitea, visitor, pull):
+    comment = {"path": "menu.txt", "old_position": 1, "body": "Keep it"}
+    gitea.call("POST", f"/pulls/{pull}/reviews", {"event": "COMMENT", "comments": [comment]})
+    gitea.comment_on_line(pull, "menu.txt", 1, "Another matter")
+    forge = visitor.forge()
+    old, new = (await forge.reviews(visitor.repo, pull)).remarks
+    await forge.reply(visitor.repo, pull, old.thread, "Kept", "ab12")
+    assert (await forge.reviews(visitor.repo, pull)).remarks[-1].thread == old.thread != new.thread

@@ -95,6 +95,14 @@ class GiteaServer:
         made = self._http.post(f"/users/{name}/tokens", json=body, auth=(name, _PASSWORD))
         return made.raise_for_status().json()["sha1"]
 
+    def submit_form(self, path, fields, by):
+        """Acts in the web interface, for what the API cannot do as a person would."""
+        with httpx.Client(base_url=self.url, trust_env=False, timeout=30) as browser:
+            browser.post("/user/login", data={"user_name": by, "password": _PASSWORD})
+            browser.get("/")
+            answer = browser.post(path, data=fields | {"_csrf": browser.cookies["_csrf"]})
+        assert answer.is_success, answer.text
+
     def sql(self, script):
         """For what the API cannot stage."""
         with closing(sqlite3.connect(self._folder / "data/gitea.db", timeout=30)) as database:
@@ -158,6 +166,12 @@ class GiteaSite:
     def edit(self, number, body, by="member"):
         self.call("PATCH", f"/issues/{number}", {"body": body}, by)
 
+    def assign(self, number, login="bot", by="member"):
+        others = [
+            user["login"] for user in self.call("GET", f"/issues/{number}")["assignees"] or ()
+        ]
+        self.call("PATCH", f"/issues/{number}", {"assignees": [*others, login]}, by)
+
     def close(self, number, by="member"):
         self.call("PATCH", f"/issues/{number}", {"state": "closed"}, by)
 
@@ -190,6 +204,14 @@ class GiteaSite:
     def reactions(self, number, comment_id):
         given = self.call("GET", f"/issues/comments/{comment_id}/reactions")
         return [reaction["content"] for reaction in given or ()]
+
+    def notifications(self, login):
+        """The numbers of the issues and pull requests with unread news. Gitea takes up to 2 s."""
+        unread = self.call("GET", "/notifications", by=login)
+        return {thread["subject"]["url"].rpartition("/")[2] for thread in unread}
+
+    def clear_notifications(self, login):
+        self.call("PUT", "/notifications", by=login)
 
     # The repository
 
@@ -228,12 +250,56 @@ class GiteaSite:
 
     # Pull requests
 
+    def open_pull(self, branch, by="member"):
+        pull = {"head": branch, "base": "main", "title": "By a person"}
+        return self.call("POST", "/pulls", pull, by)["number"]
+
     def review(self, number, verdict, body="", on_lines=(), by="member"):
         """`verdict` is approve, reject or comment; `on_lines` holds (file, line, text)."""
         event = {"approve": "APPROVED", "reject": "REQUEST_CHANGES", "comment": "COMMENT"}[verdict]
         comments = [{"path": f, "new_position": line, "body": text} for f, line, text in on_lines]
         review = {"event": event, "body": body, "comments": comments}
         return self.call("POST", f"/pulls/{number}/reviews", review, by)["id"]
+
+    def draft_review(self, number, on_lines, by="member"):
+        comments = [{"path": f, "new_position": line, "body": text} for f, line, text in on_lines]
+        review = {"event": "PENDING", "body": "Unsent", "comments": comments}
+        self.call("POST", f"/pulls/{number}/reviews", review, by)
+
+    def comment_on_line(self, number, file, line, text, by="member"):
+        self.review(number, "comment", on_lines=[(file, line, text)], by=by)
+
+    def _on_lines(self, number):
+        path = f"/pulls/{number}/reviews"
+        sent = (r for r in self.call("GET", f"{path}?limit=50") if r["state"] != "PENDING")
+        found = (c for review in sent for c in self.call("GET", f"{path}/{review['id']}/comments"))
+        return sorted(found, key=lambda comment: comment["id"])
+
+    def reply_in_thread(self, number, first_text, text, by="member"):
+        """Answers the line comment that reads `first_text`."""
+        first = next(c for c in self._on_lines(number) if c["body"] == first_text)
+        form = {"origin": "timeline", "side": "proposed", "single_review": "true", "content": text}
+        form |= {"path": first["path"], "line": first["position"]}
+        form |= {"reply": first["pull_request_review_id"]}
+        page = f"{self._path.removeprefix('/repos')}/pulls/{number}"
+        self._server.submit_form(f"{page}/files/reviews/comments", form, by)
+
+    def thread_replies(self, number, first_text):
+        comments = self._on_lines(number)
+        first = next(c for c in comments if c["body"] == first_text)
+        place = first["path"], first["position"]
+        later = (c for c in comments if c["id"] > first["id"])
+        return [c["body"] for c in later if (c["path"], c["position"]) == place]
+
+    def pull_reactions(self, number, text):
+        """The reactions to the line comment, review or comment that reads `text`."""
+        said = self._on_lines(number) + self.call("GET", f"/issues/{number}/timeline")
+        return self.reactions(number, next(c["id"] for c in said if c["body"] == text))
+
+    def requested_reviewers(self, number):
+        """Those whose review is awaited. The pull request's own list has past reviewers too."""
+        reviews = self.call("GET", f"/pulls/{number}/reviews?limit=50")
+        return [r["user"]["login"] for r in reviews if r["state"] == "REQUEST_REVIEW"]
 
     def dismiss(self, number, review_id):
         path = f"/pulls/{number}/reviews/{review_id}/dismissals"

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import (
     Access,
+    Account,
     Actor,
     Change,
     Comment,
@@ -18,7 +19,7 @@ from sortie_engine.core.issue import (
 )
 from sortie_engine.core.times import SECOND, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import payloads, states
+from sortie_engine.trackers.forge import accounts, payloads, states
 from sortie_engine.trackers.rest import Params, Rest, understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
@@ -62,6 +63,9 @@ class ForgeTracker(Tracker):
             return None
         return next(iter(self._issues([data])), None)
 
+    async def id_of(self, identifier: str) -> str:
+        return identifier.removeprefix("#")
+
     def _issues(self, items: Iterable[Json]) -> list[Issue]:
         with understood():
             return [self.parse_issue(data) for data in items if not data.get("pull_request")]
@@ -95,6 +99,12 @@ class ForgeTracker(Tracker):
 
     async def access(self, actor: Actor) -> Access:
         return await access(self.rest, self.repo, actor)
+
+    async def account(self) -> Account | None:
+        return await accounts.token_owner(self.rest, payloads.actor)
+
+    async def mention(self, actor: Actor) -> str:
+        return accounts.mention(actor)
 
     def parse_comments(self, items: Iterable[Json]) -> list[Comment]:
         with understood():
@@ -229,6 +239,10 @@ def latest_possible_edit(issue: Issue) -> Change:
 def in_order(changes: Iterable[Change]) -> list[Change]:
     """Sorts a history as the port requires: oldest first, and edits first at equal times."""
     return sorted(changes, key=lambda change: (change.at, change.kind != "edited"))
+
+
+def label_changes(changes: Iterable[Change]) -> list[Change]:
+    return [change for change in changes if change.kind in ("labeled", "unlabeled")]
 
 
 def is_issue_id(text: str) -> bool:

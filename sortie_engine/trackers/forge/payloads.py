@@ -23,7 +23,12 @@ def unmarked(body: str) -> tuple[str, str]:
     return (body.removesuffix(found[0]), found[1]) if found else (body, "")
 
 
-def actor(user: Json | None, repo: str) -> Actor:
+def has_marker(comments: list[Json], marker: str) -> bool:
+    """Whether Sortie has already posted the comment with this marker."""
+    return any(unmarked(data["body"] or "")[1] == marker for data in comments)
+
+
+def actor(user: Json | None, repo: str = "") -> Actor:
     """Reads an account. A deleted one has no rights, and the repository's owner may write."""
     if not user:
         return Actor("ghost", access="none")
@@ -56,6 +61,7 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
         priority=priority_of(names, tracker),
         url=data["html_url"],
         assignee=next(iter(assignees(data)), ""),
+        assignees=assignees(data),
         created_at=data["created_at"],
         updated_at=data["updated_at"],
         blocked_by=None,

@@ -1,5 +1,6 @@
 """The base of the GitHub and Gitea pull request clients."""
 
+import asyncio
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -53,6 +54,14 @@ class ForgePulls(Forge):
     @abstractmethod
     async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None: ...
 
+    @abstractmethod
+    async def line_comments(self, repo: str, number: int) -> list[Json]:
+        """Every comment on a line, including resolved and outdated ones."""
+
+    @abstractmethod
+    async def post_reply(self, repo: str, number: int, thread: str, body: str) -> bool:
+        """Posts in a thread. Returns False if it can tell beforehand that this is not possible."""
+
     def path(self, repo: str) -> str:
         return f"/repos/{repositories.checked(repo, repositories.OWNER_AND_REPO)}"
 
@@ -95,11 +104,20 @@ class ForgePulls(Forge):
                     if not among(label, payloads.labels(data)):
                         raise label_dropped(label)
             for name in proposal.reviewers:
-                _, is_team, team = name.partition("/")
-                who = {"team_reviewers": [team]} if is_team else {"reviewers": [name]}
                 with logging_refusal("reviewer", name):
-                    await self.send(repo, "POST", f"/pulls/{number}/requested_reviewers", who)
+                    await self._add_reviewer(repo, number, name)
             return await self._parsed(repo, data)
+
+    async def request_review(self, repo: str, number: int, logins: tuple[str, ...]) -> None:
+        for login in logins:
+            with logging_lasting_refusal("reviewer", login):
+                await self._add_reviewer(repo, number, login)
+
+    async def _add_reviewer(self, repo: str, number: int, name: str) -> None:
+        """Asks for one at a time, because one name that is refused fails the whole request."""
+        _, is_team, team = name.partition("/")
+        who = {"team_reviewers": [team]} if is_team else {"reviewers": [name]}
+        await self.send(repo, "POST", f"/pulls/{number}/requested_reviewers", who)
 
     async def pull(self, repo: str, number: int) -> Pull | None:
         with unless_absent(), understood():
@@ -144,10 +162,24 @@ class ForgePulls(Forge):
 
     async def comment(self, repo: str, number: int, text: str, marker: str) -> None:
         with understood():
-            bodies = [data["body"] or "" for data in await self.conversation(repo, number)]
-        if not any(payloads.unmarked(body)[1] == marker for body in bodies):
-            body = {"body": payloads.marked(text, marker)}
-            await self.send(repo, "POST", f"/issues/{number}/comments", body)
+            if payloads.has_marker(await self.conversation(repo, number), marker):
+                return
+        body = {"body": payloads.marked(text, marker)}
+        await self.send(repo, "POST", f"/issues/{number}/comments", body)
+
+    async def reply(self, repo: str, number: int, thread: str, text: str, marker: str) -> None:
+        """An answer that its thread does not take goes into the conversation, so none is lost."""
+        on_lines, conversation = await asyncio.gather(
+            self.line_comments(repo, number), self.conversation(repo, number)
+        )
+        with understood():
+            if payloads.has_marker(on_lines + conversation, marker):
+                return
+        body = payloads.marked(text, marker)
+        with logging_lasting_refusal("reply", thread):
+            if await self.post_reply(repo, number, thread, body):
+                return
+        await self.send(repo, "POST", f"/issues/{number}/comments", {"body": body})
 
     async def access(self, repo: str, actor: Actor) -> Access:
         return await access(self.rest(repo), self.path(repo), actor)
@@ -185,4 +217,15 @@ def logging_refusal(kind: str, name: str) -> Iterator[None]:
     try:
         yield
     except TrackerError as fault:
+        log("warn", f"pull request {kind} refused", value=name, error=fault.message)
+
+
+@contextmanager
+def logging_lasting_refusal(kind: str, name: str) -> Iterator[None]:
+    """Like `logging_refusal`, but lets a temporary failure through, so that it is tried again."""
+    try:
+        yield
+    except TrackerError as fault:
+        if fault.kind in ("transport_error", "api_error"):
+            raise
         log("warn", f"pull request {kind} refused", value=name, error=fault.message)

@@ -1,6 +1,7 @@
-"""Works out, from GitHub's or Gitea's list of reviews, which of them are still in force."""
+"""Works out, from GitHub's or Gitea's list of reviews, the verdicts and the open remarks."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
@@ -17,48 +18,73 @@ class LineComment(NamedTuple):
     data: Json
     start: int
     end: int
+    thread: str
+    joined_later: bool = False  # Gitea files a reply under the review that began its thread.
 
 
 def current_reviews(
     repo: str, reviews: list[Json], line_comments: Iterable[LineComment], conversation: list[Json]
 ) -> Reviews:
-    """Each reviewer's latest verdict, and the comments that are not Sortie's own.
+    """Each reviewer's latest verdict, and the open comments.
 
     `reviews` must be oldest first, with their states in GitHub's words.
     """
-    latest: dict[str, Verdict] = {}
     requests: dict[str, list[int]] = {}
     for review in (review for review in reviews if review["state"] in VERDICTS):
         by = payloads.actor(review["user"], repo)
-        latest[by.login] = Verdict(by, review["state"] == "APPROVED", review["commit_id"] or "")
         is_request = review["state"] == "CHANGES_REQUESTED"
         requests[by.login] = [*requests.get(by.login, ()), review["id"]] if is_request else []
-        if review["state"] == "DISMISSED":
-            del latest[by.login]
     requesting = {review_id for ids in requests.values() for review_id in ids}
-    unsent = {review["id"] for review in reviews if review["state"] == "PENDING"}
+    by_id = {review["id"]: review for review in reviews}
 
-    def remark(
-        kind: str, data: Json, review_id: int, start: int = 0, end: int = 0
-    ) -> Remark | None:
+    def remark(kind: str, data: Json, review: Json) -> Remark | None:
         text, marker = payloads.unmarked(data.get("body") or "")
-        if marker or not text.strip() or review_id in unsent:
+        if not text.strip() or review.get("state") == "PENDING":
             return None
+        # A line comment is dated from its draft, but nobody saw it before its review was sent.
+        times = (data.get("created_at"), review.get("submitted_at"))
         return Remark(
             f"{kind}-{data['id']}",
             payloads.actor(data["user"], repo),
             text,
-            parse_time(data.get("submitted_at") or data["created_at"]),
-            review_id in requesting,
-            data.get("path", ""),
-            start,
-            end,
+            max(parse_time(time) for time in times if time),
+            review.get("id") in requesting,
+            is_approval=review.get("state") == "APPROVED",
+            is_own=bool(marker),
+        )
+
+    def line_remark(comment: LineComment) -> Remark | None:
+        found = remark("line", comment.data, by_id.get(comment.data["pull_request_review_id"], {}))
+        return found and replace(
+            found,
+            file=comment.data["path"],
+            start_line=comment.start,
+            end_line=comment.end,
+            thread=comment.thread,
+            is_approval=found.is_approval and not comment.joined_later,
         )
 
     remarks = [
-        *(remark("review", review, review["id"]) for review in reviews),
-        *(remark("line", c.data, c.data["pull_request_review_id"], *c[1:]) for c in line_comments),
-        *(remark("comment", data, 0) for data in conversation),
+        *(remark("review", review, review) for review in reviews),
+        *map(line_remark, sorted(line_comments, key=lambda comment: comment.data["id"])),
+        *(remark("comment", data, {}) for data in conversation),
     ]
-    in_order = sorted(filter(None, remarks), key=lambda remark: remark.at)
-    return Reviews(tuple(latest.values()), tuple(in_order))
+    return Reviews(verdicts(repo, reviews), worth_reading(filter(None, remarks)))
+
+
+def verdicts(repo: str, reviews: list[Json]) -> tuple[Verdict, ...]:
+    """Each reviewer's latest verdict, unless it was dismissed."""
+    latest: dict[str, Verdict] = {}
+    for review in (review for review in reviews if review["state"] in VERDICTS):
+        by = payloads.actor(review["user"], repo)
+        latest[by.login] = Verdict(by, review["state"] == "APPROVED", review["commit_id"] or "")
+        if review["state"] == "DISMISSED":
+            del latest[by.login]
+    return tuple(latest.values())
+
+
+def worth_reading(remarks: Iterable[Remark]) -> tuple[Remark, ...]:
+    """Sorts remarks oldest first, and keeps Sortie's own only in a thread with someone else's."""
+    in_order = sorted(remarks, key=lambda remark: remark.at)
+    threads = {remark.thread for remark in in_order if remark.thread and not remark.is_own}
+    return tuple(remark for remark in in_order if not remark.is_own or remark.thread in threads)

@@ -110,12 +110,15 @@ class Gitea(ForgeTracker):
     async def lacking_rights(self, repository: Json) -> list[str]:
         with unless_absent():  # There is no issue 0, but the token's scopes are checked first.
             await self.rest.send("PATCH", f"{self.repo}/issues/0", {})
-        if repository["permissions"]["admin"]:
-            return []
-        return [
-            f"Make the token's account an administrator of {self.settings.project}: Gitea tells"
-            " nobody else who the members are."
-        ]
+        found = []
+        if not repository["permissions"]["admin"]:
+            found.append(
+                f"Make the token's account an administrator of {self.settings.project}: Gitea"
+                " tells nobody else who the members are."
+            )
+        if not await self.account():
+            found.append("The token needs the scope read:user, to tell Sortie its own name.")
+        return found
 
     async def install_webhook(self, url: str, secret: str) -> list[str]:
         hook = await install_hook(self.rest, self.settings.project, url, secret, _EVENTS)
@@ -139,7 +142,7 @@ async def counted_pages(rest: Rest, path: str, within: str = "") -> list[Json]:
 
 
 def changes_in(timeline: list[Json], repo: str) -> list[Change]:
-    """Picks the label changes and reopenings out of an issue's timeline."""
+    """Picks the label changes, reopenings and assignments out of an issue's timeline."""
     changes = []
     with understood():
         for entry in timeline:
@@ -147,6 +150,9 @@ def changes_in(timeline: list[Json], repo: str) -> list[Change]:
             at = parse_time(entry["created_at"])
             if entry["type"] == "reopen":
                 changes.append(Change(name, "reopened", "", by, at))
+            elif entry["type"] == "assignees" and not entry["removed_assignee"]:
+                assignee = payloads.actor(entry["assignee"]).login
+                changes.append(Change(name, "assigned", assignee, by, at))
             elif entry["type"] == "label" and (label := entry.get("label")):
                 was_added = entry["body"] == "1"
                 changes.append(

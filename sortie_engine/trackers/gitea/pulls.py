@@ -1,17 +1,19 @@
 """The client for Gitea's pull requests."""
 
 import asyncio
+import re
 from dataclasses import replace
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.store import Key, Put
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
-from sortie_engine.core.issue import Change, digest
+from sortie_engine.core.issue import Account, Change, among, digest, same
 from sortie_engine.core.pulls.model import Check, Reviews
-from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis
+from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import reviews
+from sortie_engine.trackers.forge import accounts, payloads, reviews
+from sortie_engine.trackers.forge.client import label_changes
 from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy, status_check
 from sortie_engine.trackers.gitea.client import (
     changes_in,
@@ -25,6 +27,7 @@ from sortie_engine.trackers.gitea.client import (
 from sortie_engine.trackers.rest import Answered, Rest, understood, unless_absent
 
 _EVENTS = ("pull_request", "push", "status")  # The first includes reviews, comments and labels.
+_THREAD = re.compile(r"(?P<side>new|old):(?P<line>[0-9]{1,9}):(?P<path>.+)", re.DOTALL)
 _MERGE_CHECK_TAKES = 5 * SECOND
 _PUSH_CHECK_TIMEOUT_S = 5  # A run waits for it.
 # Actions reports a job that was cancelled as a failure. The words depend on its version.
@@ -38,6 +41,7 @@ class GiteaPulls(ForgePulls):
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context, site_of(context.config.tracker.endpoint))
         self._rest = connect(context)
+        self._anonymous = Rest(context, f"{self.site}/api/v1", dict)
         self._push_check_lock = asyncio.Lock()
         self._push_check_due: dict[str, Millis] = {}  # By repository and token.
 
@@ -129,18 +133,95 @@ class GiteaPulls(ForgePulls):
 
     async def reviews(self, repo: str, number: int) -> Reviews:
         listed, conversation = await asyncio.gather(
-            counted_pages(self._rest, f"{self.path(repo)}/pulls/{number}/reviews"),
-            self.conversation(repo, number),
+            self._listed_reviews(repo, number), self.conversation(repo, number)
         )
         with understood():
-            paths = (
-                f"/pulls/{number}/reviews/{r['id']}/comments" for r in listed if r["comments_count"]
-            )
-            lists = await asyncio.gather(*(self.get(repo, path) for path in paths))
+            lists = await self._comments_by_review(repo, number, listed)
             line_comments = [comment for comments in lists for comment in _unresolved(comments)]
-            return reviews.current_reviews(
-                repo, _in_githubs_words(listed), line_comments, conversation
-            )
+            return reviews.current_reviews(repo, listed, line_comments, conversation)
+
+    async def _listed_reviews(self, repo: str, number: int) -> list[Json]:
+        listed = await counted_pages(self._rest, f"{self.path(repo)}/pulls/{number}/reviews")
+        with understood():
+            return _in_githubs_words(listed)
+
+    async def _comments_by_review(
+        self, repo: str, number: int, listed: list[Json]
+    ) -> list[list[Json]]:
+        paths = (
+            f"/pulls/{number}/reviews/{r['id']}/comments" for r in listed if r["comments_count"]
+        )
+        return list(await asyncio.gather(*(self.get(repo, path) for path in paths)))
+
+    async def line_comments(self, repo: str, number: int) -> list[Json]:
+        with understood():
+            listed = await self._listed_reviews(repo, number)
+            lists = await self._comments_by_review(repo, number, listed)
+            return [data for comments in lists for data in comments]
+
+    async def post_reply(self, repo: str, number: int, thread: str, body: str) -> bool:
+        """Gitea 1.25 has no route for a reply, but shows the comments on one line as a thread."""
+        if not (place := _THREAD.fullmatch(thread)) or await self._has_draft(repo, number):
+            return False
+        comment = {"path": place["path"], f"{place['side']}_position": int(place["line"])}
+        review = {"event": "COMMENT", "comments": [comment | {"body": body}]}
+        await self.send(repo, "POST", f"/pulls/{number}/reviews", review)
+        return True
+
+    async def _has_draft(self, repo: str, number: int) -> bool:
+        """Whether the token's owner has an unsent review, which a new review would publish."""
+        listed = await self._listed_reviews(repo, number)
+        with understood():  # Only an administrator of the site is shown other people's.
+            authors = [r["user"]["login"] for r in listed if r["state"] == "PENDING"]
+        if not authors:
+            return False
+        account = await self.account()
+        return not account or any(same(account.login, author) for author in authors)
+
+    async def react(self, repo: str, number: int, remark_id: str) -> None:
+        kind, _, comment_id = remark_id.partition("-")
+        with unless_absent(), understood():
+            if kind == "review":  # Its text is a comment too, whose id shows only in its address.
+                review = await self.get(repo, f"/pulls/{number}/reviews/{comment_id}")
+                comment_id = review["html_url"].partition("#issuecomment-")[2]
+            if comment_id:
+                path = f"/issues/comments/{comment_id}/reactions"
+                await self.send(repo, "POST", path, {"content": "eyes"})
+
+    async def request_review(self, repo: str, number: int, logins: tuple[str, ...]) -> None:
+        """Leaves out whoever has requested changes, because asking them again lifts their block."""
+        with understood():
+            verdicts = reviews.verdicts(repo, await self._listed_reviews(repo, number))
+        blocking = tuple(verdict.reviewer.login for verdict in verdicts if not verdict.approves)
+        free = tuple(login for login in logins if not among(login, blocking))
+        await super().request_review(repo, number, free)
+
+    async def changed_pulls(self, repo: str, since: Millis) -> list[tuple[int, Millis]]:
+        params = {"type": "pulls", "state": "open", "since": rfc3339(since)}
+        listed = await self.pages(repo, "/issues", params)
+        with understood():
+            return [(data["number"], parse_time(data["updated_at"])) for data in listed]
+
+    async def account(self) -> Account | None:
+        return await accounts.token_owner(self._rest, payloads.actor)
+
+    async def commit_identity(self, login: str) -> tuple[str, str] | None:
+        """Asks without the token first, because only a stranger is told the no-reply address.
+
+        Where strangers see nothing, the address is taken to have Gitea's default domain.
+        """
+        for rest in (self._anonymous, self._rest):
+            try:
+                user = await rest.get(f"/users/{quote(login, safe='')}")
+            except Answered as fault:
+                if fault.status not in (401, 403) and fault.kind != "not_found":
+                    raise
+                continue
+            with understood():
+                default = f"{user['login'].lower()}@noreply.{urlsplit(self.site).hostname}"
+                address = user["email"] if rest is self._anonymous else default
+                return user["full_name"] or user["login"], address
+        return None
 
     async def conversation(self, repo: str, number: int) -> list[Json]:
         return await self._rest.pages(f"{self.path(repo)}/issues/{number}/comments")
@@ -152,7 +233,7 @@ class GiteaPulls(ForgePulls):
 
     async def labelings(self, repo: str, number: int) -> list[Change]:
         timeline = await self._rest.pages(f"{self.path(repo)}/issues/{number}/timeline")
-        return [change for change in changes_in(timeline, repo) if change.value]
+        return label_changes(changes_in(timeline, repo))
 
     async def remove_label(self, repo: str, number: int, label: str) -> None:
         for label_id in label_ids(await self.get(repo, f"/issues/{number}/labels"), label):
@@ -172,6 +253,7 @@ class GiteaPulls(ForgePulls):
 
     async def close(self) -> None:
         await self._rest.close()
+        await self._anonymous.close()
 
 
 def _unresolved(comments: list[Json]) -> list[reviews.LineComment]:
@@ -180,13 +262,17 @@ def _unresolved(comments: list[Json]) -> list[reviews.LineComment]:
     A reply joins its thread's review but is not itself marked as resolved, so threads are matched
     by file and line.
     """
-    placed = [(data, data["position"] or data["original_position"]) for data in comments]
-    resolved = {(data["path"], line) for data, line in placed if data["resolver"]}
-    return [
-        reviews.LineComment(data, line, line)
-        for data, line in placed
-        if (data["path"], line) not in resolved
-    ]
+    found: list[reviews.LineComment] = []
+    begun, resolved = set[str](), set[str]()
+    for data in sorted(comments, key=lambda data: data["id"]):
+        side = "old" if data["original_position"] else "new"
+        line = data["position"] or data["original_position"]
+        thread = f"{side}:{line}:{data['path']}"
+        found.append(reviews.LineComment(data, line, line, thread, joined_later=thread in begun))
+        begun.add(thread)
+        if data["resolver"]:
+            resolved.add(thread)
+    return [comment for comment in found if comment.thread not in resolved]
 
 
 def _in_githubs_words(listed: list[Json]) -> list[Json]:

@@ -10,6 +10,7 @@ from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import MINUTE, parse_time
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import repositories, reviews
+from sortie_engine.trackers.forge.client import is_issue_id, label_changes
 from sortie_engine.trackers.forge.pulls import (
     ForgePulls,
     Mergeability,
@@ -110,22 +111,27 @@ class GitHubPulls(ForgePulls):
     async def reviews(self, repo: str, number: int) -> Reviews:
         listed, comments, conversation = await asyncio.gather(
             self.pages(repo, f"/pulls/{number}/reviews"),
-            self.pages(repo, f"/pulls/{number}/comments"),
+            self.line_comments(repo, number),
             self.conversation(repo, number),
         )
         with understood():
             # An outdated comment has no line any more. A comment on a whole file never had one.
             current = [c for c in comments if c.get("line") or c.get("subject_type") == "file"]
             resolved = await self._resolved_threads(repo, number, current) if current else set()
-            roots = {c["id"] for c in comments if c["node_id"] in resolved}
-            line_comments = [
-                reviews.LineComment(
-                    c, c.get("start_line") or c.get("line") or 0, c.get("line") or 0
-                )
-                for c in current
-                if (c.get("in_reply_to_id") or c["id"]) not in roots
-            ]
+            settled = {str(c["id"]) for c in comments if c["node_id"] in resolved}
+            line_comments = [c for c in map(_line_comment, current) if c.thread not in settled]
             return reviews.current_reviews(repo, listed, line_comments, conversation)
+
+    async def line_comments(self, repo: str, number: int) -> list[Json]:
+        return await self.pages(repo, f"/pulls/{number}/comments")
+
+    async def post_reply(self, repo: str, number: int, thread: str, body: str) -> bool:
+        if not is_issue_id(thread):
+            return False
+        # GitHub's description marks the route for replies as not for Apps, but this one as open.
+        reply = {"body": body, "in_reply_to": int(thread)}
+        await self.send(repo, "POST", f"/pulls/{number}/comments", reply)
+        return True
 
     async def _resolved_threads(self, repo: str, number: int, comments: list[Json]) -> set[str]:
         """The node ids of the first comments of resolved threads.
@@ -158,7 +164,7 @@ class GitHubPulls(ForgePulls):
 
     async def labelings(self, repo: str, number: int) -> list[Change]:
         events = await self.pages(repo, f"/issues/{number}/events")
-        return [change for change in changes_in(events, repo) if change.value]
+        return label_changes(changes_in(events, repo))
 
     async def remove_label(self, repo: str, number: int, label: str) -> None:
         with unless_absent():
@@ -181,6 +187,12 @@ class GitHubPulls(ForgePulls):
     async def close(self) -> None:
         for api in self._apis.values():
             await api.rest.close()
+
+
+def _line_comment(data: Json) -> reviews.LineComment:
+    """A thread goes by the id of its first comment, which every reply names."""
+    end, first = data.get("line") or 0, data.get("in_reply_to_id") or data["id"]
+    return reviews.LineComment(data, data.get("start_line") or end, end, str(first))
 
 
 def _run_check(run: Json) -> Check:

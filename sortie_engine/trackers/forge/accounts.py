@@ -1,0 +1,25 @@
+"""How the forges name accounts in a text, and tell a token whose it is."""
+
+from collections.abc import Callable
+
+from sortie_engine.core.issue import Account, Actor
+from sortie_engine.trackers import Json
+from sortie_engine.trackers.rest import Answered, Rest, understood
+
+
+def mention(actor: Actor) -> str:
+    """What notifies a person. A bot and a deleted account, which shows as ghost, get nothing."""
+    return "" if actor.is_bot or actor.login.lower() in ("", "ghost") else f"@{actor.login}"
+
+
+async def token_owner(rest: Rest, parse_actor: Callable[[Json], Actor]) -> Account | None:
+    """The token's account. None if the token may not ask, like that of GitHub Actions."""
+    try:
+        user = await rest.get("/user")
+    except Answered as fault:
+        if fault.status != 403:
+            raise
+        return None
+    with understood():
+        actor = parse_actor(user)
+    return Account(actor.login, actor.is_bot, (f"@{actor.login}",))
