@@ -5,16 +5,19 @@ from dataclasses import replace
 import pytest
 
 from sortie_engine.control.ports.forge import Proposal
+from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Account, Actor
-from sortie_engine.core.times import HOUR
+from sortie_engine.core.times import HOUR, parse_time
+from tests.fakes.server import Reply
 from tests.support.forges import Visitor
 from tests.support.openapi import assert_answers_fit
+from tests.support.sites import FORGES, on
 from tests.support.waiting import until
 
 PROPOSAL = Proposal("prices", "main", "Show prices", "")
 
 
-@pytest.fixture(params=["gitea"])
+@pytest.fixture(params=FORGES)
 def site(request):
     yield (site := request.getfixturevalue(request.param))
     if request.param == "github" and any(e.status < 300 for e in site.exchanges):
@@ -90,6 +93,8 @@ async def test_an_issue_with_no_state_is_found_after_a_gesture_and_given_one(sit
     assigned, discussed = site.open_issue(), site.open_issue()
     site.let_time_pass()
     since = (await tracker.issue(site.open_issue())).updated
+    if site.settings["kind"] == "gitlab":  # There a comment moves the time once a minute at most.
+        site.tickets[int(discussed)].updated_at = "2026-01-01T00:00:00.000Z"
     site.assign(assigned)
     site.comment(discussed, "@bot please")
     changed = {issue.id: issue for issue in await tracker.changed_issues(since)}
@@ -156,6 +161,13 @@ async def test_every_remark_comes_with_its_thread_and_no_draft_does(site, forge,
         "Hello": (0, False, False),
     }
     assert said["A nit"].thread == said["Do mend it"].thread != said["Too dear"].thread
+
+
+async def test_a_dismissed_approval_does_not_turn_into_feedback(site, forge, repo, pull):
+    site.dismiss(pull, site.review(pull, "approve", "Fine", [("menu.txt", 1, "A nit")]))
+    reviews = await forge.reviews(repo, pull)
+    assert reviews.verdicts == ()
+    assert [remark.is_approval for remark in reviews.remarks] == [True, True]
 
 
 @pytest.mark.parametrize("reviewer", ["member", "bot"])
@@ -244,3 +256,112 @@ async def test_a_pull_request_is_listed_as_changed_after_each_remark(site, forge
     assert await forge.changed_pulls(repo, since + HOUR) == []
     site.close_pull(pull)
     assert await forge.changed_pulls(repo, 10**12) == []
+
+
+# Gitea gives all of an issue's comments in one answer, and its API cannot stage the rest.
+on_the_fakes = on(["github", "gitlab"])
+
+
+@on_the_fakes
+async def test_a_long_thread_is_read_again_in_a_few_requests(site, visitor, tracker):
+    status = await tracker.comment(number := site.open_issue(), "Working", "ab12")
+    ids = [site.comment(number, str(count)) for count in range(4999)]
+
+    async def cost_of_reading():
+        seen = len(site.exchanges)
+        bodies = [comment.body for comment in await tracker.comments(number)]
+        assert bodies == [body.partition("\n")[0] for body in site.comments(number)]
+        return len(site.exchanges) - seen
+
+    assert await cost_of_reading() == 50
+    site.comment(number, "On a new page")
+    assert await cost_of_reading() == 3
+    site.edit_comment(ids[-1], "Edited")
+    site.delete_comment(number, ids[-2])
+    await tracker.edit_comment(number, status, "Done", "ab12")
+    assert await cost_of_reading() <= 2
+    site.delete_comment(number, ids[0])
+    await cost_of_reading()
+    site.edit_comment(ids[1], "Edited long after")
+    visitor.ahead = HOUR
+    await cost_of_reading()
+    site.exchanges[:] = site.exchanges[-1:]  # Checking every page against the schema is slow.
+
+
+@on_the_fakes
+async def test_a_thread_that_a_push_has_outdated_is_still_answered(site, forge, repo, pull):
+    site.comment_on_line(pull, "menu.txt", 2, "Too dear")
+    (remark,) = (await forge.reviews(repo, pull)).remarks
+    site.outdate(pull, "Too dear")
+    for _ in range(2):
+        await forge.reply(repo, pull, remark.thread, "Lowered", "ab12")
+    assert [body[:7] for body in site.thread_replies(pull, "Too dear")] == ["Lowered"]
+
+
+@on_the_fakes
+async def test_a_reply_that_fails_for_now_is_not_put_elsewhere(site, forge, repo, pull):
+    site.comment_on_line(pull, "menu.txt", 2, "Too dear")
+    (remark,) = (await forge.reviews(repo, pull)).remarks
+    failures = [Reply(503)]
+    site.interfere = lambda request: request.method == "POST" and failures and failures.pop()
+    with pytest.raises(TrackerError):
+        await forge.reply(repo, pull, remark.thread, "Lowered", "ab12")
+    assert len(site.thread_replies(pull, "Too dear")) == 0
+
+
+@on(["github"])
+async def test_looking_for_changed_pull_requests_is_free_while_none_changes(
+    site, forge, repo, pull
+):
+    ((_, at),) = await forge.changed_pulls(repo, 0)
+    seen = len(site.exchanges)
+    assert [len(await forge.changed_pulls(repo, since)) for since in (at, at + HOUR)] == [1, 0]
+    assert [exchange.status for exchange in site.exchanges[seen:]] == [304, 304]
+
+
+@on(["github"])
+async def test_changed_pull_requests_are_read_only_as_far_back_as_asked(site, forge, repo):
+    forge.page_size = 2
+    for count in range(7):
+        site.push(f"branch-{count}", "menu.txt", "tea")
+        number = site.open_pull(f"branch-{count}")
+        site.tickets[number].updated_at = f"2026-01-0{number}T00:00:00Z"
+    changed = await forge.changed_pulls(repo, parse_time("2026-01-05T00:00:00Z"))
+    assert [number for number, _ in changed] == [7, 6, 5]
+    assert len(site.exchanges) == 2
+
+
+@on(["github"])
+async def test_an_app_answers_to_both_of_its_names(site, visitor):
+    site.use_app()
+    forge = visitor.forge()
+    object.__setattr__(forge.context.config.tracker, "project", "")  # As beside another tracker.
+    account = Account("sortie[bot]", True, ("@sortie", "@sortie[bot]"))
+    assert await visitor.tracker().account() == await forge.account() == account
+    name, address = await forge.commit_identity(account.login)
+    assert name == "sortie[bot]"
+    assert address.endswith("+sortie[bot]@users.noreply.127.0.0.1")
+
+
+@on(["gitlab"])
+async def test_a_bot_user_is_known_as_one(site, tracker):
+    site.is_bot = True
+    assert await tracker.account() == Account("bot", True, ("@bot",))
+
+
+@on(["gitlab"])
+async def test_only_gitlabs_own_note_tells_of_an_assignment(site, tracker):
+    text = "assigned to @ann, @b.c, and @di and unassigned @bot"
+    site.comment(number := site.open_issue(), text, system=True)
+    site.comment(number, "unassigned @ann", system=True)
+    site.comment(number, "assigned to @bot")
+    history = await tracker.history(await tracker.issue(number), edits=False)
+    assert [change.value for change in history] == ["ann", "b.c", "di"]
+
+
+@on(["gitlab"])
+async def test_the_only_reviewer_of_the_free_tier_is_not_replaced(site, forge, repo, pull):
+    site.is_premium = False
+    for login in ("member", "owner"):
+        await forge.request_review(repo, pull, (login,))
+    assert site.requested_reviewers(pull) == ["member"]

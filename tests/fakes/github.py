@@ -119,6 +119,17 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
         ticket.edits.append((now(), by))
         self._changed(ticket, "edited")
 
+    def assign(self, number, login="bot", by="member"):
+        with self._lock:
+            ticket = self.tickets[int(number)]
+            ticket.assignees.append(login)
+            # The event's actor is the assignee, whoever did it.
+            event = shapes.event(next(self._ids), "assigned", login, now(), None)
+            ticket.events.append(
+                event | {"assignee": shapes.user(login), "assigner": shapes.user(by)}
+            )
+            self._changed(ticket, "assigned")
+
     def close(self, number, by="member"):
         self.tickets[int(number)].closed_at = now()
         self._event(self.tickets[int(number)], "closed", by)
@@ -151,6 +162,11 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
                 self._changed(ticket, "edited", "issue_comment", comment=comment)
                 return comment
         return None
+
+    def delete_comment(self, number, comment_id):
+        ticket = self.tickets[int(number)]
+        ticket.comments = [c for c in ticket.comments if str(c["id"]) != comment_id]
+        self._changed(ticket, "deleted", "issue_comment")
 
     def labels(self, number):
         return set(self.tickets[int(number)].labels)
@@ -290,6 +306,9 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
 
     @route("POST", "/graphql")
     def _graphql(self, request):
+        if "addReaction" in request.body["query"]:
+            self._reactions[request.body["variables"]["subject"].removeprefix("V")] = ["eyes"]
+            return Reply(200, {"data": {"addReaction": {"clientMutationId": None}}})
         ticket = self.tickets[request.body["variables"]["number"]]
         if "reviewThreads" in request.body["query"]:
             found = {"pullRequest": self._review_threads(ticket)}

@@ -28,8 +28,6 @@ class Pulls:
     def report(self, sha, name, result, log="", app="github-actions"):
         """A check run. `result` may also be one of GitHub's conclusions."""
         conclusion, number = _CONCLUSIONS.get(result, result), next(self._ids)
-        about = {"id": 1, "slug": app, "node_id": "A", "name": app, "description": None}
-        about |= {"owner": shapes.user("github"), "permissions": {}, "events": []}
         output = {"title": None, "summary": None if app == "github-actions" else log, "text": None}
         run = {
             "id": number,
@@ -39,7 +37,7 @@ class Pulls:
             "status": "completed" if conclusion else "in_progress",
             "conclusion": conclusion,
             "output": output | {"annotations_count": 0} | shapes.urls("annotations"),
-            "app": about | shapes.urls("external html") | shapes.dates(),
+            "app": shapes.app(app),
             "pull_requests": [],
             **dict.fromkeys(("started_at", "completed_at", "external_id", "check_suite")),
             **shapes.urls("html details"),
@@ -59,27 +57,81 @@ class Pulls:
         self.statuses.setdefault(sha, {})[context] = status
         self._announce("status", {"sha": sha, **status})
 
+    def open_pull(self, branch, by="member"):
+        pull = PullRequest(branch, "main", False, "")
+        return int(self.open_issue("By a person", by=by, is_pull_request=True, pull=pull))
+
+    def _add_review(self, ticket, state, body, by):
+        review_id, sha = next(self._ids), self._pull(ticket)["head"]["sha"]
+        review = {"id": review_id, "node_id": f"V{review_id}", "state": state, "body": body}
+        review |= {"user": shapes.user(by), "author_association": "NONE", "commit_id": sha}
+        review |= shapes.urls("html pull_request") | shapes.links("self html pull_request")
+        if state != "PENDING":
+            review["submitted_at"] = ticket.updated_at = now()
+            ticket.pull.reviewers = [login for login in ticket.pull.reviewers if login != by]
+        ticket.pull.reviews.append(review)
+        return review
+
+    def _add_on_line(self, ticket, review, text, **place):
+        kept = "user author_association commit_id url html_url pull_request_url _links".split()
+        comment_id = next(self._ids)
+        own = {"id": comment_id, "node_id": f"C{comment_id}", "body": text, "diff_hunk": "@@"}
+        own |= {"pull_request_review_id": review["id"], "original_commit_id": ticket.pull.sha}
+        comment = {key: review[key] for key in kept} | own | place | shapes.dates(now())
+        ticket.pull.on_lines.append(comment)
+        return comment
+
     def review(self, number, verdict, body="", on_lines=(), by="member"):
-        ticket, review_id = self.tickets[int(number)], next(self._ids)
-        pull = self._pull(ticket)
-        common = {"user": shapes.user(by), "author_association": "NONE"}
-        common |= {"commit_id": ticket.pull.sha} | shapes.urls("html pull_request")
-        common |= shapes.links("self html pull_request")
-        own = {"id": review_id, "node_id": "V", "state": _STATES[verdict], "submitted_at": now()}
-        ticket.pull.reviews.append(common | own | {"body": body})
+        with self._lock:
+            ticket = self.tickets[int(number)]
+            review = self._add_review(ticket, _STATES[verdict], body, by)
+            for file, line, text in on_lines:
+                self._add_on_line(ticket, review, text, path=file, line=line)
+            payload = {"action": "submitted", "pull_request": self._pull(ticket)}
+        self._announce("pull_request_review", payload)
+        return review["id"]
+
+    def comment_on_line(self, number, file, line, text, by="member"):
+        self.review(number, "comment", on_lines=[(file, line, text)], by=by)
+
+    def draft_review(self, number, on_lines, by="member"):
+        ticket = self.tickets[int(number)]
+        review = self._add_review(ticket, "PENDING", "Unsent", by)
         for file, line, text in on_lines:
-            comment_id = next(self._ids)
-            own = {"id": comment_id, "node_id": f"C{comment_id}", "body": text, "diff_hunk": "@@"}
-            own |= {"pull_request_review_id": review_id, "original_commit_id": ticket.pull.sha}
-            ticket.pull.on_lines.append(
-                common | own | {"path": file, "line": line} | shapes.dates(now())
-            )
-        self._announce("pull_request_review", {"action": "submitted", "pull_request": pull})
-        return review_id
+            self._add_on_line(ticket, review, text, path=file, line=line)
+
+    def _reply(self, ticket, first, text, by):
+        """A reply comes in a review of its own, which has no text."""
+        review = self._add_review(ticket, "COMMENTED", "", by)
+        place = {key: first[key] for key in ("path", "line") if key in first}
+        comment = self._add_on_line(ticket, review, text, in_reply_to_id=first["id"], **place)
+        payload = {"action": "created", "comment": comment, "pull_request": self._pull(ticket)}
+        self._announce("pull_request_review_comment", payload)
+        return comment
+
+    def reply_in_thread(self, number, first_text, text, by="member"):
+        with self._lock:
+            self._reply(self.tickets[int(number)], self._on_line(number, first_text), text, by)
+
+    def thread_replies(self, number, first_text):
+        first, pull = self._on_line(number, first_text), self.tickets[int(number)].pull
+        return [c["body"] for c in pull.on_lines if c.get("in_reply_to_id") == first["id"]]
+
+    def pull_reactions(self, number, text):
+        ticket = self.tickets[int(number)]
+        said = ticket.pull.on_lines + ticket.pull.reviews + ticket.comments
+        return self.reactions(number, next(str(c["id"]) for c in said if c["body"] == text))
+
+    def requested_reviewers(self, number):
+        return list(self.tickets[int(number)].pull.reviewers)
 
     def dismiss(self, number, review_id):
-        reviews = self.tickets[int(number)].pull.reviews
-        next(review for review in reviews if review["id"] == review_id)["state"] = "DISMISSED"
+        ticket = self.tickets[int(number)]
+        review = next(review for review in ticket.pull.reviews if review["id"] == review_id)
+        was = {"review_id": review_id, "state": review["state"].lower(), "dismissal_message": None}
+        event = shapes.event(next(self._ids), "review_dismissed", "owner", now(), None)
+        ticket.events.append(event | {"dismissed_review": was})
+        review["state"] = "DISMISSED"
 
     def _on_line(self, number, text):
         return next(c for c in self.tickets[int(number)].pull.on_lines if c["body"] == text)
@@ -88,7 +140,10 @@ class Pulls:
         self.tickets[int(number)].pull.resolved.add(self._on_line(number, text)["id"])
 
     def outdate(self, number, text):
-        del self._on_line(number, text)["line"]
+        first = self._on_line(number, text)
+        for comment in self.tickets[int(number)].pull.on_lines:
+            if first["id"] in (comment["id"], comment.get("in_reply_to_id")):
+                del comment["line"]
 
     def pull_text(self, number):
         ticket = self.tickets[int(number)]
@@ -140,6 +195,7 @@ class Pulls:
                 "comments": {"nodes": [{"id": c["node_id"]}]},
             }
             for c in ticket.pull.on_lines
+            if "in_reply_to_id" not in c
         ]
         return {"reviewThreads": {"pageInfo": {"hasNextPage": False}, "nodes": nodes}}
 
@@ -149,7 +205,11 @@ class Pulls:
 
     @route("GET", f"{REPO}/pulls")
     def _list_pulls(self, request):
-        return self._paged(request, self._open_pulls(request.query.get("head")), self._pull)
+        pulls = self._open_pulls(request.query.get("head"))
+        if request.query.get("sort") == "updated":
+            is_descending = request.query.get("direction") == "desc"
+            pulls.sort(key=lambda ticket: ticket.updated_at, reverse=is_descending)
+        return self._paged(request, pulls, self._pull)
 
     @route("POST", f"{REPO}/pulls")
     def _create_pull(self, request):
@@ -173,9 +233,12 @@ class Pulls:
 
     @route("POST", f"{_PULL}/requested_reviewers")
     def _request_reviews(self, request, ticket):
-        if not set(request.body["reviewers"]) <= set(self.roles):
+        asked = [login.lower() for login in request.body["reviewers"]]
+        if ticket.author in asked:
+            return Reply(422, {"message": "Review cannot be requested from pull request author."})
+        if not set(asked) <= set(self.roles):
             return Reply(422, {"message": "Reviews may only be requested from collaborators."})
-        ticket.pull.reviewers += request.body["reviewers"]
+        ticket.pull.reviewers += [login for login in asked if login not in ticket.pull.reviewers]
         return Reply(201, self._pull(ticket))
 
     @route("GET", f"{_PULL}/reviews")
@@ -185,6 +248,22 @@ class Pulls:
     @route("GET", f"{_PULL}/comments")
     def _review_comments(self, request, ticket):
         return self._paged(request, ticket.pull.on_lines)
+
+    @route("GET", _PULL + "/reviews/{review_id}")
+    def _review(self, request, ticket, review_id):
+        found = (Reply(200, r) for r in ticket.pull.reviews if r["id"] == int(review_id))
+        return next(found, NOT_FOUND)
+
+    @route("POST", f"{_PULL}/comments")
+    def _add_reply(self, request, ticket):
+        drafts = (review for review in ticket.pull.reviews if review["state"] == "PENDING")
+        if any(review["user"]["login"] == self.account for review in drafts):
+            text = "user_id can only have one pending review per pull request"
+            return Reply(422, {"message": "Validation Failed", "errors": [{"message": text}]})
+        for first in ticket.pull.on_lines:
+            if first["id"] == request.body["in_reply_to"] and "in_reply_to_id" not in first:
+                return Reply(201, self._reply(ticket, first, request.body["body"], self.account))
+        return Reply(422, {"message": "Validation Failed"})
 
     @route("PUT", f"{_PULL}/merge")
     def _merge(self, request, ticket):

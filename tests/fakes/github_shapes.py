@@ -37,6 +37,7 @@ class Ticket:
     closed_at: str | None = None
     edits: list = field(default_factory=list)
     labels: list = field(default_factory=list)
+    assignees: list = field(default_factory=list)
     comments: list = field(default_factory=list)
     events: list = field(default_factory=list)
     blockers: list = field(default_factory=list)
@@ -88,6 +89,18 @@ def user(login):
     }
 
 
+def profile(login):
+    unset = dict.fromkeys("name company blog location email hireable bio".split())
+    counts = dict.fromkeys("public_repos public_gists followers following".split(), 0)
+    return user(login) | unset | counts | dates()
+
+
+def app(slug):
+    about = {"id": 1, "slug": slug, "node_id": "A", "name": slug, "description": None}
+    about |= {"owner": user("github"), "permissions": {}, "events": []}
+    return about | urls("external html") | dates()
+
+
 def label(name):
     return {
         "id": sum(name.encode()),
@@ -117,8 +130,8 @@ def issue(project, ticket):
         "author_association": "NONE",
         "user": user(ticket.author),
         "labels": [label(name) for name in ticket.labels],
-        "assignee": None,
-        "assignees": [],
+        "assignee": next(map(user, ticket.assignees), None),
+        "assignees": [user(login) for login in ticket.assignees],
         "milestone": None,
         "comments": len(ticket.comments),
         "created_at": ticket.created_at,

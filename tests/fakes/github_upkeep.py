@@ -19,6 +19,7 @@ _INSTALLATION, _TOKENS = (
     f"{REPO}/installation",
     "/app/installations/{installation_id}/access_tokens",
 )
+_FOR_APPS = (_INSTALLATION, _TOKENS, "/app", "/app/installations")
 
 
 @cache
@@ -45,13 +46,32 @@ class Upkeep:
 
     def _is_logged_in(self, request, template):
         given = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if template not in (_INSTALLATION, _TOKENS):
+        if template not in _FOR_APPS:
             return given in self.tokens and time.time() < self.tokens[given].expires_at
         try:
             claims = jwt.decode(given, _app_key().public_key(), ["RS256"], issuer=APP_ID)
         except jwt.PyJWTError:
             return False
         return claims["iat"] <= time.time() and claims["exp"] <= time.time() + 600
+
+    @route("GET", "/user")
+    def _own_user(self, request):
+        if "Bearer ghs_" in request.headers["authorization"]:
+            return Reply(403, {"message": "Resource not accessible by integration"})
+        return Reply(200, shapes.profile(self.account))
+
+    @route("GET", "/users/{username}")
+    def _user(self, request, username):
+        is_known = username in (*self.roles, "outsider", "sortie[bot]")
+        return Reply(200, shapes.profile(username)) if is_known else NOT_FOUND
+
+    @route("GET", "/app")
+    def _app(self, request):
+        return Reply(200, shapes.app("sortie"))
+
+    @route("GET", "/app/installations")
+    def _installations(self, request):
+        return Reply(200, [self._installation(request).body])
 
     @route("GET", _INSTALLATION)
     def _installation(self, request):
@@ -99,7 +119,12 @@ class Upkeep:
         return Reply(201, shapes.label(request.body["name"]))
 
     @route("POST", REPO + "/issues/comments/{comment_id}/reactions")
+    @route("POST", REPO + "/pulls/comments/{comment_id}/reactions")
     def _react(self, request, comment_id):
+        tickets = self.tickets.values()
+        on_lines = {str(c["id"]) for t in tickets if t.pull for c in t.pull.on_lines}
+        if (comment_id in on_lines) != ("/pulls/" in request.path):
+            return NOT_FOUND
         given, content = self._reactions.setdefault(comment_id, []), request.body["content"]
         shown = {"id": 1, "node_id": "X", "user": shapes.user(self.account), "content": content}
         if is_new := content not in given:

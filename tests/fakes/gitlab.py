@@ -5,6 +5,7 @@ import hmac
 import json
 import time
 import uuid
+from datetime import datetime, timedelta
 
 from tests.fakes import gitlab_shapes as shapes
 from tests.fakes.forge import FakeForge
@@ -32,6 +33,7 @@ class FakeGitLab(MergeRequests, FakeForge):
         self.scopes, self.is_premium, self.can_sign = ["api"], True, True
         self.merge_requests, self.jobs, self.pipelines = {}, [], {}
         self.parents, self.has_trains = {}, False
+        self.is_bot = False  # Whether the token's account is marked as one.
         self.quick_actions = []  # Those that it has carried out.
 
     # Webhooks
@@ -71,7 +73,9 @@ class FakeGitLab(MergeRequests, FakeForge):
     def _note(self, ticket, body, by, **flags):
         note = {"id": next(self._ids), "body": body, "author": shapes.user(by), "created_at": now()}
         ticket.notes.append(note := note | {"system": False, "internal": False} | flags)
-        ticket.updated_at = now()
+        age = datetime.fromisoformat(now()) - datetime.fromisoformat(ticket.updated_at)
+        if age > timedelta(minutes=1):  # GitLab spares its database any more frequent update.
+            ticket.updated_at = now()
         if not note["system"]:
             event = "confidential_note" if ticket.is_confidential or note["internal"] else "note"
             about = {"object_attributes": {"id": note["id"], "action": "create"}}
@@ -130,6 +134,13 @@ class FakeGitLab(MergeRequests, FakeForge):
             self._note(ticket, deed, by, system=True)
             self._changed(ticket, "update", by)
 
+    def assign(self, number, login="bot", by="member"):
+        with self._lock:
+            ticket = self.tickets[int(number)]
+            ticket.assignees.append(login)
+            self._note(ticket, f"assigned to @{login}", by, system=True)
+            self._changed(ticket, "update", by)
+
     def close(self, number, by="member"):
         self._set_state(self.tickets[int(number)], "closed", by)
 
@@ -155,6 +166,10 @@ class FakeGitLab(MergeRequests, FakeForge):
                 return note
         return None
 
+    def delete_comment(self, number, comment_id):
+        ticket = self.tickets[int(number)]
+        ticket.notes = [note for note in ticket.notes if str(note["id"]) != comment_id]
+
     def labels(self, number):
         return set(self.tickets[int(number)].labels)
 
@@ -171,6 +186,11 @@ class FakeGitLab(MergeRequests, FakeForge):
             return "", Reply(403, {"error": "insufficient_scope"})
         if request.path == "/api/v4/personal_access_tokens/self":
             return "", Reply(200, {"active": True, "scopes": self.scopes})
+        if request.path == "/api/v4/user":
+            return "", Reply(200, shapes.user(self.account) | {"bot": self.is_bot})
+        if request.path == "/api/v4/users":
+            login = request.query["username"].lower()
+            return "", Reply(200, [shapes.user(login)] * (login in (*self.roles, "outsider")))
         name, slash, path = request.path.removeprefix(_ROOT).partition("/")
         if name.replace("%2F", "/") == self.former_name:
             moved = {"Location": f"{self.url}{_ROOT}{shapes.PROJECT_ID}{slash}{path}"}
@@ -235,6 +255,8 @@ class FakeGitLab(MergeRequests, FakeForge):
         if self.roles[self.account] >= 15:
             add, remove = (body.get(f"{key}_labels", "").split(",") for key in ("add", "remove"))
             self._relabel(ticket, self.account, list(filter(None, add)), remove)
+        if "reviewer_ids" in body:
+            self._set_reviewers(ticket, body["reviewer_ids"])
         ticket.title = body.get("title", ticket.title)
         ticket.body = self._without_commands(body.get("description", ticket.body))
         return Reply(200, (self._show if ticket.kind == "issue" else self._merge_request)(ticket))
@@ -272,6 +294,7 @@ class FakeGitLab(MergeRequests, FakeForge):
         return Reply(200, edited) if edited else NOT_FOUND
 
     @route("POST", "/issues/{iid}/notes/{note_id}/award_emoji")
+    @route("POST", "/merge_requests/{iid}/notes/{note_id}/award_emoji")
     def _award(self, request, ticket, note_id):
         if request.body["name"] in (given := self._reactions.setdefault(note_id, [])):
             return Reply(404, {"message": "404 Award Emoji Name has already been taken"})
@@ -280,7 +303,7 @@ class FakeGitLab(MergeRequests, FakeForge):
 
     @route("GET", "/members/all")
     def _members(self, request):
-        found = [login for login in self.roles if request.query.get("query", "") in login]
+        found = [login for login in self.roles if request.query.get("query", "").lower() in login]
         return self._paged(
             request, found, lambda n: shapes.user(n) | {"access_level": self.roles[n]}
         )

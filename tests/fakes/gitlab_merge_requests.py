@@ -66,8 +66,7 @@ class MergeRequests:
     def review(self, number, verdict, body="", on_lines=(), by="member"):
         ticket = self.merge_requests[number]
         for file, line, text in on_lines:
-            position = {"new_path": file, "new_line": line, "head_sha": ticket.sha}
-            self._note(ticket, text, by, position=position, resolved=False)
+            self.comment_on_line(number, file, line, text, by)
         if body:
             self._note(ticket, body, by)
         if verdict in _DEEDS:
@@ -76,6 +75,38 @@ class MergeRequests:
         self._changed(ticket, _STATES[verdict], by)
         return by
 
+    def comment_on_line(self, number, file, line, text, by="member"):
+        ticket = self.merge_requests[number]
+        position = {"new_path": file, "new_line": line, "head_sha": ticket.sha}
+        self._note(ticket, text, by, position=position, resolved=False, thread=self.new_sha())
+
+    def open_pull(self, branch, by="member"):
+        return self._new_merge_request("By a person", "", by, branch, "main").number
+
+    def draft_review(self, number, on_lines, by="member"):
+        """Drafts have a list of their own, and are no part of any discussion."""
+
+    def _reply(self, ticket, first, text, by):
+        kept = {key: first[key] for key in ("position", "resolved", "thread")}
+        return self._note(ticket, text, by, **kept)
+
+    def reply_in_thread(self, number, first_text, text, by="member"):
+        self._reply(self.merge_requests[number], self._on_line(number, first_text), text, by)
+
+    def _thread(self, number, first_text):
+        thread = self._on_line(number, first_text)["thread"]
+        return [note for note in self.merge_requests[number].notes if note.get("thread") == thread]
+
+    def thread_replies(self, number, first_text):
+        return [note["body"] for note in self._thread(number, first_text)[1:]]
+
+    def pull_reactions(self, number, text):
+        return self.reactions(number, str(self._on_line(number, text)["id"]))
+
+    def requested_reviewers(self, number):
+        states = self.merge_requests[number].reviewers
+        return [login for login, state in states.items() if state == "unreviewed"]
+
     def dismiss(self, number, reviewer):
         del self.merge_requests[number].reviewers[reviewer]
 
@@ -83,7 +114,8 @@ class MergeRequests:
         return next(note for note in self.merge_requests[number].notes if note["body"] == text)
 
     def resolve(self, number, text):
-        self._on_line(number, text)["resolved"] = True
+        for note in self._thread(number, text):
+            note["resolved"] = True
 
     def outdate(self, number, text):
         self._on_line(number, text)["position"]["head_sha"] = self.new_sha()
@@ -103,6 +135,19 @@ class MergeRequests:
 
     def pull_comments(self, number):
         return [note["body"] for note in self.merge_requests[number].notes if not note["system"]]
+
+    def _new_merge_request(self, title, text, by, branch, base):
+        number = len(self.merge_requests) + 1
+        ticket = MergeRequest(number, title, text, by, branch=branch, base=base)
+        ticket.versions.append({"head_commit_sha": self.refs[branch].sha, "created_at": now()})
+        self.merge_requests[number] = ticket
+        return ticket
+
+    def _set_reviewers(self, ticket, ids):
+        """The list replaces the old one. The free tier has one reviewer only."""
+        logins = {shapes.user(login)["id"]: login for login in self.roles}
+        asked = [logins[user_id] for user_id in (ids if self.is_premium else ids[:1])]
+        ticket.reviewers = {login: ticket.reviewers.get(login, "unreviewed") for login in asked}
 
     def _opened(self, branch):
         opened = (ticket for ticket in self.merge_requests.values() if ticket.state == "opened")
@@ -134,19 +179,19 @@ class MergeRequests:
         branch = request.query.get("source_branch")
         every = [t for t in self.merge_requests.values() if branch in (None, t.branch)]
         found = [t for t in every if request.query.get("state", "all") in ("all", t.state)]
+        found = [
+            t for t in found if t.updated_at[:19] >= request.query.get("updated_after", "")[:19]
+        ]
         return self._paged(request, found, self._merge_request)
 
     @route("POST", "/merge_requests")
     def _create_merge_request(self, request):
-        body, number = request.body, len(self.merge_requests) + 1
+        body = request.body
         if self._opened(branch := body["source_branch"]):
             return Reply(409, {"message": ["Another open merge request already exists"]})
         text = self._without_commands(body["description"])
-        ticket = self.merge_requests[number] = MergeRequest(number, body["title"], text, "bot")
-        ticket.branch, ticket.base = branch, body["target_branch"]
-        ticket.versions.append({"head_commit_sha": self.refs[branch].sha, "created_at": now()})
-        asked = (name for name in self.roles if shapes.user(name)["id"] in body["reviewer_ids"])
-        ticket.reviewers = dict.fromkeys(asked, "unreviewed")
+        ticket = self._new_merge_request(body["title"], text, "bot", branch, body["target_branch"])
+        self._set_reviewers(ticket, body["reviewer_ids"])
         self._relabel(ticket, self.account, list(filter(None, body["labels"].split(","))))
         return Reply(201, self._merge_request(ticket))
 
@@ -166,7 +211,20 @@ class MergeRequests:
 
     @route("GET", f"{_ONE}/discussions")
     def _discussions(self, request, ticket):
-        return self._paged(request, ticket.notes, lambda note: {"id": "d", "notes": [note]})
+        found = {}
+        for note in ticket.notes:
+            name = note.get("thread", f"{note['id']:040x}")
+            empty = {"id": name, "individual_note": "thread" not in note, "notes": []}
+            shown = {key: value for key, value in note.items() if key != "thread"}
+            found.setdefault(name, empty)["notes"].append(shown)
+        return self._paged(request, list(found.values()))
+
+    @route("POST", _ONE + "/discussions/{thread}/notes")
+    def _add_reply(self, request, ticket, thread):
+        for first in (note for note in ticket.notes if note.get("thread") == thread):
+            text = self._without_commands(request.body["body"])
+            return Reply(201, self._reply(ticket, first, text, self.account))
+        return NOT_FOUND
 
     @route("GET", f"{_ONE}/versions")
     def _versions(self, request, ticket):

@@ -30,6 +30,7 @@ class Ticket:
     created_at: str = field(default_factory=now)
     updated_at: str = field(default_factory=now)
     labels: list = field(default_factory=list)
+    assignees: list = field(default_factory=list)
     notes: list = field(default_factory=list)
     label_events: list = field(default_factory=list)
     state_events: list = field(default_factory=list)
@@ -37,7 +38,7 @@ class Ticket:
 
 
 def user(login):
-    return {"id": zlib.crc32(login.encode()), "username": login, "state": "active"}
+    return {"id": zlib.crc32(login.encode()), "username": login, "name": login, "state": "active"}
 
 
 def issue(project, ticket):
@@ -51,7 +52,7 @@ def issue(project, ticket):
         "issue_type": ticket.issue_type,
         "confidential": ticket.is_confidential,
         "author": user(ticket.author),
-        "assignees": [],
+        "assignees": [user(login) for login in ticket.assignees],
         "milestone": None,
         "labels": sorted(ticket.labels),
         "user_notes_count": sum(not note["system"] for note in ticket.notes),

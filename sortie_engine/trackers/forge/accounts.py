@@ -1,6 +1,7 @@
 """How the forges name accounts in a text, and tell a token whose it is."""
 
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 from sortie_engine.core.issue import Account, Actor
 from sortie_engine.trackers import Json
@@ -10,6 +11,11 @@ from sortie_engine.trackers.rest import Answered, Rest, understood
 def mention(actor: Actor) -> str:
     """What notifies a person. A bot and a deleted account, which shows as ghost, get nothing."""
     return "" if actor.is_bot or actor.login.lower() in ("", "ghost") else f"@{actor.login}"
+
+
+def no_reply_domain(site: str) -> str:
+    """The domain of the addresses that GitHub and GitLab give to those who keep theirs private."""
+    return f"users.noreply.{urlsplit(site).hostname}"
 
 
 async def token_owner(rest: Rest, parse_actor: Callable[[Json], Actor]) -> Account | None:

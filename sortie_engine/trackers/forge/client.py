@@ -3,6 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from typing import Any
 from urllib.parse import quote
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
@@ -117,8 +118,11 @@ class ForgeTracker(Tracker):
             return str(posted["id"])
 
     async def edit_comment(self, issue_id: str, comment_id: str, text: str, marker: str) -> None:
+        await self.send_edit(comment_id, text, marker)
+
+    async def send_edit(self, comment_id: str, text: str, marker: str) -> Any:
         body = {"body": payloads.marked(text, marker)}
-        await self.rest.send("PATCH", f"{self.repo}/issues/comments/{comment_id}", body)
+        return await self.rest.send("PATCH", f"{self.repo}/issues/comments/{comment_id}", body)
 
     async def move(self, issue: Issue, state: str) -> None:
         target = states.target_label(issue, state, self.settings)

@@ -27,7 +27,8 @@ def current_reviews(
 ) -> Reviews:
     """Each reviewer's latest verdict, and the open comments.
 
-    `reviews` must be oldest first, with their states in GitHub's words.
+    `reviews` must be oldest first, with their states in GitHub's words. A dismissed one has its
+    earlier state in `former_state`.
     """
     requests: dict[str, list[int]] = {}
     for review in (review for review in reviews if review["state"] in VERDICTS):
@@ -49,7 +50,7 @@ def current_reviews(
             text,
             max(parse_time(time) for time in times if time),
             review.get("id") in requesting,
-            is_approval=review.get("state") == "APPROVED",
+            is_approval="APPROVED" in (review.get("state"), review.get("former_state")),
             is_own=bool(marker),
         )
 

@@ -288,7 +288,7 @@ def _in_githubs_words(listed: list[Json]) -> list[Json]:
     last = {(r["user"] or {}).get("id"): r for r in renamed if r["state"] in reviews.VERDICTS}
     for review in last.values():
         if review["dismissed"]:
-            review["state"] = "DISMISSED"
+            review["former_state"], review["state"] = review["state"], "DISMISSED"
     return renamed
 
 

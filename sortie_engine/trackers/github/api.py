@@ -3,7 +3,10 @@
 from typing import Any
 
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
+from sortie_engine.core.issue import Account
 from sortie_engine.core.times import HOUR, MINUTE
+from sortie_engine.trackers import Json
+from sortie_engine.trackers.forge import accounts, payloads
 from sortie_engine.trackers.github.app import App
 from sortie_engine.trackers.rest import Rest, understood
 
@@ -45,13 +48,22 @@ class Api:
         pace = _PUBLIC_PACE if self._endpoint == _PUBLIC else ()
         self.rest = Rest(context, self._endpoint, headers, pace, self.app)
 
+    async def account(self) -> Account | None:
+        if not self.app:
+            return await accounts.token_owner(self.rest, payloads.actor)
+        slug = await self.app.slug()  # Nothing completes an App's name, so people write both.
+        return Account(f"{slug}[bot]", is_bot=True, handles=(f"@{slug}", f"@{slug}[bot]"))
+
     async def graphql(self, query: str, number: int, **more: str | None) -> Any:
         """Asks about a repository's issue or pull request. None if the token may not."""
         owner, name = self._repo.split("/")
-        body = {
-            "query": query,
-            "variables": {"owner": owner, "name": name, "number": number, **more},
-        }
+        data = await self.operate(query, {"owner": owner, "name": name, "number": number, **more})
+        with understood():
+            return data and data["repository"]
+
+    async def operate(self, query: str, variables: Json) -> Any:
+        """Runs a GraphQL query or mutation, and returns its data. None if the token may not."""
+        body = {"query": query, "variables": variables}
         try:
             url = self._endpoint.removesuffix("/v3") + "/graphql"
             answer = await self.rest.send("POST", url, body, "graphql")
@@ -61,7 +73,7 @@ class Api:
             return None
         with understood():
             if not (errors := answer.get("errors")):
-                return answer["data"]["repository"]
+                return answer["data"]
             if any(error.get("type") in _DENIALS for error in errors):
                 return None
             # A rate limit and a timeout come with a 200 too.

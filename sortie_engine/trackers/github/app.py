@@ -57,6 +57,8 @@ class App:
 
     async def installation(self) -> Any:
         """The App's installation on the repository. Not cached: reinstalling changes its id."""
+        if not self._repo:
+            return await self._any_installation()
         with self._explaining_failures():
             try:
                 return await self._rest.get(f"/repos/{self._repo}/installation", bucket="app")
@@ -65,6 +67,20 @@ class App:
                     raise
             self._repo_id = int(moved[1])
             return await self._rest.get(moved[0], bucket="app")
+
+    async def _any_installation(self) -> Any:
+        """For a question about an account, which needs a token but concerns no repository."""
+        with self._explaining_failures():
+            found = await self._rest.get("/app/installations", {"per_page": 1}, bucket="app")
+        if not found:
+            raise TrackerError("auth_error", "the App is installed nowhere. Install it.")
+        with understood():
+            return found[0]
+
+    async def slug(self) -> str:
+        """The App's name in addresses. Its account is that name followed by [bot]."""
+        with self._explaining_failures(), understood():
+            return str((await self._rest.get("/app", bucket="app"))["slug"])
 
     async def close(self) -> None:
         await self._rest.close()

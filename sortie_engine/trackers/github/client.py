@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from sortie_engine.control.ports.tracker import TrackerContext
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link
+from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads
@@ -15,12 +15,14 @@ from sortie_engine.trackers.forge.client import (
     label_dropped,
     latest_possible_edit,
 )
+from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
 from sortie_engine.trackers.github import query
 from sortie_engine.trackers.github.api import Api
 from sortie_engine.trackers.rest import understood
 
 _EVENTS = ("issues", "issue_comment")
-_KINDS: dict[str, Literal["labeled", "unlabeled", "reopened", "edited"]] = {
+_KINDS: dict[str, Literal["labeled", "unlabeled", "reopened", "edited", "assigned"]] = {
+    "assigned": "assigned",
     "labeled": "labeled",
     "unlabeled": "unlabeled",
     "reopened": "reopened",
@@ -41,6 +43,7 @@ class GitHub(ForgeTracker):
     def __init__(self, context: TrackerContext) -> None:
         self._api = Api(context, context.config.tracker.project)
         super().__init__(context, self._api.rest)
+        self._threads = LongThreads(self.page_size, context.clock)
 
     def parse_issue(self, data: Json) -> Issue:
         summary, url = data.get("issue_dependencies_summary") or {}, data.get("parent_issue_url")
@@ -67,8 +70,19 @@ class GitHub(ForgeTracker):
         with understood():
             return tuple(payloads.link(data, self.settings) for data in items)
 
+    async def account(self) -> Account | None:
+        return await self._api.account()
+
     async def comments(self, issue_id: str) -> list[Comment]:
-        return self.parse_comments(await self.pages(f"/issues/{issue_id}/comments"))
+        async def from_page(page: int) -> list[Entry]:
+            items = await self.pages(f"/issues/{issue_id}/comments", {"page": page})
+            return [(comment.id, comment) for comment in self.parse_comments(items)]
+
+        return await self._threads.read(issue_id, from_page)
+
+    async def edit_comment(self, issue_id: str, comment_id: str, text: str, marker: str) -> None:
+        (edited,) = self.parse_comments([await self.send_edit(comment_id, text, marker)])
+        self._threads.edited(issue_id, edited)
 
     async def history(self, issue: Issue, *, edits: bool) -> list[Change]:
         events, edited = await asyncio.gather(
@@ -126,16 +140,15 @@ def _edit(data: Json) -> Change:
 
 
 def changes_in(events: list[Json], repo: str) -> list[Change]:
-    """Picks the label changes, reopenings and title edits out of an issue's events."""
+    """Picks the label changes, reopenings, assignments and title edits out of an issue's events."""
     with understood():
-        return [
-            Change(
-                str(event["id"]),
-                _KINDS[event["event"]],
-                (event.get("label") or {}).get("name", ""),
-                payloads.actor(event["actor"], repo),
-                parse_time(event["created_at"]),
-            )
-            for event in events
-            if event["event"] in _KINDS
-        ]
+        return [_change(event, repo) for event in events if event["event"] in _KINDS]
+
+
+def _change(event: Json, repo: str) -> Change:
+    kind, at = _KINDS[event["event"]], parse_time(event["created_at"])
+    if kind == "assigned":  # Its `actor` can be the assignee, who may have done nothing.
+        by = payloads.actor(event["assigner"], repo) if event.get("assigner") else None
+        return Change(str(event["id"]), kind, payloads.actor(event["assignee"]).login, by, at)
+    label = (event.get("label") or {}).get("name", "")
+    return Change(str(event["id"]), kind, label, payloads.actor(event["actor"], repo), at)

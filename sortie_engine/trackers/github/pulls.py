@@ -5,11 +5,11 @@ from urllib.parse import quote
 
 from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.tracker import TrackerContext
-from sortie_engine.core.issue import Change, digest
+from sortie_engine.core.issue import Account, Change, digest
 from sortie_engine.core.pulls.model import Check, Reviews
-from sortie_engine.core.times import MINUTE, parse_time
+from sortie_engine.core.times import MINUTE, SECOND, Millis, parse_time
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import repositories, reviews
+from sortie_engine.trackers.forge import accounts, repositories, reviews
 from sortie_engine.trackers.forge.client import is_issue_id, label_changes
 from sortie_engine.trackers.forge.pulls import (
     ForgePulls,
@@ -46,6 +46,9 @@ _THREADS = """query($owner: String!, $name: String!, $number: Int!, $after: Stri
     }
   } }
 }"""
+_REACT = """mutation($subject: ID!) {
+  addReaction(input: {subjectId: $subject, content: EYES}) { clientMutationId }
+}"""
 _THREADS_QUIET_AFTER = 15 * MINUTE
 _RESOLVED_CACHE_MAX = 1000
 
@@ -63,6 +66,12 @@ class GitHubPulls(ForgePulls):
         if repositories.checked(repo, repositories.OWNER_AND_REPO) not in self._apis:
             self._apis[repo] = Api(self.context, repo)
         return self._apis[repo]
+
+    def _any_api(self) -> Api:
+        """For a question that concerns no repository. The forge's settings need not name one."""
+        if (project := self.context.config.tracker.project) not in self._apis:
+            self._apis[project] = Api(self.context, project)
+        return self._apis[project]
 
     def rest(self, repo: str) -> Rest:
         return self._api(repo).rest
@@ -110,7 +119,7 @@ class GitHubPulls(ForgePulls):
 
     async def reviews(self, repo: str, number: int) -> Reviews:
         listed, comments, conversation = await asyncio.gather(
-            self.pages(repo, f"/pulls/{number}/reviews"),
+            self._listed_reviews(repo, number),
             self.line_comments(repo, number),
             self.conversation(repo, number),
         )
@@ -122,6 +131,17 @@ class GitHubPulls(ForgePulls):
             line_comments = [c for c in map(_line_comment, current) if c.thread not in settled]
             return reviews.current_reviews(repo, listed, line_comments, conversation)
 
+    async def _listed_reviews(self, repo: str, number: int) -> list[Json]:
+        """A push may dismiss an approval, whose praise must not then read as new feedback."""
+        listed = await self.pages(repo, f"/pulls/{number}/reviews")
+        with understood():
+            if not any(review["state"] == "DISMISSED" for review in listed):
+                return listed
+            events = await self.pages(repo, f"/issues/{number}/events")
+            dismissed = (e["dismissed_review"] for e in events if e["event"] == "review_dismissed")
+            former = {review["review_id"]: review["state"].upper() for review in dismissed}
+            return [review | {"former_state": former.get(review["id"])} for review in listed]
+
     async def line_comments(self, repo: str, number: int) -> list[Json]:
         return await self.pages(repo, f"/pulls/{number}/comments")
 
@@ -132,6 +152,42 @@ class GitHubPulls(ForgePulls):
         reply = {"body": body, "in_reply_to": int(thread)}
         await self.send(repo, "POST", f"/pulls/{number}/comments", reply)
         return True
+
+    async def react(self, repo: str, number: int, remark_id: str) -> None:
+        kind, _, own_id = remark_id.partition("-")
+        with unless_absent(), understood():
+            if kind == "review":  # Only GraphQL has reactions to a review's own text.
+                review = await self.get(repo, f"/pulls/{number}/reviews/{own_id}")
+                await self._api(repo).operate(_REACT, {"subject": review["node_id"]})
+            else:
+                path = f"/{'pulls' if kind == 'line' else 'issues'}/comments/{own_id}/reactions"
+                await self.send(repo, "POST", path, {"content": "eyes"})
+
+    async def changed_pulls(self, repo: str, since: Millis) -> list[tuple[int, Millis]]:
+        """Keeps `since` out of the address, so that an unchanged answer is a free 304."""
+        path, found = f"{self.path(repo)}/pulls", dict[int, Millis]()
+        params = {"state": "open", "sort": "updated", "direction": "desc"}
+        for page in range(1, PAGES_MAX + 1):
+            listed = await self.rest(repo).get(
+                path, {**params, self.page_parameter: self.page_size, "page": page}
+            )
+            with understood():
+                times = [(data["number"], parse_time(data["updated_at"])) for data in listed]
+            recent = [(number, at) for number, at in times if at >= since - since % SECOND]
+            found.update(recent)
+            if len(recent) < self.page_size:
+                return list(found.items())
+        raise too_long(path)
+
+    async def account(self) -> Account | None:
+        return await self._any_api().account()
+
+    async def commit_identity(self, login: str) -> tuple[str, str] | None:
+        with unless_absent(), understood():
+            user = await self._any_api().rest.get(f"/users/{quote(login, safe='')}")
+            address = f"{user['id']}+{user['login']}@{accounts.no_reply_domain(self.site)}"
+            return user["name"] or user["login"], address
+        return None
 
     async def _resolved_threads(self, repo: str, number: int, comments: list[Json]) -> set[str]:
         """The node ids of the first comments of resolved threads.

@@ -7,13 +7,13 @@ from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, same
 from sortie_engine.core.times import MINUTE
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.rest import Params, Rest, understood
+from sortie_engine.trackers.rest import Params, Rest, understood, unless_absent
 from sortie_engine.trackers.signatures import standard_key
 
 PLANNER, DEVELOPER = 15, 30  # Access levels. A Planner is the least who may set labels.
 _PUBLIC = "https://gitlab.com"
 _PUBLIC_PACE = ((60, MINUTE),)  # Its limit on new notes.
-_PAGE_SIZE = 100
+PAGE_SIZE = 100
 
 
 def site_of(endpoint: str) -> str:
@@ -40,14 +40,18 @@ class Api:
         return await self.rest.get(self._path + path, params)
 
     async def pages(self, path: str, params: Params | None = None) -> list[Json]:
-        sized = {**(params or {}), "per_page": _PAGE_SIZE}
-        return await self.rest.pages(self._path + path, sized, _PAGE_SIZE)
+        sized = {**(params or {}), "per_page": PAGE_SIZE}
+        return await self.rest.pages(self._path + path, sized, PAGE_SIZE)
 
     async def send(self, method: str, path: str, body: Json | None = None) -> Any:
         return await self.rest.send(method, self._path + path, body)
 
     async def tail(self, path: str) -> str:
         return await self.rest.tail(self._path + path)
+
+    async def react(self, note_path: str) -> None:
+        with unless_absent():  # GitLab answers a repeat with 404.
+            await self.send("POST", f"{note_path}/award_emoji", {"name": "eyes"})
 
     async def member(self, login: str) -> Json | None:
         """The active member with this login, including those inherited from parent groups.

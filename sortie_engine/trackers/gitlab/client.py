@@ -7,6 +7,7 @@ from dataclasses import replace
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import (
     Access,
+    Account,
     Actor,
     Change,
     Comment,
@@ -17,7 +18,7 @@ from sortie_engine.core.issue import (
 )
 from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import states
+from sortie_engine.trackers.forge import accounts, states
 from sortie_engine.trackers.forge.client import (
     is_issue_id,
     label_dropped,
@@ -25,8 +26,9 @@ from sortie_engine.trackers.forge.client import (
     refusal,
     unfit,
 )
+from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
 from sortie_engine.trackers.gitlab import payloads, query
-from sortie_engine.trackers.gitlab.api import PLANNER, Api, connect
+from sortie_engine.trackers.gitlab.api import PAGE_SIZE, PLANNER, Api, connect
 from sortie_engine.trackers.rest import Params, understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
@@ -38,6 +40,7 @@ class GitLab(Tracker):
     def __init__(self, context: TrackerContext) -> None:
         self._context, self._api = context, Api(connect(context), context.config.tracker.project)
         self._may_have_blockers = True  # False once an issue shows that this is the free tier.
+        self._threads = LongThreads(PAGE_SIZE, context.clock)
 
     @property
     def _settings(self) -> TrackerSettings:
@@ -80,6 +83,9 @@ class GitLab(Tracker):
         # A token that has lost its access gets 404 too, but then for the list as well.
         return next(iter(await self._listed({"iids[]": issue_id})), None)
 
+    async def id_of(self, identifier: str) -> str:
+        return identifier.removeprefix("#")
+
     async def active_issues(self) -> list[Issue]:
         with unless_absent():
             active = self._settings.active_states
@@ -111,22 +117,35 @@ class GitLab(Tracker):
         label_events, state_events, notes = await asyncio.gather(
             self._api.pages(f"/issues/{issue.id}/resource_label_events"),
             self._api.pages(f"/issues/{issue.id}/resource_state_events"),
-            self._notes(issue.id, "only_activity") if edits else asyncio.sleep(0, list[Json]()),
+            self._notes(issue.id, "only_activity"),  # Only these tell of edits and assignments.
         )
         with understood():
-            return payloads.changes(label_events, state_events, notes)
+            changes = payloads.changes(label_events, state_events, notes)
+        return [change for change in changes if edits or change.kind != "edited"]
 
     async def access(self, actor: Actor) -> Access:
         return await self._api.access(actor)
 
-    async def _notes(self, issue_id: str, kind: str) -> list[Json]:
-        params = _OLDEST_FIRST | {"activity_filter": kind}
+    async def account(self) -> Account | None:
+        return await accounts.token_owner(self._api.rest, payloads.actor)
+
+    async def mention(self, actor: Actor) -> str:
+        return accounts.mention(actor)
+
+    async def _notes(self, issue_id: str, kind: str, first_page: int = 1) -> list[Json]:
+        params = _OLDEST_FIRST | {"activity_filter": kind, "page": str(first_page)}
         return await self._api.pages(f"/issues/{issue_id}/notes", params)
 
     async def comments(self, issue_id: str) -> list[Comment]:
-        notes = await self._notes(issue_id, "only_comments")
-        with understood():
-            return [payloads.comment(note) for note in notes if payloads.is_public_comment(note)]
+        async def from_page(page: int) -> list[Entry]:
+            notes = await self._notes(issue_id, "only_comments", page)
+            with understood():
+                return [
+                    (str(n["id"]), payloads.comment(n) if payloads.is_public_comment(n) else None)
+                    for n in notes
+                ]
+
+        return await self._threads.read(issue_id, from_page)
 
     async def move(self, issue: Issue, state: str) -> None:
         target = states.target_label(issue, state, self._settings)
@@ -164,14 +183,14 @@ class GitLab(Tracker):
             return str(posted["id"])
 
     async def edit_comment(self, issue_id: str, comment_id: str, text: str, marker: str) -> None:
-        await self._api.send(
+        edited = await self._api.send(
             "PUT", f"/issues/{issue_id}/notes/{comment_id}", payloads.note(text, marker)
         )
+        with understood():
+            self._threads.edited(issue_id, payloads.comment(edited))
 
     async def react(self, issue_id: str, comment_id: str) -> None:
-        with unless_absent():  # GitLab answers a repeat with 404.
-            path = f"/issues/{issue_id}/notes/{comment_id}/award_emoji"
-            await self._api.send("POST", path, {"name": "eyes"})
+        await self._api.react(f"/issues/{issue_id}/notes/{comment_id}")
 
     async def verify(self) -> list[str]:
         project = self._settings.project

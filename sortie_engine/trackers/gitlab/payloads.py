@@ -16,6 +16,8 @@ _BOT = re.compile(r"(project|group)_\d+_bot(_?\w+)?|service_account_\w+|(support
 _QUICK_ACTION = re.compile(r"^([ \t]*)(?=/\w+(\s|$))", re.MULTILINE)
 # An edit that also ticks a box is noted only as that, whatever else it changed.
 _EDIT = re.compile(r"(<\w+>)*(changed (the description|title)|marked the (checklist item|task) )")
+# Such as "assigned to @ann, @bob, and @cy and unassigned @di".
+_ASSIGNED = re.compile(r"assigned to (.*?)(?: and unassigned .*)?")
 
 
 def without_quick_actions(text: str) -> str:
@@ -36,6 +38,7 @@ def actor(user: Json | None) -> Actor:
 
 def issue(data: Json, tracker: TrackerSettings) -> Issue:
     labels, is_closed = tuple(data["labels"]), data["state"] == "closed"
+    assignees = tuple(user["username"] for user in data.get("assignees") or ())
     has_blocking_links = "blocking_issues_count" in data or "weight" in data  # The paid tiers.
     return Issue(
         id=str(data["iid"]),
@@ -48,7 +51,8 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
         labels=labels,
         priority=priority_of(labels, tracker),
         url=data["web_url"],
-        assignee=next((user["username"] for user in data.get("assignees") or ()), ""),
+        assignee=next(iter(assignees), ""),
+        assignees=assignees,
         issue_type=data.get("issue_type", ""),
         created_at=data["created_at"],
         updated_at=data["updated_at"],
@@ -101,6 +105,18 @@ def changes(label_events: list[Json], state_events: list[Json], notes: list[Json
         Change(f"edit-{n['id']}", "edited", "", actor(n["author"]), parse_time(n["created_at"]))
         for n in notes
         if n["system"] and _EDIT.match(n["body"])
+    )
+    found += (
+        Change(
+            f"assign-{n['id']}-{login}",
+            "assigned",
+            login,
+            actor(n["author"]),
+            parse_time(n["created_at"]),
+        )
+        for n in notes
+        if n["system"] and (named := _ASSIGNED.fullmatch(n["body"]))
+        for login in re.findall(r"@([\w.-]+)", named[1])
     )
     return sorted(found, key=lambda c: (c.at, c.kind != "edited", c.kind != "labeled"))
 

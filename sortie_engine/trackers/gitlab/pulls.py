@@ -1,17 +1,25 @@
 """The client for GitLab's merge requests."""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from urllib.parse import quote
 
 from sortie_engine.control.ports.forge import Forge, Proposal
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
-from sortie_engine.core.issue import Access, Actor, Change
+from sortie_engine.core.issue import Access, Account, Actor, Change, same
 from sortie_engine.core.pulls.model import Check, Pull, Reviews
+from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import repositories
+from sortie_engine.trackers.forge import accounts, repositories
 from sortie_engine.trackers.forge.client import project_hidden
-from sortie_engine.trackers.forge.payloads import unmarked
-from sortie_engine.trackers.forge.pulls import Mergeability, Strategy, logging_refusal
+from sortie_engine.trackers.forge.payloads import has_marker
+from sortie_engine.trackers.forge.pulls import (
+    Mergeability,
+    Strategy,
+    logging_lasting_refusal,
+    logging_refusal,
+)
 from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of
 from sortie_engine.trackers.rest import Answered, understood, unless_absent
@@ -19,6 +27,8 @@ from sortie_engine.trackers.rest import Answered, understood, unless_absent
 _EVENTS = ("merge_requests", "note", "pipeline", "push")
 _STILL_CHECKING = ("checking", "unchecked", "preparing", "approvals_syncing")
 _MERGE_DECLINED = (405, 406, 409, 422)
+# A comment moves `updated_at` only if that is older than this: see ThrottledTouch in GitLab's code.
+_TOUCH_INTERVAL = MINUTE
 
 
 class GitLabPulls(Forge):
@@ -56,7 +66,7 @@ class GitLabPulls(Forge):
             labels = [(await api.spellings(label))[0] for label in proposal.labels]
             more = {
                 "labels": ",".join(labels),
-                "reviewer_ids": await _reviewer_ids(api, proposal.reviewers),
+                "reviewer_ids": await _reviewer_ids(api, proposal.reviewers, logging_refusal),
             }
             return _pull(repo, await api.send("POST", "/merge_requests", fields | more))
 
@@ -96,11 +106,52 @@ class GitLabPulls(Forge):
         await api.send("PUT", f"/merge_requests/{number}", change)
 
     async def comment(self, repo: str, number: int, text: str, marker: str) -> None:
-        api, path = self._api(repo), f"/merge_requests/{number}/notes"
+        await self.reply(repo, number, "", text, marker)
+
+    async def reply(self, repo: str, number: int, thread: str, text: str, marker: str) -> None:
+        """An answer that its thread does not take goes into the conversation, so none is lost."""
+        api, path, note = self._api(repo), f"/merge_requests/{number}", payloads.note(text, marker)
         with understood():
-            markers = [unmarked(note["body"] or "")[1] for note in await api.pages(path)]
-        if marker not in markers:
-            await api.send("POST", path, payloads.note(text, marker))
+            if has_marker(await api.pages(f"{path}/notes"), marker):
+                return
+        if thread.isalnum():
+            with logging_lasting_refusal("reply", thread):
+                await api.send("POST", f"{path}/discussions/{thread}/notes", note)
+                return
+        await api.send("POST", f"{path}/notes", note)
+
+    async def react(self, repo: str, number: int, remark_id: str) -> None:
+        await self._api(repo).react(f"/merge_requests/{number}/notes/{remark_id}")
+
+    async def request_review(self, repo: str, number: int, logins: tuple[str, ...]) -> None:
+        """Adds reviewers. Asking a present one again would reset their request for changes."""
+        api, path = self._api(repo), f"/merge_requests/{number}"
+        with understood():
+            wanted = await _reviewer_ids(api, logins, logging_lasting_refusal)
+            present = [entry["user"]["id"] for entry in await api.pages(f"{path}/reviewers")]
+        if new := [user_id for user_id in wanted if user_id not in present]:
+            with logging_lasting_refusal("reviewer", ", ".join(logins)):
+                # The list replaces the old one, and the free tier keeps only its first entry.
+                await api.send("PUT", path, {"reviewer_ids": present + new})
+
+    async def changed_pulls(self, repo: str, since: Millis) -> list[tuple[int, Millis]]:
+        """Gives the latest time at which each may have changed, since GitLab's own can lag."""
+        params = {"state": "opened", "updated_after": rfc3339(max(since - _TOUCH_INTERVAL, 0))}
+        listed, now = await self._api(repo).pages("/merge_requests", params), self._context.clock()
+        with understood():
+            times = [(data["iid"], parse_time(data["updated_at"])) for data in listed]
+        return [(number, max(at, min(at + _TOUCH_INTERVAL, now))) for number, at in times]
+
+    async def account(self) -> Account | None:
+        return await accounts.token_owner(self._rest, payloads.actor)
+
+    async def commit_identity(self, login: str) -> tuple[str, str] | None:
+        domain = accounts.no_reply_domain(self._site)
+        with understood():
+            for user in await self._rest.get("/users", {"username": login}):
+                if same(user["username"], login):
+                    return user["name"], f"{user['id']}-{user['username']}@{domain}"
+        return None
 
     async def access(self, repo: str, actor: Actor) -> Access:
         return await self._api(repo).access(actor)
@@ -130,10 +181,14 @@ class GitLabPulls(Forge):
         await self._rest.close()
 
 
-async def _reviewer_ids(api: Api, logins: tuple[str, ...]) -> list[int]:
+async def _reviewer_ids(
+    api: Api,
+    logins: tuple[str, ...],
+    tolerating: Callable[[str, str], AbstractContextManager[None]],
+) -> list[int]:
     ids = []
     for login in logins:
-        with logging_refusal("reviewer", login):
+        with tolerating("reviewer", login):
             if not (member := await api.member(login)):
                 raise TrackerError("payload_error", "no member of the project has that name.")
             ids.append(member["id"])
