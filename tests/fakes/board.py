@@ -63,6 +63,8 @@ class Ticket:
     labels: tuple
     project: str = PROJECT
     priority: int = 0
+    assignee: str = ""
+    delegate: str = ""  # Linear's, for an app.
     is_deleted: bool = False
     comments: list = field(default_factory=list)
     history: list = field(default_factory=list)
@@ -74,7 +76,10 @@ class Ticket:
 
 
 class Board(FakeServer):
-    """A subclass gives `new_id`, `typed`, `shown`, `payload`, `headers` and `serve`."""
+    """A subclass gives `new_id`, `typed`, `shown`, `payload`, `headers` and `serve`.
+
+    It also gives `mention`, which is what a person types to mention someone, and `mentioned_in`.
+    """
 
     def __init__(self, latency=0):
         super().__init__()
@@ -162,6 +167,13 @@ class Board(FakeServer):
 
     def edit(self, issue_id, body, by="member"):
         self.change(issue_id, "body", self.typed(body), by)
+
+    def assign(self, issue_id, login, by="member"):
+        self.change(issue_id, "assignee", login, by)
+
+    def mentioned(self, issue_id):
+        """For each comment, whom it notifies by a mention."""
+        return [self.mentioned_in(remark.body) for remark in self.tickets[issue_id].comments]
 
     def close(self, issue_id, by="member"):
         self.label(issue_id, "done", by)

@@ -58,6 +58,7 @@ class Jira(Board):
         else:
             issue, more = shapes.issue(self, ticket), {"webhookEvent": f"jira:issue_{action}"}
             more |= {"changelog": shapes.history(ticket, detail, self.is_cloud)} if detail else {}
+            more |= {"user": shapes.user(detail.by, self.is_cloud)} if detail else {}
         return {"timestamp": now(), "issue": issue, **more}
 
     def serve(self, request):
@@ -132,6 +133,11 @@ class Jira(Board):
     @route("GET", "/myself")
     def _myself(self, request):
         return Reply(200, shapes.user(self.account, self.is_cloud))
+
+    @route("GET", "/user")
+    def _user(self, request):
+        login = request.query["key"].removeprefix("JIRAUSER-")
+        return Reply(200, shapes.user(login, self.is_cloud)) if login in STAFF else _NOT_FOUND
 
     @route("GET", "/serverInfo")
     def _server_info(self, request):
@@ -260,6 +266,14 @@ class FakeJiraCloud(Jira):
             return text
         return {"version": 1, "type": "doc", "content": list(map(_adf, text.split("\n\n")))}
 
+    def mention(self, login, name=None):
+        """`typed` makes a node of it. An empty name leaves the node's optional text out."""
+        return f"<@{login}|{login.title() if name is None else name}>"
+
+    def mentioned_in(self, node):
+        own = [node["attrs"]["id"]] if node["type"] == "mention" else []
+        return own + [who for part in node.get("content", ()) for who in self.mentioned_in(part)]
+
     def shown(self, node):
         between = "\n\n" if node["type"] == "doc" else ""
         own = "\n" if node["type"] == "hardBreak" else node.get("text", "")
@@ -271,9 +285,15 @@ def _adf(block):
         return {"type": "codeBlock", "content": [{"type": "text", "text": block.strip("`\n")}]}
     if block.startswith(">"):
         return {"type": "blockquote", "content": [_adf(re.sub("(?m)^> ?", "", block))]}
-    parts = filter(None, re.split("(\n)", block))
-    nodes = [{"type": "hardBreak"} if p == "\n" else {"type": "text", "text": p} for p in parts]
-    return {"type": "paragraph", "content": nodes}
+    parts = filter(None, re.split("(\n|<@[^>]+>)", block))
+    return {"type": "paragraph", "content": list(map(_inline, parts))}
+
+
+def _inline(part):
+    if found := re.fullmatch(r"<@(.+)\|(.*)>", part):
+        named = {"text": f"@{found[2]}"} if found[2] else {}
+        return {"type": "mention", "attrs": {"id": found[1], **named}}
+    return {"type": "hardBreak"} if part == "\n" else {"type": "text", "text": part}
 
 
 class FakeJiraDataCenter(Jira):
@@ -286,6 +306,12 @@ class FakeJiraDataCenter(Jira):
 
     def typed(self, text):
         return re.sub("(?m)^> ?", "bq. ", text.replace("```", "{code}"))
+
+    def mention(self, login):
+        return f"[~{login}]"
+
+    def mentioned_in(self, markup):
+        return re.findall(r"(?<!\\)\[~([^\]]+)\]", markup)
 
     def shown(self, markup):
         return markup

@@ -46,7 +46,7 @@ def issue(site, ticket, wanted="*all"):
         "priority": {"id": str(ticket.priority or 3), "name": "Medium"},
         "creator": user(ticket.author, site.is_cloud),
         "reporter": user(ticket.author, site.is_cloud),
-        "assignee": None,
+        "assignee": user(ticket.assignee, site.is_cloud) if ticket.assignee else None,
         "issuetype": {"id": "10002", "name": "Task"},
         "project": project(ticket.project, site.project_type),
         "issuelinks": [
@@ -64,6 +64,10 @@ def history(ticket, entry, is_cloud):
     name = _FIELD_NAMES.get(entry.field, entry.field)
     text = {"labels": " ".join, "Key": lambda key: f"{key}-{ticket.number}"}.get(name, str)
     item = {"field": name, "fieldtype": "jira"} | ({"fieldId": name} if is_cloud else {})
+    if name == "assignee":  # Data Center gives the user's key here, and not the name.
+        text, prefix = str.title, "" if is_cloud else "JIRAUSER-"
+        for side, login in (("from", entry.before), ("to", entry.after)):
+            item[side] = prefix + login if login else None
     return {
         "id": str(entry.id),
         "author": user(entry.by, is_cloud),

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
-from sortie_engine.core.issue import Access, Actor, Change, Comment, Issue, among, same
+from sortie_engine.core.issue import Access, Account, Actor, Change, Comment, Issue, among, same
 from sortie_engine.core.times import Millis
 from sortie_engine.trackers import Json
+from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
-from sortie_engine.trackers.jira import payloads
+from sortie_engine.trackers.jira import mentions, payloads
 from sortie_engine.trackers.jira.api import Api
 from sortie_engine.trackers.jira.checks import GATEWAY_PATH
 from sortie_engine.trackers.named_states import missing_states, no_such_state
@@ -22,6 +23,7 @@ PAGE_SIZE = 100
 _ID_OR_KEY = re.compile(r"([A-Za-z]\w*-)?\d+", re.ASCII)
 _COMMENT_MAX_CHARS = 32_767
 _USERS_MAX = "1000"  # As many as a search for people looks at.
+_SERVICE_ACCOUNTS = "@serviceaccount.atlassian.com"
 _PERMISSIONS = ("EDIT_ISSUES", "TRANSITION_ISSUES", "ADD_COMMENTS", "EDIT_OWN_COMMENTS")
 
 
@@ -35,6 +37,7 @@ class Jira(Tracker):
         self._context, self.api = context, Api(context)
         self._site = "" if GATEWAY_PATH in self.api.root else self.api.root
         self._is_service_desk: bool | None = None
+        self._account: Account | None = None
 
     @property
     def settings(self) -> TrackerSettings:
@@ -59,7 +62,15 @@ class Jira(Tracker):
     async def changelog(self, issue_id: str) -> list[Json]: ...
 
     @abstractmethod
-    def from_markdown(self, text: str) -> Any: ...
+    def from_markdown(self, text: str) -> Any:
+        """A comment's body. Only what `mention` gave, at the very start, mentions anyone."""
+
+    @abstractmethod
+    def handle(self, user: Json) -> str:
+        """How a mention of Sortie's own account reads."""
+
+    async def name_mentions(self, bodies: list[Any]) -> None:
+        """Prepares rich texts for `to_markdown`, so that only Sortie's account reads as Sortie."""
 
     @abstractmethod
     def to_markdown(self, body: Any) -> str: ...
@@ -97,6 +108,19 @@ class Jira(Tracker):
         """
         await self.api.get("/myself")
 
+    async def account(self) -> Account:
+        if not self._account:
+            user = await self.api.get("/myself")
+            with understood():
+                own = payloads.actor(user)
+                is_service = (user.get("emailAddress") or "").endswith(_SERVICE_ACCOUNTS)
+                self._account = Account(own.login, own.is_bot or is_service, (self.handle(user),))
+        return self._account
+
+    async def mention(self, actor: Actor) -> str:
+        """Sortie's comments are internal, so a mention would not reach a customer."""
+        return "" if actor.is_bot or actor.access == "none" else mentions.written(actor.login)
+
     async def _statuses(self) -> dict[str, str]:
         """The names of the project's statuses, by id."""
         issue_types = await self._project("/statuses")
@@ -106,6 +130,7 @@ class Jira(Tracker):
     async def _parsed(self, items: list[Json]) -> list[Issue]:
         with understood():
             self._site = self._site or (await self.api.get("/serverInfo"))["baseUrl"]
+            await self.name_mentions([data["fields"].get("description") for data in items])
             return [payloads.issue(data, self._site, self.settings) for data in items]
 
     async def issue(self, issue_id: str) -> Issue | None:
@@ -157,7 +182,8 @@ class Jira(Tracker):
     async def history(self, issue: Issue, *, edits: bool) -> list[Change]:
         with understood():
             entries = await self.changelog(issue.id)
-            return in_order(change for entry in entries for change in payloads.changes(entry))
+            changes = in_order(change for entry in entries for change in payloads.changes(entry))
+        return with_first_assignments(issue, changes)
 
     async def access(self, actor: Actor) -> Access:
         """Every account counts as a member, except on a service desk.
@@ -179,6 +205,7 @@ class Jira(Tracker):
         params = {"orderBy": "created", "expand": "properties"}
         items = await self.pages(f"/issue/{issue_id}/comment", "comments", params)
         with understood():  # An agent could repeat a restricted comment where everyone reads it.
+            await self.name_mentions([item.get("body") for item in items])
             return [payloads.comment(c, self.to_markdown) for c in items if not c.get("visibility")]
 
     def _comment_body(self, text: str, marker: str) -> Json:

@@ -57,6 +57,8 @@ def _author(payload: Json, tracker: TrackerSettings) -> Actor | None:
     match payload:
         case {"comment": {"author": dict(user)}}:
             return actor(user)
+        case {"user": dict(user), "changelog": {"items": [{"field": "assignee"}]}}:
+            return actor(user)
         case {"issue": {"fields": {"creator": dict(user), "status": {"name": str(state)}}}}:
             return actor(user) if among(state, tracker.active_states) else None
     return None

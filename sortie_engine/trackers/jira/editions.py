@@ -3,10 +3,10 @@
 from typing import Any
 
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.jira import adf_reader, adf_writer, wiki
+from sortie_engine.trackers.jira import adf_reader, adf_writer, mentions, wiki
 from sortie_engine.trackers.jira.client import PAGE_SIZE, Jira
 from sortie_engine.trackers.jira.deliveries import EVENTS
-from sortie_engine.trackers.rest import PAGES_MAX, too_long, understood
+from sortie_engine.trackers.rest import PAGES_MAX, too_long, understood, unless_absent
 
 
 class Cloud(Jira):
@@ -31,7 +31,18 @@ class Cloud(Jira):
         return await self.pages(f"/issue/{issue_id}/changelog", "values", {})
 
     def from_markdown(self, text: str) -> Json:
-        return adf_writer.document(text)
+        login, text = mentions.split(text)
+        document = adf_writer.document(text)
+        if login:
+            mentions.put_first(login, document)
+        return document
+
+    def handle(self, user: Json) -> str:
+        return mentions.handle(user.get("displayName") or "")
+
+    async def name_mentions(self, bodies: list[Any]) -> None:
+        for mention in mentions.found_in(bodies):
+            mentions.name_by_id(mention, await self.account())
 
     def to_markdown(self, body: Any) -> str:
         return adf_reader.markdown(body)
@@ -55,11 +66,31 @@ class DataCenter(Jira):
         return await self.pages("/search", "issues", {"jql": jql, "fields": fields})
 
     async def changelog(self, issue_id: str) -> list[Json]:
-        data = await self.api.get(f"/issue/{issue_id}", {"fields": "id", "expand": "changelog"})
-        return list(data["changelog"]["histories"])
+        params = {"fields": "assignee", "expand": "changelog"}
+        data = await self.api.get(f"/issue/{issue_id}", params)
+        entries = list(data["changelog"]["histories"])
+        users = [data.get("fields", {}).get("assignee"), *(e.get("author") for e in entries)]
+        names = {user.get("key"): user.get("name") for user in users if user}
+        for item in (item for entry in entries for item in entry["items"]):
+            if (item.get("fieldtype"), item["field"]) == ("jira", "assignee") and item.get("to"):
+                key = item["to"]
+                item["to"] = names[key] = names.get(key) or await self._name_of(key)
+        return entries
+
+    async def _name_of(self, key: str) -> str:
+        """The changelog gives an assignee's key, while everything else goes by the user's name."""
+        with unless_absent():
+            return str((await self.api.get("/user", {"key": key}))["name"])
+        return key
 
     def from_markdown(self, text: str) -> str:
-        return wiki.from_adf(adf_writer.document(text))
+        login, text = mentions.split(text)
+        document = adf_writer.document(text)
+        gap = " " if document["content"][0]["type"] == "paragraph" else "\n\n"
+        return (login and f"[~{login}]{gap}") + wiki.from_adf(document)
+
+    def handle(self, user: Json) -> str:
+        return f"@{user['name']}"
 
     def to_markdown(self, body: Any) -> str:
         return wiki.markdown(body)

@@ -7,7 +7,7 @@ from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, same
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.states import priority_of
-from sortie_engine.trackers.jira import adf_reader
+from sortie_engine.trackers.jira import adf_reader, wiki
 from sortie_engine.trackers.named_states import is_in_use
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
@@ -38,12 +38,13 @@ def issue(data: Json, site: str, tracker: TrackerSettings) -> Issue:
         title=fields["summary"],
         state=fields["status"]["name"],
         author=actor(fields.get("creator") or fields.get("reporter")),
-        description=adf_reader.markdown(fields.get("description")),
+        description=_description(fields.get("description")),
         is_closed=itself.is_closed,
         labels=labels,
         priority=priority,
         url=f"{site}/browse/{data['key']}",
         assignee=(fields.get("assignee") or {}).get("displayName", ""),
+        assignees=(actor(fields["assignee"]).login,) if fields.get("assignee") else (),
         issue_type=(fields.get("issuetype") or {}).get("name", ""),
         parent=_link(fields["parent"], tracker) if fields.get("parent") else None,
         created_at=fields["created"],
@@ -51,6 +52,10 @@ def issue(data: Json, site: str, tracker: TrackerSettings) -> Issue:
         blocked_by=tuple(_link(link["inwardIssue"], tracker) for link in links if _blocks(link)),
         in_filter=None if tracker.query_filter.strip() else True,
     )
+
+
+def _description(body: Any) -> str:
+    return wiki.with_plain_mentions(body) if isinstance(body, str) else adf_reader.markdown(body)
 
 
 def _blocks(link: Json) -> bool:
@@ -82,7 +87,7 @@ def comment(data: Json, markdown: Callable[[Any], str]) -> Comment:
 
 
 def changes(entry: Json) -> Iterator[Change]:
-    """The changes of status, text and labels in one entry of an issue's changelog."""
+    """The changes of status, text, assignee and labels in one entry of an issue's changelog."""
     by, at = actor(entry["author"]) if entry.get("author") else None, parse_time(entry["created"])
     for index, item in enumerate(entry["items"]):
         name = f"{entry['id']}-{index}"
@@ -92,6 +97,8 @@ def changes(entry: Json) -> Iterator[Change]:
                 yield Change(name, "moved", item["toString"], by, at)
             case "jira", "summary" | "description":
                 yield Change(name, "edited", "", by, at)
+            case "jira", "assignee" if item.get("to"):
+                yield Change(name, "assigned", item["to"], by, at)
             case "jira", "labels":
                 old, new = (set((item.get(k) or "").split()) for k in ("fromString", "toString"))
                 for label in sorted(old ^ new):

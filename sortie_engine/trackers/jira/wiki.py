@@ -17,6 +17,10 @@ _SPAN = re.compile(
     r"|\[(?:(?P<words>[^\[\]|\n]*+)\|)?(?P<url>(?:https?|mailto):[^\[\]|\s]++)\]"
     r"|(?<![\w*])\*(?P<bold>[^\s*][^*\n]*+)(?<!\s)\*(?![\w*])"
 )
+_CODE_OR_MENTION = re.compile(
+    r"\\.|\{(code|noformat)(?::[^{}\n]*+)?\}.*?(?:\{\1\}|\Z)|\[~([^\[\]\n]++)\]",
+    re.DOTALL | re.IGNORECASE,
+)
 # Brackets make links and mentions, braces macros, "!" images. The rest act at a word's start.
 _SPECIAL = re.compile(r"[\[\]{}|]|!(?=\S)|(?<![^\W_])[-*_+^~](?=\S)|\?(?=\?)|^[-*#]")
 _SIGNS = {"code": ("{{", "}}"), "strong": ("*", "*"), "em": ("_", "_"), "strike": ("-", "-")}
@@ -25,6 +29,11 @@ _SIGNS = {"code": ("{{", "}}"), "strong": ("*", "*"), "em": ("_", "_"), "strike"
 def markdown(markup: str) -> str:
     """Converts wiki markup to Markdown."""
     return _blocks(markup.replace("\r\n", "\n").replace("\r", "\n"), is_quoted=False)
+
+
+def with_plain_mentions(markup: str) -> str:
+    """The markup as it is, except that a mention reads as it does in Markdown."""
+    return _CODE_OR_MENTION.sub(lambda found: f"@{found[2]}" if found[2] else found[0], markup)
 
 
 def _blocks(markup: str, *, is_quoted: bool) -> str:
