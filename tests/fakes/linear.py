@@ -1,18 +1,21 @@
 """Linear, as its GraphQL schema and developer documentation describe it."""
 
 import hmac
+import re
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
 from graphql import GraphQLError, build_schema, graphql_sync
 
-from tests.fakes.board import PROJECT, STATES, TOKEN, Board, now
+from tests.fakes.board import PROJECT, STAFF, STATES, TOKEN, Board, now
 from tests.fakes.server import Reply
 
 _SCHEMA = build_schema(Path(__file__).with_suffix(".graphql").read_text())
 _TYPES = {"new": "triage", "done": "completed", "wontfix": "canceled"}
 _CREATION = 3 * 60_000  # What changes this early is left out of the history.
+_PROFILES = "https://linear.app/acme/profiles/"
+_PROFILE = re.compile(re.escape(_PROFILES) + r"(\S+)")
 _COMPARATORS = {
     "and": lambda value, parts: all(_fits(value, part) for part in parts),
     "or": lambda value, parts: any(_fits(value, part) for part in parts),
@@ -71,17 +74,24 @@ def _label(name):
     return {"id": _uuid(name), "name": name, "team": _team(PROJECT)}
 
 
+def _user(login):
+    """`agent` is an installed app."""
+    user = {"id": login, "displayName": login, "app": login == "agent", "url": _PROFILES + login}
+    return user if login else None
+
+
 def _who(login, user, external):
     """`outsider` writes through an integration, and `automation` is one."""
     if login == "automation":
         return {"botActor": {"id": login, "type": "github"}}
     if login == "outsider":
         return {external: {"id": login}}
-    return {user: {"id": login, "displayName": login, "app": False}}
+    return {user: _user(login)}
 
 
 def _comment(remark):
-    own = {"id": remark.id, "body": remark.body, "createdAt": _time(remark.at)}
+    own = {"id": remark.id, "body": _PROFILE.sub(r"@\1", remark.body)}
+    own |= {"createdAt": _time(remark.at), "updatedAt": _time(remark.at)}
     return own | _who(remark.by, "user", "externalUser")
 
 
@@ -90,6 +100,8 @@ def _history(entry):
     match entry.field:
         case "state":
             node["toState"] = _state(entry.after)
+        case "assignee" | "delegate":
+            node[f"to{entry.field.title()}"] = _user(entry.after)
         case "body":
             node["updatedDescription"] = True
         case "labels":
@@ -106,7 +118,9 @@ def _issue(ticket):
         "id": ticket.id,
         "identifier": ticket.key,
         "title": ticket.title,
-        "description": ticket.body or None,
+        "description": _PROFILE.sub(r"@\1", ticket.body) or None,
+        "assignee": _user(ticket.assignee),
+        "delegate": _user(ticket.delegate),
         "priority": ticket.priority,
         "url": f"https://linear.example.com/acme/issue/{ticket.key}",
         "branchName": ticket.key.lower(),
@@ -139,6 +153,17 @@ class FakeLinear(Board):
         return text
 
     shown = typed
+
+    def mention(self, login):
+        """A profile's address becomes a mention, and is read back as "@name"."""
+        return _PROFILES + login
+
+    def mentioned_in(self, text):
+        return _PROFILE.findall(text)
+
+    def assign(self, issue_id, login, by="member"):
+        """An app becomes the delegate, and the assignee stays."""
+        self.change(issue_id, "delegate" if login == "agent" else "assignee", login, by)
 
     def installed_hooks(self):
         return [(hook["url"], hook["secret"]) for hook in self.installed.values()]
@@ -204,6 +229,14 @@ class _Root:
         if not self._site.is_admin:
             raise failure("Invalid role: admin required", "forbidden", "FORBIDDEN")
         return self._site.installed
+
+    def viewer(self, _):
+        return _user(self._site.account)
+
+    def user(self, _, **given):
+        if given["id"] not in STAFF:
+            raise failure("Entity not found: User")
+        return _user(given["id"])
 
     def issue(self, _, **given):
         return _issue(self._ticket(given["id"]))

@@ -4,14 +4,15 @@ import re
 from dataclasses import replace
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
-from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same
+from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link, among, same
 from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json
+from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
 from sortie_engine.trackers.linear import payloads
 from sortie_engine.trackers.linear.api import Api
 from sortie_engine.trackers.named_states import missing_states, no_such_state
-from sortie_engine.trackers.rest import understood
+from sortie_engine.trackers.rest import understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _ID_OR_KEY = re.compile(r"[0-9a-f-]{36}|[A-Za-z0-9]+-[0-9]+")
@@ -28,6 +29,8 @@ _TEAM = """query($key: String!) { teams(filter: {key: {eqIgnoreCase: $key}}, fir
   nodes { id states(first: 250) { nodes { id name } } } } }"""
 _LABEL = """query($filter: IssueLabelFilter) {
   issueLabels(filter: $filter, first: 1) { nodes { id } } }"""
+_VIEWER = f"query {{ viewer {{ {payloads.USER} }} }}"
+_USER = f"query($id: String!) {{ user(id: $id) {{ {payloads.USER} }} }}"
 _HOOKS = f"""query($after: String) {{
   webhooks(first: 50, after: $after) {{ nodes {{ id url team {{ id }} }} {_PAGE} }} }}"""
 
@@ -92,7 +95,8 @@ class Linear(Tracker):
         return [replace(issue, in_filter=True) for issue in issues]
 
     async def changed_issues(self, since: Millis) -> list[Issue]:
-        return await self._listed({"updatedAt": {"gte": rfc3339(since)}}, archived=True)
+        recent = {"updatedAt": {"gte": rfc3339(since)}}
+        return await self._listed({"or": [recent, {"comments": {"some": recent}}]}, archived=True)
 
     async def _any_in_filter(self, condition: Json) -> bool:
         wanted = {"and": [condition, payloads.issue_filter(self._settings) or condition]}
@@ -114,7 +118,17 @@ class Linear(Tracker):
             entries.sort(key=lambda entry: entry["createdAt"])
             changes = in_order(change for entry in entries for change in payloads.changes(entry))
         is_new = issue.updated < parse_time(issue.created_at) + _UNRECORDED
-        return None if is_new and not changes else changes
+        return None if is_new and not changes else with_first_assignments(issue, changes)
+
+    async def account(self) -> Account:
+        with understood():
+            return payloads.account((await self._api.query(_VIEWER))["viewer"])
+
+    async def mention(self, actor: Actor) -> str:
+        if not actor.is_bot and actor.access != "none":  # The others have no profile.
+            with unless_absent(), understood():
+                return payloads.mention((await self._api.query(_USER, id=actor.login))["user"])
+        return ""
 
     async def comments(self, issue_id: str) -> list[Comment]:
         items = await self._list_of(issue_id, "comments", payloads.COMMENT)

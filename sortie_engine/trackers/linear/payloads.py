@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from sortie_engine.control.ports.tracker import Delivery
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link
+from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import Json, signatures
 from sortie_engine.trackers.forge.states import priority_of
@@ -15,6 +15,8 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 _MARKER = re.compile(r"\n\n`sortie:([0-9a-f]+)`\s*\Z")
 # Linear makes a mention of a profile's address: https://linear.app/developers/graphql
 _PROFILE = re.compile(r"(?i)(linear\.app/[\w%-]++/)(?=profiles/)")
+# It starts with "@", which `markup.inert` breaks up, so an agent's words never make one.
+_LEADING_MENTION = re.compile(r"@\[(https://[^\s\[\]]+/profiles/[^\s\[\]]+)\] ?")
 _CLOSED_TYPES = ("completed", "canceled", "duplicate")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -31,6 +33,19 @@ def _actor(user: Json | None, external: Json | None = None, bot: Json | None = N
     if user:
         return Actor(user["id"], user["app"], "none" if user["app"] else "write")
     return Actor((bot["id"] or bot["type"]) if bot else "unknown", bool(bot), "none")
+
+
+USER = "id app displayName url"
+
+
+def account(user: Json) -> Account:
+    """A display name is unique in its workspace, so a mention of nobody else reads the same."""
+    return Account(user["id"], user["app"], (f"@{user['displayName']}", user["url"]))
+
+
+def mention(user: Json) -> str:
+    """What `marked` makes a mention of, at the start of a comment."""
+    return text if _LEADING_MENTION.fullmatch(text := f"@[{user['url']}]") else ""
 
 
 _LINK = "id identifier trashed state { name type }"
@@ -50,7 +65,8 @@ def blockers(relations: Iterable[Json], tracker: TrackerSettings) -> tuple[Link,
 
 
 ISSUE = f"""{_LINK} title description priority url branchName createdAt updatedAt archivedAt
-  team {{ key }} assignee {{ displayName }} parent {{ id identifier }}
+  team {{ key }} assignee {{ id displayName }} delegate {{ id }} parent {{ id identifier }}
+  comments(first: 1) {{ nodes {{ createdAt }} }}
   creator {{ id app }} botActor {{ id type }}
   externalUserCreator {{ id }} asksExternalUserRequester {{ id }}
   labels(first: 50) {{ nodes {{ name }} pageInfo {{ hasNextPage }} }}"""
@@ -61,6 +77,8 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
     labels = tuple(label["name"] for label in data["labels"]["nodes"])
     external = data["externalUserCreator"] or data["asksExternalUserRequester"]
     priority = priority_of(labels, tracker)
+    # Linear does not promise that a comment updates its issue. The newest comment comes first.
+    times = [data["updatedAt"], *(newest["createdAt"] for newest in data["comments"]["nodes"])]
     known_blockers = None
     if relations and not relations["pageInfo"]["hasNextPage"]:
         known_blockers = blockers(relations["nodes"], tracker)
@@ -76,10 +94,11 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
         priority=(int(data["priority"]) or None) if priority is None else priority,  # 0 is none.
         url=data["url"],
         assignee=(data["assignee"] or {}).get("displayName", ""),
+        assignees=tuple(user["id"] for user in (data["assignee"], data["delegate"]) if user),
         branch_name=data["branchName"],
         parent=data["parent"] and Link(data["parent"]["id"], data["parent"]["identifier"]),
         created_at=data["createdAt"],
-        updated_at=data["updatedAt"],
+        updated_at=max(times, key=parse_time),
         blocked_by=known_blockers,
         in_filter=None if issue_filter(tracker) else True,
     )
@@ -88,9 +107,13 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
 def marked(text: str, marker: str) -> str:
     """Appends the marker as visible code, since Linear's comments cannot hold hidden text.
 
-    Links to profiles are broken up, so that they do not become mentions.
+    Links to profiles are broken up, so that they do not become mentions. The exception is what
+    `mention` gave, at the very start.
     """
-    return _PROFILE.sub("\\1\u200b", text) + f"\n\n`sortie:{marker}`"
+    start = ""
+    if found := _LEADING_MENTION.match(text):
+        start, text = f"{found[1]} ", text[found.end() :]
+    return start + _PROFILE.sub("\\1\u200b", text) + f"\n\n`sortie:{marker}`"
 
 
 COMMENT = "id body createdAt user { id app } externalUser { id } botActor { id type }"
@@ -104,7 +127,8 @@ def comment(data: Json) -> Comment:
 
 
 HISTORY = """id createdAt updatedAt actor { id app } botActor { id type } toState { name } toTitle
-  addedLabels { name } removedLabels { name } updatedDescription descriptionUpdatedBy { id app }"""
+  addedLabels { name } removedLabels { name } updatedDescription descriptionUpdatedBy { id app }
+  toAssignee { id } toDelegate { id }"""
 
 
 def changes(entry: Json) -> Iterator[Change]:
@@ -127,6 +151,9 @@ def changes(entry: Json) -> Iterator[Change]:
         for value in (item["name"] for item in items or ()):
             name = f"{entry['id']}-{kind}-{value}"
             yield Change(name, kind, value, by, parse_time(entry["createdAt"]))
+    for user in filter(None, (entry["toAssignee"], entry["toDelegate"])):
+        name = f"{entry['id']}-assigned-{user['id']}"
+        yield Change(name, "assigned", user["id"], by, parse_time(entry["createdAt"]))
 
 
 def delivery(delivery_id: str, payload: Json) -> Delivery:
