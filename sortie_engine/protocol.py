@@ -9,6 +9,8 @@ save-work SavedWork  -> (nothing)    a copy of the work that has not been pushed
 load-work (nothing)  -> SavedWork    the last such copy, for a new workspace
 finish    Finish     -> (nothing)
 tools     ToolCall   -> any JSON     for the agent; one that posts a message is not repeated
+
+`attachment_protocol` has the calls for attached files.
 """
 
 from dataclasses import dataclass, field
@@ -17,6 +19,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
+from sortie_engine.attachment_protocol import Listing
 from sortie_engine.secret_values import Fingerprint
 
 VERSION = 1
@@ -310,6 +313,7 @@ class Turn:
     prompt: str
     new_session: bool = False
     has_outsiders_text: bool = False
+    attachments: Listing = field(default_factory=Listing)
     kind: Literal["turn"] = "turn"
 
 

@@ -10,6 +10,7 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 StateCategory = Literal["active", "terminal", "inactive", "none"]
 Access = Literal["none", "triage", "write"]
+LISTED_FILES_MAX = 50  # An adapter keeps the newest of a text's attachments, this many.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,16 @@ class Account:
     login: str  # As in `Actor.login`.
     is_bot: bool = False  # An App, or a user that the service marks as a bot.
     handles: tuple[str, ...] = ()  # How a mention of it reads in a text, such as "@sortie".
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that the tracker lists beside a text. One that is only linked is found by its link."""
+
+    source: str  # What the adapter needs to fetch it. Never a signed address.
+    name: str
+    author: Actor | None = None  # None if the tracker does not say.
+    created_at: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +76,7 @@ class Issue:
     blocked_by: tuple[Link, ...] | None = ()
     in_filter: bool | None = True
     comment_count: int | None = None
+    attachments: tuple[Attachment, ...] = ()  # Oldest first.
 
     def has_label(self, label: str) -> bool:
         return any(same(label, own) for own in self.labels)
@@ -85,6 +97,7 @@ class Comment:
     body: str
     created_at: str
     marker: str = ""  # Sortie's own comments carry one, hidden from readers.
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

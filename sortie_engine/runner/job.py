@@ -15,6 +15,7 @@ from sortie_engine.protocol import (
     Launch,
     decode,
 )
+from sortie_engine.runner.attachments import Attachments
 from sortie_engine.runner.clock import TICK_S, AwakeClock
 from sortie_engine.runner.failure import RunFailed, failure_of
 from sortie_engine.runner.hooks import Hooks
@@ -144,6 +145,7 @@ class _Runner:
             self.clock,
             self.heartbeat,
             secrets,
+            Attachments(self.client, workspace.path),
         )
         work = Work(self.job, agent_job, workspace, parts, self.client, self.storage)
         return await work.run(self.run_id)

@@ -13,6 +13,7 @@ from sortie_engine import child_env, kinds, protocol
 from sortie_engine.protocol import AgentJob, CommandResult, End, StepReport, Turn, Verify
 from sortie_engine.runner.agents.mcp_servers import Local, Remote, parsed_servers
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind
+from sortie_engine.runner.attachments import Attachments
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed, valid_text
 from sortie_engine.runner.hooks import Hooks
@@ -43,6 +44,7 @@ class SessionParts:
     clock: AwakeClock
     heartbeat: Heartbeat
     secrets: KnownSecrets
+    attachments: Attachments
 
 
 class Session:
@@ -87,6 +89,7 @@ class Session:
         """Removes what an earlier run's agent has signalled."""
         self._parts.files.write(".gitignore", "*\n")
         self._parts.files.delete(_STATUS, _VERDICT, "review_summary.md")
+        self._parts.attachments.clear()
 
     async def open(self) -> Agent:
         """Starts the agent's program on the run's session. Raises RunFailed."""
@@ -158,6 +161,7 @@ class Session:
 
         if turn.has_outsiders_text:
             parts.boundary.end_internet()
+        files = await parts.attachments.for_turn(turn.attachments, is_new_session=turn.new_session)
         agent = self._agent or await self.open()
         if turn.new_session:
             await agent.start("")
@@ -167,7 +171,7 @@ class Session:
         self.turns, tool_calls = self.turns + 1, journal.tool_calls
         journal.note_activity()
         await clock.watch(
-            self._steered_turn(agent, "\n\n".join([turn.prompt, *self._untold()])), check
+            self._steered_turn(agent, "\n\n".join([turn.prompt, *files, *self._untold()])), check
         )
         # Masked before it is cut, or the start of a secret could be left at its end.
         status = mask(self._read(_STATUS, _VERDICT_MAX_BYTES).decode(errors="ignore")).encode()
@@ -196,14 +200,16 @@ class Session:
         async def steer() -> None:
             while order := await self._parts.heartbeat.steers.get():
                 if order.step == journal.step:
+                    if order.has_outsiders_text:
+                        self._parts.boundary.end_internet()
+                    files = await self._parts.attachments.for_steer()
                     async with busy:
                         journal.note("info", "comment passed to the running turn")
                         journal.is_urgent.set()
-                        if order.has_outsiders_text:
-                            self._parts.boundary.end_internet()
                         was_heard = False
                         with suppress(RunFailed):  # The turn itself reports that.
-                            was_heard = await agent.steer(order.text)
+                            was_heard = await agent.steer("\n\n".join([order.text, *files]))
+                        self._parts.attachments.mark_told(files if was_heard else [])
                         journal.steered(order.number, was_heard)
 
         async def pass_notices() -> None:

@@ -94,6 +94,15 @@ class Rest:
     async def get(self, path: str, params: Params | None = None, bucket: str = "core") -> Any:
         return _json((await self._page(self._url(path, params), bucket)).body)
 
+    async def get_afresh(self, path: str, headers: dict[str, str]) -> Any:
+        """A GET with more headers, which neither uses the cache nor enters it."""
+        return _json((await self._request("GET", self._url(path), "core", headers)).content)
+
+    async def login_headers(self) -> dict[str, str]:
+        """The headers for a download, which does not go through this client."""
+        await self._throttle.check("core")
+        return self._headers() | _bearer(await self._token())
+
     async def header(self, path: str, name: str) -> str | None:
         """One header of the response to a GET."""
         response = await self._request("GET", self._url(path), "core", {})

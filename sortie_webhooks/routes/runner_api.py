@@ -3,8 +3,9 @@
 from fastapi import APIRouter, Request, Response
 
 from sortie_engine import protocol
+from sortie_engine.attachment_protocol import Listed
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.runners import calls
+from sortie_engine.control.runners import attachments, calls
 from sortie_engine.control.runners.tokens import Grant, Scope
 from sortie_engine.tools.calls import answer_run
 from sortie_webhooks.errors import ApiError, read_body
@@ -56,6 +57,10 @@ async def _answer(
             return None
         case "load-work":
             return await calls.load_work(context, grant)
+        case "steer-attachments":
+            return await attachments.for_steer(context, grant)
+        case "attachment":
+            return await attachments.content(context, grant, parse(Listed, body))
         case "finish":
             await calls.finish(context, grant, parse(protocol.Finish, body))
             return None

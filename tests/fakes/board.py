@@ -69,6 +69,7 @@ class Ticket:
     comments: list = field(default_factory=list)
     history: list = field(default_factory=list)
     blockers: list = field(default_factory=list)
+    attachments: list = field(default_factory=list)  # Jira's, as it shows them.
 
     @property
     def key(self):

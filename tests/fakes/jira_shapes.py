@@ -53,6 +53,7 @@ def issue(site, ticket, wanted="*all"):
             *(_link("inwardIssue", other) for other in ticket.blockers),
             *(_link("outwardIssue", other) for other in blocked),
         ],
+        "attachment": ticket.attachments,
         "created": time(ticket.created),
         "updated": time(ticket.updated),
     }

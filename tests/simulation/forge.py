@@ -46,6 +46,9 @@ class ForgeClient:
     def __init__(self, world, request):
         self._world, self._request = world, request
 
+    def attachments(self, repo):
+        return None
+
     def clone_url(self, repo):
         return repo
 

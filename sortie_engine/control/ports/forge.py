@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from sortie_engine.control.ports.attachments import Attachments
 from sortie_engine.core.issue import Access, Account, Actor, Change
 from sortie_engine.core.pulls.model import Check, Pull, Reviews
 from sortie_engine.core.times import Millis
@@ -93,6 +94,10 @@ class Forge(Protocol):
 
     async def commit_identity(self, login: str) -> tuple[str, str] | None:
         """The name and a public address by which a commit counts as that account's."""
+        return None
+
+    def attachments(self, repo: str) -> Attachments | None:
+        """The way to the files that remarks link to. It makes no request itself."""
         return None
 
     async def access(self, repo: str, actor: Actor) -> Access: ...

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
+from sortie_engine.control.ports.attachments import Attachments
 from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.store import Store
 from sortie_engine.core.issue import Access, Account, Actor, Change, Comment, Issue, Link
@@ -118,6 +119,10 @@ class Tracker(Protocol):
     async def react(self, issue_id: str, comment_id: str) -> None:
         """Shows the comment's author that it was noticed, where the tracker has reactions."""
         return
+
+    def attachments(self) -> Attachments | None:
+        """The way to the files on the issues and their comments. It makes no request itself."""
+        return None
 
     async def verify(self) -> list[str]:
         """For `sortie doctor`: each problem with the login or the states, with its fix."""

@@ -9,6 +9,7 @@ from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import accounts, pulls
 from sortie_engine.control.reconcile.issues import reconcile
+from sortie_engine.control.runners import attachments
 from sortie_engine.control.runners.job_spec import job_for
 from sortie_engine.control.runners.tokens import Grant
 from sortie_engine.core.decision import Decided, Refused
@@ -122,6 +123,8 @@ async def next_step(context: WorkflowContext, grant: Grant, report: StepReport) 
         failed = StepReport(record.run.steps.number, failure=Failure("prompt_error", str(fault)))
         return await next_step(context, grant, failed)
     if isinstance(instruction, Turn):
+        files = await attachments.for_turn(context, record, comments)
+        instruction = replace(instruction, attachments=files)
         return replace(instruction, has_outsiders_text=has_outsiders_text(record))
     return instruction
 

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from sortie_engine import attachment_protocol
 from sortie_engine.runner.confined import Confined, is_real_folder
 from sortie_engine.runner.workspace import lfs, submodules
 from sortie_engine.runner.workspace.branch import WITHDRAWN, Branch
@@ -128,13 +129,21 @@ async def require_whole_submodules(git: Git, since: str) -> None:
 
 
 async def require_no_control_file(git: Git, branch: Branch) -> None:
-    """`mcp.json` holds the headers and variables of the operator's MCP servers."""
+    """`mcp.json` holds the headers and variables of the operator's MCP servers.
+
+    Attached files may come from a tracker that fewer people can read than the repository.
+    """
     known = filter(None, (branch.base_ref, branch.tip))
     added = "-1", "--full-history", "--diff-filter=AM", "--format=%h", "HEAD", "--not", *known
     if commit := await git.read("log", *added, "--", ".sortie/mcp.json"):
         raise Obstacle(
             f"The commit {commit} has .sortie/mcp.json, which may hold credentials. Take the file "
             "out of that commit, since a later commit that removes it is not enough."
+        )
+    if commit := await git.read("log", *added, "--", attachment_protocol.FOLDER):
+        raise Obstacle(
+            f"The commit {commit} has files of {attachment_protocol.FOLDER}, which may be private. "
+            "Take them out of that commit, since a later commit that removes them is not enough."
         )
 
 

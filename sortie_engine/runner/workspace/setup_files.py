@@ -10,6 +10,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from sortie_engine import attachment_protocol
 from sortie_engine.runner.confined import Confined, is_real_folder
 from sortie_engine.runner.workspace.evidence import content_digest
 from sortie_engine.runner.workspace.git import Git, GitFailed
@@ -17,7 +18,8 @@ from sortie_engine.runner.workspace.git import Git, GitFailed
 _UNTRACKED = "??"
 _LIST, _EXCLUDED, _LIST_MAX_BYTES = "sortie-setup.json", "info/exclude", 64 * 2**20
 _LISTED_MAX_FILES = 200  # A larger folder is left out whole. In a smaller one, the agent may work.
-_NEVER_PUBLISHED = ("/.sortie/mcp.json", "/.sortie/status", "nohup.out")
+_SORTIES_OWN = (".sortie/mcp.json", ".sortie/status", attachment_protocol.FOLDER)
+_NEVER_PUBLISHED = (*(f"/{path}" for path in _SORTIES_OWN), "nohup.out")
 _NAMED_IN_ADVICE = 20
 
 
@@ -108,9 +110,7 @@ class SetupFiles:
         self.hide_from_git()
         if "could not open directory" in (said := await git.run("add", "-A")):
             raise GitFailed("add", said)  # Git only warns, and leaves the folder out.
-        await git.run(
-            "rm", "-rq", "--cached", "--ignore-unmatch", ".sortie/mcp.json", ".sortie/status"
-        )
+        await git.run("rm", "-rq", "--cached", "--ignore-unmatch", *_SORTIES_OWN)
         listed = self._load().items()
         if untouched := [
             p for p, digest in listed if digest and digest == content_digest(git.folder, p)

@@ -109,7 +109,10 @@ class ForgeTracker(Tracker):
 
     def parse_comments(self, items: Iterable[Json]) -> list[Comment]:
         with understood():
-            return [payloads.comment(data, self.settings) for data in items]
+            return [self.parse_comment(data) for data in items]
+
+    def parse_comment(self, data: Json) -> Comment:
+        return payloads.comment(data, self.settings)
 
     async def comment(self, issue_id: str, text: str, marker: str) -> str:
         body = {"body": payloads.marked(text, marker)}

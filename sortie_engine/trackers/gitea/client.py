@@ -17,6 +17,7 @@ from sortie_engine.trackers.forge.client import (
     latest_possible_edit,
 )
 from sortie_engine.trackers.forge.states import LABEL_COLOUR
+from sortie_engine.trackers.gitea.attachments import GiteaAttachments, listed
 from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood, unless_absent
 
 _EVENTS = ("issues", "issue_comment")  # "issues" includes labels, assignees and milestones.
@@ -31,8 +32,11 @@ class Gitea(ForgeTracker):
         super().__init__(context, connect(context))
 
     def parse_issue(self, data: Json) -> Issue:
-        issue = payloads.issue(data, self.settings)
+        issue = replace(payloads.issue(data, self.settings), attachments=listed(data))
         return replace(issue, branch_name=data.get("ref") or "", in_filter=self._matches(data))
+
+    def parse_comment(self, data: Json) -> Comment:
+        return replace(super().parse_comment(data), attachments=listed(data))
 
     def _matches(self, data: Json) -> bool | None:
         """Evaluates `query_filter` on the issue itself. None if Gitea must be asked.
@@ -106,6 +110,9 @@ class Gitea(ForgeTracker):
             reference = await ensure_label(self.rest, self.repo, label)
             if not await self.add_label(issue_id, label, reference):
                 raise label_dropped(label)
+
+    def attachments(self) -> GiteaAttachments:
+        return GiteaAttachments(self.rest, site_of(self.settings.endpoint))
 
     async def lacking_rights(self, repository: Json) -> list[str]:
         with unless_absent():  # There is no issue 0, but the token's scopes are checked first.

@@ -15,6 +15,7 @@ from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import accounts, payloads, reviews
 from sortie_engine.trackers.forge.client import label_changes
 from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy, status_check
+from sortie_engine.trackers.gitea.attachments import GiteaAttachments
 from sortie_engine.trackers.gitea.client import (
     changes_in,
     connect,
@@ -250,6 +251,9 @@ class GiteaPulls(ForgePulls):
 
     async def install_webhook(self, repo: str, url: str, secret: str) -> list[str]:
         return [await install_hook(self._rest, repo, url, secret, _EVENTS)]
+
+    def attachments(self, repo: str) -> GiteaAttachments:
+        return GiteaAttachments(self._rest, self.site)
 
     async def close(self) -> None:
         await self._rest.close()

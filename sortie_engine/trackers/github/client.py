@@ -17,7 +17,8 @@ from sortie_engine.trackers.forge.client import (
 )
 from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
 from sortie_engine.trackers.github import query
-from sortie_engine.trackers.github.api import Api
+from sortie_engine.trackers.github.api import Api, site_of
+from sortie_engine.trackers.github.attachments import GitHubAttachments
 from sortie_engine.trackers.rest import understood
 
 _EVENTS = ("issues", "issue_comment")
@@ -108,6 +109,9 @@ class GitHub(ForgeTracker):
             await self.remove_label(issue_id, label)
         elif not await self.add_label(issue_id, label, label):  # GitHub creates a missing one.
             raise label_dropped(label)
+
+    def attachments(self) -> GitHubAttachments:
+        return GitHubAttachments(self.rest, site_of(self.settings.endpoint), self.settings.project)
 
     async def lacking_rights(self, repository: Json) -> list[str]:
         project = self.settings.project

@@ -19,6 +19,7 @@ from sortie_engine.trackers.forge.pulls import (
     status_check,
 )
 from sortie_engine.trackers.github.api import Api, site_of
+from sortie_engine.trackers.github.attachments import GitHubAttachments
 from sortie_engine.trackers.github.client import changes_in
 from sortie_engine.trackers.rest import (
     PAGES_MAX,
@@ -239,6 +240,9 @@ class GitHubPulls(ForgePulls):
 
     async def install_webhook(self, repo: str, url: str, secret: str) -> list[str]:
         return [await self._api(repo).install_hook(url, secret, _EVENTS)]
+
+    def attachments(self, repo: str) -> GitHubAttachments:
+        return GitHubAttachments(self.rest(repo), self.site, repo)
 
     async def close(self) -> None:
         for api in self._apis.values():

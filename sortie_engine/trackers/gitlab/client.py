@@ -28,7 +28,8 @@ from sortie_engine.trackers.forge.client import (
 )
 from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
 from sortie_engine.trackers.gitlab import payloads, query
-from sortie_engine.trackers.gitlab.api import PAGE_SIZE, PLANNER, Api, connect
+from sortie_engine.trackers.gitlab.api import PAGE_SIZE, PLANNER, Api, connect, site_of
+from sortie_engine.trackers.gitlab.attachments import GitLabAttachments
 from sortie_engine.trackers.rest import Params, understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
@@ -226,6 +227,11 @@ class GitLab(Tracker):
             await self._api.send("POST", "/labels", body)
             done.append(f'Created the label "{name}".')
         return done
+
+    def attachments(self) -> GitLabAttachments:
+        return GitLabAttachments(
+            self._api.rest, site_of(self._settings.endpoint), self._settings.project
+        )
 
     async def close(self) -> None:
         await self._api.rest.close()

@@ -22,6 +22,7 @@ from sortie_engine.trackers.forge.pulls import (
 )
 from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of
+from sortie_engine.trackers.gitlab.attachments import GitLabAttachments
 from sortie_engine.trackers.rest import Answered, understood, unless_absent
 
 _EVENTS = ("merge_requests", "note", "pipeline", "push")
@@ -176,6 +177,9 @@ class GitLabPulls(Forge):
 
     async def install_webhook(self, repo: str, url: str, secret: str) -> list[str]:
         return [await self._api(repo).install_hook(url, secret, _EVENTS)]
+
+    def attachments(self, repo: str) -> GitLabAttachments:
+        return GitLabAttachments(self._rest, self._site, repo)
 
     async def close(self) -> None:
         await self._rest.close()

@@ -14,6 +14,13 @@ from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
 from sortie_engine.trackers.jira import mentions, payloads
 from sortie_engine.trackers.jira.api import Api
+from sortie_engine.trackers.jira.attachments import (
+    JiraAttachments,
+    Thread,
+    names_shown,
+    shown_in,
+    sources_shown,
+)
 from sortie_engine.trackers.jira.checks import GATEWAY_PATH
 from sortie_engine.trackers.named_states import missing_states, no_such_state
 from sortie_engine.trackers.rest import PAGES_MAX, Params, too_long, understood
@@ -201,12 +208,28 @@ class Jira(Tracker):
             )
             return "write" if any(payloads.actor(u).login == actor.login for u in users) else "none"
 
-    async def comments(self, issue_id: str) -> list[Comment]:
+    async def _thread(self, issue_id: str) -> Thread:
         params = {"orderBy": "created", "expand": "properties"}
         items = await self.pages(f"/issue/{issue_id}/comment", "comments", params)
-        with understood():  # An agent could repeat a restricted comment where everyone reads it.
+        thread = Thread([], [])
+        with understood():
             await self.name_mentions([item.get("body") for item in items])
-            return [payloads.comment(c, self.to_markdown) for c in items if not c.get("visibility")]
+            for item in items:
+                group = thread.restricted if item.get("visibility") else thread.open
+                group.append(payloads.comment(item, self.to_markdown))
+        return thread
+
+    async def comments(self, issue_id: str) -> list[Comment]:
+        """Restricted ones are left out: an agent could repeat them where everyone reads it."""
+        read, restricted = await self._thread(issue_id)
+        if not any(names_shown(comment) for comment in read if not comment.marker):
+            return read
+        data = await self.api.get(f"/issue/{issue_id}", {"fields": "attachment"})
+        with understood():
+            files = payloads.attachments(data.get("fields") or {})
+        hidden = sources_shown(restricted, files)
+        files = tuple(file for file in files if file.source not in hidden)
+        return [replace(comment, attachments=shown_in(comment, files)) for comment in read]
 
     def _comment_body(self, text: str, marker: str) -> Json:
         """The request body for a comment, with the text cut until it fits Jira's limit."""
@@ -255,6 +278,9 @@ class Jira(Tracker):
                 edits = [{"remove": own} for own in data["fields"]["labels"] if same(own, label)]
         if edits:
             await self.api.send("PUT", f"/issue/{issue_id}", {"update": {"labels": edits}})
+
+    def attachments(self) -> JiraAttachments:
+        return JiraAttachments(self.api, self._thread, is_cloud=self.settings.api_version != "2")
 
     async def verify(self) -> list[str]:
         try:

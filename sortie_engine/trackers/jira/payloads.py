@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, same
+from sortie_engine.core.issue import (
+    LISTED_FILES_MAX,
+    Actor,
+    Attachment,
+    Change,
+    Comment,
+    Issue,
+    Link,
+    same,
+)
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.states import priority_of
@@ -13,7 +22,7 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 FIELDS = (
     "summary,description,status,labels,priority,creator,reporter,assignee,"
-    "issuetype,parent,issuelinks,project,created,updated"
+    "issuetype,parent,issuelinks,project,created,updated,attachment"
 )
 _MARKER_PROPERTY = "sortie.marker"
 
@@ -51,6 +60,18 @@ def issue(data: Json, site: str, tracker: TrackerSettings) -> Issue:
         updated_at=fields["updated"],
         blocked_by=tuple(_link(link["inwardIssue"], tracker) for link in links if _blocks(link)),
         in_filter=None if tracker.query_filter.strip() else True,
+        attachments=attachments(fields),
+    )
+
+
+def attachments(fields: Json) -> tuple[Attachment, ...]:
+    """The issue's files. The field is missing where attachments are turned off."""
+    files = sorted(fields.get("attachment") or (), key=lambda file: int(file["id"]))
+    return tuple(
+        Attachment(
+            str(int(file["id"])), file["filename"], actor(file.get("author")), file["created"]
+        )
+        for file in files[-LISTED_FILES_MAX:]
     )
 
 

@@ -10,7 +10,8 @@ from sortie_engine.trackers import Json
 from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
 from sortie_engine.trackers.linear import payloads
-from sortie_engine.trackers.linear.api import Api
+from sortie_engine.trackers.linear.api import PUBLIC_ENDPOINT, Api
+from sortie_engine.trackers.linear.attachments import LinearAttachments
 from sortie_engine.trackers.named_states import missing_states, no_such_state
 from sortie_engine.trackers.rest import understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
@@ -177,6 +178,9 @@ class Linear(Tracker):
             if fault.kind == "payload_error" and (label_id := await self._label_id(label)):
                 return label_id  # Another issue needed it at the same moment.
             raise
+
+    def attachments(self) -> LinearAttachments:
+        return LinearAttachments(self._api, self._settings.endpoint or PUBLIC_ENDPOINT)
 
     async def verify(self) -> list[str]:
         faults = []

@@ -1,0 +1,29 @@
+"""The files attached on Linear: https://linear.app/developers/file-storage-authentication."""
+
+import re
+
+import httpx
+
+from sortie_engine.control.ports.attachments import Attachments, Place
+from sortie_engine.core.issue import Attachment
+from sortie_engine.trackers.downloads import download
+from sortie_engine.trackers.rest import Rest
+
+_UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+class LinearAttachments(Attachments):
+    def __init__(self, rest: Rest, endpoint: str) -> None:
+        api = httpx.URL(endpoint)
+        host = "uploads.linear.app" if api.host == "api.linear.app" else api.netloc.decode()
+        self._rest, self._uploads = rest, f"{api.scheme}://{host}"
+
+    def source_of(self, link: str) -> str | None:
+        """A query would be a signature, which the credential makes needless."""
+        path = rf"{_UUID}(?:/{_UUID}){{1,3}}"
+        found = re.fullmatch(rf"{re.escape(self._uploads)}/({path})(?:\?.*)?", link)
+        return found[1] if found else None
+
+    async def download(self, file: Attachment, place: Place, max_bytes: int) -> bytes:
+        login = await self._rest.login_headers()
+        return await download(f"{self._uploads}/{file.source}", self._uploads, login, max_bytes)
