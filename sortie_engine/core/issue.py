@@ -38,7 +38,7 @@ class Attachment:
     source: str  # What the adapter needs to fetch it. Never a signed address.
     name: str
     author: Actor | None = None  # None if the tracker does not say.
-    created_at: str = ""
+    attached_at: str = ""  # Empty if it does not say. A file may be uploaded long before.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,8 @@ import asyncio
 import json
 import re
 
+import pytest
+
 from tests.fakes.scripted_model import ScriptedModel, Step
 from tests.fakes.uploads import PNG, uploads_of
 from tests.support.claude import prompts, use_claude
@@ -60,7 +62,9 @@ def test_members_files_are_in_the_workspace_and_named_and_an_outsiders_are_not(s
 @on(["gitea", "jira_cloud"])
 def test_a_file_that_an_outsider_adds_after_the_approval_stays_out(sortie, site):
     uploads, number = uploads_of(site), site.open_issue(by="outsider")
-    uploads.attach(number, "seen.png", PNG + b"seen", by="outsider")
+    link = uploads.upload(number, "seen.png", PNG + b"seen", by="outsider")
+    if site.settings["kind"] == "gitea":  # Only a link shows that the file was there in time.
+        site.edit(number, link, by="outsider")
     site.let_time_pass()
     script = in_turns(f"{AWAIT_GATE}exit 1", KEEP_FILES + DONE)
     sortie.serve(site, mock={"script": script}, agent={"max_retry_backoff_ms": 50})
@@ -160,3 +164,12 @@ def test_files_are_never_published_and_a_withdrawn_one_leaves_the_workspace(shop
     shop.site.edit(number, "No picture")
     shop.again(number)
     assert "attachments" not in shop.sortie.output("left")
+
+
+@pytest.mark.timeout(400)
+def test_a_file_reaches_an_ssh_host(sortie, github, fleet):
+    fleet.add("one")
+    fleet.serve(mock=KEEPER)
+    link = uploads_of(github).upload("", "a.png", PNG + b"far")
+    fleet.handed_off(github.open_issue(body=link, labels=["ready"]))
+    assert kept(sortie).keys() == {b"far"}

@@ -19,6 +19,7 @@ from tests.fakes.aws_gateway import refusal
 from tests.fakes.ecs import NO_ROOM
 from tests.fakes.scripted_model import ScriptedModel
 from tests.fakes.server import Reply
+from tests.fakes.uploads import PNG, uploads_of
 from tests.support import lambda_runtime
 from tests.support.claude import MODEL_KEY, prompts, use_claude
 from tests.support.cloud import STACK, Cloud, wait
@@ -134,6 +135,13 @@ def test_a_spot_interruption_resumes_and_a_new_prompt_disturbs_no_run(cloud):
     first, second = output(cloud, "seen").splitlines()
     assert first == "npm-secret-1 /v2/credentials/dummy"
     assert second == f"draft {first}"
+
+
+def test_an_attachment_that_is_too_large_for_lambda_arrives_whole(cloud):
+    cloud.deploy(mock={"script": 'cat .sortie/attachments/* | wc -c > "$SORTIE_OUT/size"'})
+    link = uploads_of(cloud.github).upload("", "big.png", PNG.ljust(7_000_000))
+    handed_off(cloud, cloud.github.open_issue(body=link, labels=["ready"]))
+    assert int(output(cloud, "size")) == 7_000_000
 
 
 def test_what_is_too_large_for_ecs_or_lambda_arrives_whole(cloud):

@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.attachments import Attachments, Place
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor, Attachment, Comment, Issue
 from sortie_engine.core.record import Record
-from sortie_engine.core.times import Millis, parse_time
+from sortie_engine.core.times import SECOND, Millis, parse_time
 
 _LINK = re.compile(
     r"(?:\[(?P<label>[^\[\]\n]{0,200}+))?\]\(<?(?P<target>[^\s()<>]++)"
@@ -69,21 +68,20 @@ async def of_issue(context: WorkflowContext, record: Record, issue: Issue) -> Ch
     withheld, cutoff, restricted = [], None, await _restricted(context, issue)
     for file in reversed(issue.attachments):
         by = file.author or author  # Where the tracker does not say, only a member can add more.
-        if file.source in restricted:
-            is_allowed = False
-        elif by.login != author.login:
+        if by.login != author.login:
             is_allowed = await _is_trusted(context, by)
         else:
             cutoff = await _authors_cutoff(context, record, issue) if cutoff is None else cutoff
-            is_allowed = parse_time(file.created_at) < cutoff
-        if not is_allowed:
-            withheld.append(file)
-        elif by.login == author.login and cutoff != _NEVER:  # A name can change after an approval.
-            name = "file" + PurePosixPath(file.name).suffix[:6]
-            found.append(Found(replace(file, name=name), place, by.login))
-        else:
+            is_allowed = cutoff == _NEVER or _was_attached_before(file, cutoff)
+        if is_allowed and file.source not in restricted:
             found.append(Found(file, place, by.login))
+        else:
+            withheld.append(file)
     return Choice(tuple(found), tuple(withheld))
+
+
+def _was_attached_before(file: Attachment, at: Millis) -> bool:
+    return bool(file.attached_at) and parse_time(file.attached_at) < at
 
 
 async def _restricted(context: WorkflowContext, issue: Issue) -> set[str]:
@@ -116,12 +114,15 @@ async def of_comments(
     Sortie's own have none, or an agent could have any file fetched by posting a link to it.
     """
     found, withheld, attachments = list[Found](), [], context.tracker.attachments()
+    is_open = context.workflow.config.comment_feed.authors == "all"
     for comment in (comment for comment in comments if not comment.marker):
         place, author = Place("comment", issue_id, comment.id), comment.author
         found += _linked(attachments, comment.body, place, author.login)
         for file in comment.attachments:
             by = file.author or author
-            if by.login == author.login or await _is_trusted(context, by):
+            # A member may have passed an outsider's comment on, as it was when they read it.
+            is_part = is_open or _was_attached_before(file, parse_time(comment.created_at) + SECOND)
+            if (by.login == author.login and is_part) or await _is_trusted(context, by):
                 found.append(Found(file, place, by.login))
             else:
                 withheld.append(file)

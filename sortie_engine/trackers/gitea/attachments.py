@@ -12,9 +12,12 @@ _SOURCE = "attachments/[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def listed(data: Json) -> tuple[Attachment, ...]:
-    """The files beside an issue or a comment. Its text need not link to them."""
+    """The files beside an issue or a comment. Its text need not link to them.
+
+    `created_at` is left out: it is the time of the upload, and a later edit can attach the file.
+    """
     return tuple(
-        Attachment(f"attachments/{asset['uuid']}", asset["name"], created_at=asset["created_at"])
+        Attachment(f"attachments/{asset['uuid']}", asset["name"])
         for asset in (data.get("assets") or ())[-LISTED_FILES_MAX:]
     )
 

@@ -42,7 +42,7 @@ def shown_in(comment: Comment, files: Sequence[Attachment]) -> tuple[Attachment,
 
     def is_recent(file: Attachment) -> bool:
         is_authors = file.author is not None and file.author.login == comment.author.login
-        return is_authors and at - HOUR <= parse_time(file.created_at) <= at + MINUTE
+        return is_authors and at - HOUR <= parse_time(file.attached_at) <= at + MINUTE
 
     def is_named(file: Attachment) -> bool:
         return file.name in names or re.sub(r"[\[\]\\]", " ", file.name) in names
