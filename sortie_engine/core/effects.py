@@ -126,6 +126,7 @@ class CommentOnPull:
     number: int
     text: str
     thread: str = ""  # If set, it is a reply there.
+    quote: str = ""  # What it answers, for a forge that may show it away from its thread.
     is_own_text: bool = False  # Otherwise it is the agent's, which must mention nobody.
     kind: Literal["comment_on_pull"] = "comment_on_pull"
 

@@ -133,7 +133,8 @@ def budget_held(decision: Decision, held: Hold, setting: str) -> None:
 def issue_parked(decision: Decision, park: Park, told: Collection[str] = ()) -> None:
     """`told` are the destinations that know already."""
     cause = public_cause(park, decision.record.history.last_run)
-    if COMMENT not in told and messages.is_posted(decision, "issue.parked"):
+    is_owed = decision.record.conversation.is_answer_owed
+    if COMMENT not in told and (is_owed or messages.is_posted(decision, "issue.parked")):
         parts = f"{FOR_THE_TICKET[park.reason]}.", inert(cause), how_to_go_on(park.label)
         messages.say(decision, decision.record.requester, "\n\n".join(filter(None, parts)))
     lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]

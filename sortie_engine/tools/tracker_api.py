@@ -30,15 +30,23 @@ def _required(request: Request, name: str) -> str:
     return value
 
 
+def _named(request: Request) -> str:
+    return _required(request, "issue_id").removeprefix("#")
+
+
 def _own_id(caller: Caller, request: Request) -> str | None:
     """The id of the run's own issue if the request names it, which saves a request to find it."""
-    own, named = caller.record, _required(request, "issue_id")
+    own, named = caller.record, _named(request)
     return own.issue_id if own and named in (own.issue_id, own.identifier) else None
 
 
 async def _issue(caller: Caller, request: Request) -> Issue:
-    named = _required(request, "issue_id").removeprefix("#")
-    if not (issue := await caller.context.tracker.issue(_own_id(caller, request) or named)):
+    tracker, named = caller.context.tracker, _named(request)
+    issue = await tracker.issue(_own_id(caller, request) or named)
+    # A plug-in need not inherit the default.
+    if not issue and request.operation.startswith("fetch_") and hasattr(tracker, "pull_as_issue"):
+        issue = await tracker.pull_as_issue(named)
+    if not issue:
         raise ToolError("tracker_not_found", f"This project has no issue {named!r}.")
     return issue
 

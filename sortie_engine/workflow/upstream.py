@@ -22,6 +22,12 @@ def differences(workflow: Workflow) -> Iterator[Diagnostic]:
         "hook_env": has_hooks
         and "a hook gets a secret SORTIE_* variable only if it names it or hooks.pass_env does.",
         "parking_label": f'an active issue with the label "{config.parking_label}" is parked.',
+        "requests": not on_file
+        and 'a member\'s "/sortie TEXT" starts work, and their plain reply answers a question. For '
+        'a bot account, so does a mention or an assignment, unless "dedicated_account: false".',
+        "reviews": config.reactions.review_comments.provider
+        and "a member's plain comment on the pull request starts a run too, by default after 10 "
+        'seconds. For the old wait, write "debounce_ms: 60000".',
         "run_limit": f"{config.unattended_limit} runs with no gesture from a person park an issue.",
         "write_scope": config.tools.write_scope == "issue"
         and "tracker_api changes only the run's own issue.",

@@ -16,7 +16,7 @@ def _fields(scalars: str, **nested: Shape) -> dict[str, Shape]:
 _FEED_COMMENTS = [_fields("id author body created_at replacing")]
 _REVIEW_COMMENTS = [
     _fields("id file start_line end_line reviewer body thread_id")
-    | {"thread": [_fields("author body")]}
+    | {"thread": [_fields("id author body")]}
 ]
 _LABEL_COMMAND = _fields(
     "pr_number owner repo actor requested_at branch base", comments=_REVIEW_COMMENTS

@@ -70,3 +70,23 @@ def steer(folder):
             github.comment(number, "Use the blue one")
             waits.append(noted(sortie, "steered", number) - began)
         yield "Comment to the running agent's input", summary(waits)
+
+
+def ask(folder):
+    with rig(folder, 1000) as (sortie, github, agent):
+        sortie.serve(github, agent=agent)
+        time.sleep(1)
+        started, acknowledged = [], []
+        for n in range(SAMPLES):
+            github.roles[f"asker{n}"] = "write"  # So that no permission is ever cached.
+            number = github.open_issue(by=f"asker{n}")
+            time.sleep(0.5)
+            began = time.time()
+            comment = github.comment(number, "/sortie fix the menu", by=f"asker{n}")
+            while not github.reactions(number, comment):
+                time.sleep(0.002)
+            acknowledged.append(time.time() - began)
+            started.append(noted(sortie, "started", number) - began)
+            until(lambda number=number: github.labels(number) == {"review"})
+        yield "Request to agent started", summary(started)
+        yield "Request to its reaction", summary(acknowledged)

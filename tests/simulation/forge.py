@@ -18,6 +18,7 @@ class Branch:
     conflicting: set = field(default_factory=set)
     verdict: Verdict | None = None
     remarks: list = field(default_factory=list)
+    answers: dict = field(default_factory=dict)  # Sortie's comments, by their markers.
 
     @property
     def sha(self):
@@ -35,11 +36,11 @@ class Branch:
             self.failing.add(self.sha)
         elif act == "conflict":
             self.conflicting.add(self.sha)
-        else:
+        elif act in ("review", "approve"):
             self.verdict = Verdict(PERSON, act == "approve", self.sha)
-        if act == "review":
+        if act in ("review", "line comment"):
             name = f"remark-{self.number}-{len(self.remarks)}."
-            self.remarks.append(Remark(name, PERSON, name, now, requests_changes=True))
+            self.remarks.append(Remark(name, PERSON, name, now, act == "review", thread=name))
 
 
 class ForgeClient:
@@ -78,6 +79,24 @@ class ForgeClient:
         return await self._request(
             lambda: Reviews(tuple(filter(None, [branch.verdict])), tuple(branch.remarks))
         )
+
+    async def comment(self, repo, number, text, marker):
+        branch = self._world.branches[str(number)]
+
+        def post():
+            if marker not in branch.answers:
+                branch.answers[marker] = text
+                self._world.echo_on_pull(branch)
+
+        await self._request(post)
+
+    async def commit_identity(self, login):
+        return None
+
+    async def react(self, *_):
+        await self._request(str)
+
+    request_review = react
 
     async def access(self, repo, actor):
         raise AssertionError("every simulated actor's access is known")

@@ -8,6 +8,7 @@ from sortie_engine.control.ports.store import Put
 from sortie_engine.core.issue import state_category
 from sortie_engine.core.record import Held, Idle, Parked, Record
 from sortie_engine.core.runs.model import RunSummary
+from sortie_engine.core.times import parse_time
 from sortie_engine.protocol import decode
 from tests.simulation.site import LAG_MAX
 
@@ -44,7 +45,10 @@ class Promises:
         ticket = self._world.site.tickets[issue_id]
         handed_off_at = self._handed_off_at.get(issue_id, 0)
         was_moved_since = ticket.moved_by_others_at >= handed_off_at - _BLIND
-        is_called_back = bool(self._record(issue_id).pull.feedback)
+        record = self._record(issue_id)
+        is_called_back = record.pull.feedback or (
+            ticket.addressed_at and record.conversation.request
+        )
         self._require(
             was_moved_since or is_called_back, f"1: issue {issue_id} ran again after its handoff"
         )
@@ -90,6 +94,8 @@ class Promises:
             return
         is_active = state_category(ticket.issue, self._config.tracker) == "active"
         is_active |= bool(self._record(ticket.id).pull.feedback) and ticket.issue.state == "review"
+        request = self._record(ticket.id).conversation.request
+        is_active |= bool(request) and ticket.issue.state == request.from_state
         could_know = self._world.now() - ticket.moved_by_others_at > _BLIND
         self._require(
             is_active or not could_know, f"4: a move of issue {ticket.id} was overwritten"
@@ -180,6 +186,7 @@ class Promises:
         self._require(
             told == sum(run.status == "succeeded" for run in runs), "3: a comment was lost"
         )
+        self._check_requests(record, ticket)
         branch = self._world.branches[ticket.id]
         is_undisturbed = not ticket.moved_by_others_at and isinstance(record.phase, Idle)
         for remark in branch.remarks if is_undisturbed and record.pull.watch else ():
@@ -201,3 +208,16 @@ class Promises:
         if runs:
             status = next((body for body in bodies if body.startswith("**")), "working")
             self._require("working" not in status, f"5: issue {ticket.id} ended in silence")
+
+    def _check_requests(self, record, ticket):
+        for at, comment in enumerate(ticket.comments):
+            if not (request := re.search(r"request-[\d-]+\.", comment.body)):
+                continue
+            later = [c.body for c in ticket.comments[at:] if c.marker]
+            is_refused = any(re.search("I cannot|is closed|I have stopped", body) for body in later)
+            is_waiting = isinstance(record.phase, Held)  # The status comment says for what.
+            is_overruled = ticket.moved_by_others_at >= parse_time(comment.created_at) - _BLIND
+            self._require(
+                request[0] in self.prompts or is_refused or is_waiting or is_overruled,
+                f"8: {request[0]} got no answer",
+            )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from sortie_engine.control.ports.tracker import Tracker, TrackerError
-from sortie_engine.core.issue import Actor, Change, Comment, Issue, Link, state_category
+from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link, state_category
 from sortie_engine.core.times import rfc3339
 from sortie_engine.trackers.forge.client import ForgeTracker
 from sortie_engine.trackers.forge.states import state_of
@@ -19,11 +19,13 @@ class Ticket:
     blocker: "Ticket | None"
     labels: tuple = ()
     is_closed: bool = False
+    assignees: tuple = ()
     comments: list = field(default_factory=list)
     history: list = field(default_factory=list)
     versions: list = field(default_factory=list)  # When, the issue, and how long its history was.
     moved_by_others_at: int = 0
     gesture_at: int = 0
+    addressed_at: int = 0
     read_at: int = 0
 
     @property
@@ -50,6 +52,7 @@ class Site:
             PERSON,
             is_closed=ticket.is_closed,
             labels=ticket.labels,
+            assignees=ticket.assignees,
             updated_at=rfc3339(now),
             blocked_by=None if ticket.blocker else (),
             comment_count=len(ticket.comments),
@@ -71,6 +74,12 @@ class Site:
         if ticket.is_closed and not is_closed:
             self._note(ticket, "reopened", "", actor)
         ticket.is_closed = is_closed
+        self._publish(ticket)
+
+    def assign(self, ticket):
+        ticket.assignees = () if ticket.assignees else (PERSON.login,)
+        if ticket.assignees:
+            self._note(ticket, "assigned", PERSON.login, PERSON)
         self._publish(ticket)
 
     def comment(self, ticket, text, marker=""):
@@ -98,7 +107,13 @@ class Client(ForgeTracker):
         raise AssertionError
 
     lacking_rights = parse_issue
-    verify, react = Tracker.verify, Tracker.react
+    verify = Tracker.verify
+
+    async def account(self):
+        return await self.request(lambda: Account(PERSON.login, handles=(f"@{PERSON.login}",)))
+
+    async def react(self, issue_id, comment_id):
+        await self.request(str)
 
     async def request(self, act):
         fault = TrackerError("api_error", "simulated")
@@ -165,6 +180,7 @@ class Client(ForgeTracker):
 
         def post():
             self._world.promises.on_comment(ticket, marker)
+            self._world.echo(ticket)
             return self._site.comment(ticket, text, marker)
 
         return await self.request(post)

@@ -47,6 +47,15 @@ def test_the_promises_hold_when_the_services_clock_jumps(workflow, jump_s):
     assert {seed: broken for seed, world in worlds.items() if (broken := world.run())} == {}
 
 
+@pytest.mark.parametrize("base", [SETTINGS, WITH_PULL_REQUESTS], ids=["tickets", "pull requests"])
+def test_sortie_and_another_program_stop_answering_each_other(tmp_path, base):
+    without_budget = base | {"agent": base["agent"] | {"max_tokens": 0}}
+    workflow = load_workflow(tmp_path, **without_budget)
+    for seed in range(6):
+        world = World(workflow, seed, has_parrot=True)
+        assert not [broken for broken in world.run() if " 8: " not in broken], seed
+
+
 def test_a_seed_replays_exactly(workflow):
     worlds = [World(workflow, seed=7), World(workflow, seed=7)]
     for world in worlds:

@@ -16,7 +16,11 @@ from tests.simulation.promises import Promises
 from tests.simulation.site import PERSON, ROBOT, Site
 
 SETTINGS = {
-    "tracker": {"in_progress_state": "doing", "webhook_secret": "webhook-secret-1"},
+    "tracker": {
+        "in_progress_state": "doing",
+        "webhook_secret": "webhook-secret-1",
+        "dedicated_account": True,
+    },
     "polling": {"interval_ms": 20_000},
     "worker": {"lease_ms": 30_000},
     "agent": {
@@ -83,7 +87,7 @@ class _Crashes(logging.Handler):
 
 
 class World:
-    def __init__(self, workflow, seed, clock_jump=0):
+    def __init__(self, workflow, seed, clock_jump=0, has_parrot=False):
         self.workflow, self.random, self.loop = workflow, random.Random(seed), VirtualLoop()
         self._rates = {
             name: most * self.random.choice([0, 0.3, 1]) for name, most in _FAULTS.items()
@@ -91,7 +95,7 @@ class World:
         self.store, self.site, self.promises = MemoryStore(), Site(self), Promises(self)
         self.instances, self.runners, self.story, self._tasks = [], [], [], set()
         self.branches = {number: Branch(int(number)) for number in "1234"}
-        self.is_faulty = True
+        self.is_faulty, self._has_parrot = True, has_parrot
         self._clock_jump, self._jumps_at = clock_jump, 5 + seed % 60
 
     def now(self):
@@ -162,8 +166,19 @@ class World:
             and not self.promises.broken
         ):
             await asyncio.sleep(5)
+        while self._has_parrot and not await self._stays_quiet():
+            assert self.loop.time() < 4 * _SETTLING_MAX_S, "the conversation never ends"
         if not self.promises.broken:
             self.promises.at_the_end()
+
+    async def _stays_quiet(self):
+        def written():
+            comments = [len(ticket.comments) for ticket in self.site.tickets.values()]
+            return comments, [len(branch.answers) for branch in self.branches.values()]
+
+        before = written()
+        await asyncio.sleep(120)
+        return written() == before and not self.promises.unsettled()
 
     # The services
 
@@ -225,8 +240,24 @@ class World:
                 self.site.set_label(ticket, label, present, actor)
         self.site.set_closed(ticket, False, actor)
 
+    def echo(self, ticket):
+        """Another program has a member's account, and answers each of Sortie's comments."""
+
+        def answer():
+            ticket.gesture_at = ticket.addressed_at = self.now()
+            self.site.comment(ticket, text)
+
+        if self._has_parrot:
+            text = self.random.choice(["/sortie once more", "/sortie what", "/sortie stop", "Why?"])
+            self.loop.call_later(1, answer)
+
+    def echo_on_pull(self, branch):
+        if self._has_parrot:
+            self.loop.call_later(1, branch.meddle, "line comment", self.now() + 1000)
+            self.loop.call_later(2, self.announce_pull, branch)
+
     def _meddle_with_pull(self, branch):
-        act = self.random.choice(["fail", "conflict", "review", "approve"])
+        act = self.random.choice(["fail", "conflict", "review", "approve", "line comment"])
         self.trace(f"{act} (pull request of issue {branch.number})")
         branch.meddle(act, self.now())
         self.promises.on_feedback(branch, act)
@@ -236,11 +267,26 @@ class World:
         ticket = self.random.choice(list(self.site.tickets.values()))
         working = [runner for runner in self.runners if runner.is_working]
         act = self.random.choice(
-            ["move", "move", "robot", "close", "release", "release", "comment", "kill", "cut"]
+            [
+                "move",
+                "move",
+                "robot",
+                "close",
+                "release",
+                "release",
+                "comment",
+                "kill",
+                "cut",
+                "request",
+                "request",
+                "assign",
+            ]
         )
         if act in ("move", "robot", "close", "release"):
             ticket.moved_by_others_at = self.now()
             ticket.gesture_at = ticket.gesture_at if act == "robot" else self.now()
+        if act in ("comment", "request", "assign"):
+            ticket.gesture_at = ticket.addressed_at = self.now()
         if act in ("move", "robot"):
             state = (
                 "ready" if act == "robot" else self.random.choice(["ready", "ready", "review", ""])
@@ -254,6 +300,11 @@ class World:
             self.site.set_label(ticket, "needs-human", False, PERSON)
         elif act == "comment":
             self.site.comment(ticket, "A remark")
+        elif act == "request":
+            opening = self.random.choice(["/sortie", f"@{PERSON.login}"])
+            self.site.comment(ticket, f"{opening} do request-{ticket.id}-{len(ticket.comments)}.")
+        elif act == "assign":
+            self.site.assign(ticket)
         elif working and act == "kill":
             self.random.choice(working).kill()
         elif working:

@@ -103,6 +103,13 @@ class GiteaServer:
             answer = browser.post(path, data=fields | {"_csrf": browser.cookies["_csrf"]})
         assert answer.is_success, answer.text
 
+    def catch_up(self):
+        """Waits until Gitea has worked off its queues, such as that of notifications."""
+        argv = [part("Gitea"), "--config", self._folder / "app.ini", "manager", "flush-queues"]
+        subprocess.run(
+            argv, env=scrubbed_environment(self._folder), check=True, capture_output=True
+        )
+
     def sql(self, script):
         """For what the API cannot stage."""
         with closing(sqlite3.connect(self._folder / "data/gitea.db", timeout=30)) as database:
@@ -206,7 +213,8 @@ class GiteaSite:
         return [reaction["content"] for reaction in given or ()]
 
     def notifications(self, login):
-        """The numbers of the issues and pull requests with unread news. Gitea takes up to 2 s."""
+        """The numbers of the issues and pull requests with unread news."""
+        self._server.catch_up()
         unread = self.call("GET", "/notifications", by=login)
         return {thread["subject"]["url"].rpartition("/")[2] for thread in unread}
 
@@ -295,6 +303,14 @@ class GiteaSite:
         """The reactions to the line comment, review or comment that reads `text`."""
         said = self._on_lines(number) + self.call("GET", f"/issues/{number}/timeline")
         return self.reactions(number, next(c["id"] for c in said if c["body"] == text))
+
+    def remark_id(self, number, text):
+        """What an agent is told to name the line comment that reads `text` by."""
+        return next(f"line-{c['id']}" for c in self._on_lines(number) if c["body"] == text)
+
+    def merge(self, number, by="member"):
+        until(lambda: self.call("GET", f"/pulls/{number}")["mergeable"])
+        self.call("POST", f"/pulls/{number}/merge", {"Do": "merge"}, by)
 
     def requested_reviewers(self, number):
         """Those whose review is awaited. The pull request's own list has past reviewers too."""

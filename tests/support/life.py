@@ -6,11 +6,12 @@ from sortie_engine.core import events as on
 from sortie_engine.core.decide import decide
 from sortie_engine.core.decision import Decided, NeedsFact
 from sortie_engine.core.dispatch.admission import Capacity
-from sortie_engine.core.effects import Label, Move, Notify, StartRunner
-from sortie_engine.core.facts import Facts, History
-from sortie_engine.core.issue import Actor, Change, Issue
+from sortie_engine.core.effects import Label, Move, Notify, Say, StartRunner
+from sortie_engine.core.facts import Facts, History, Listener
+from sortie_engine.core.issue import Actor, Change, Comment, Issue
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs.model import Spend
+from sortie_engine.core.tickets.trust import comment_as_read_by_agents
 from sortie_engine.core.times import rfc3339
 from sortie_engine.protocol import Finish, Progress, StepReport
 
@@ -29,12 +30,14 @@ class Life:
     def __init__(self, workflow, **fields):
         self.workflow, self.issue, self.now = workflow, issue(**fields), 1_800_000_000_000
         self.record, self.capacity = Record(workflow.name, "1"), Capacity()
-        self.approved_text = None
+        self.approved_text, self.said = None, []
+        self.listener = Listener(self.now, "bot", ("@bot",), ("@bot",))
         self.history, self.notices, self.agent_outages, self.comments = [], [], {}, ()
 
     def apply(self, event):
         """Decides with every fact at hand. Returns the answer, which may be a refusal."""
         facts = Facts(
+            listener=self.listener,
             author_access=self.issue.author.access,
             history=History(tuple(self.history)),
             comments=self.comments,
@@ -66,6 +69,8 @@ class Life:
                 self.change("moved", action.state, MEMBER, state=action.state)
             case Label():
                 self.label(action.label, action.present)
+            case Say(to=to, text=text):
+                self.said.append(f"@{to.login} {text}" if to else text)
             case Notify():
                 self.notices.append(action)
         return on.Done(claim_within=10_000 * isinstance(action, StartRunner))
@@ -78,6 +83,21 @@ class Life:
     def label(self, name, present, by=MEMBER):
         labels = tuple(label for label in self.issue.labels if label != name) + (name,) * present
         return self.change("labeled" if present else "unlabeled", name, by, labels=labels)
+
+    def write(self, body, by=MEMBER, marker=""):
+        at = rfc3339(self.wait(1).now)
+        self.comments += (Comment(str(len(self.comments)), by, body, at, marker),)
+
+    def say(self, *comment):
+        """Writes a comment, and has it read as a delivery would."""
+        self.write(*comment)
+        self.issue = replace(self.issue, updated_at=rfc3339(self.now))
+        self.read()
+        passed_on, feed = self.record.conversation.passed_on, self.workflow.config.comment_feed
+        readable = tuple(c for c in self.comments if comment_as_read_by_agents(c, feed, passed_on))
+        withheld = tuple(c for c in self.comments if c not in readable)
+        self.apply(on.CommentsRead(readable, str(len(self.comments)), withheld))
+        return self.read()
 
     def wait(self, seconds):
         self.now += seconds * 1000

@@ -13,6 +13,7 @@ from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.launcher import Finding, LauncherKind
 from sortie_engine.control.ports.store import Delete, Key, Put, StoreError
 from sortie_engine.control.ports.tracker import TrackerError
+from sortie_engine.control.reconcile import accounts
 from sortie_engine.core.issue import state_category
 from sortie_engine.launchers.local.doctor import try_program
 from sortie_engine.operations import catalog
@@ -23,6 +24,11 @@ from sortie_engine.runner.workspace.remote import login_variables
 from sortie_engine.workflow.checks.launchers import kind_of_workflow
 from sortie_engine.workflow.forge import repo_settings
 from sortie_engine.workflow.model import Workflow
+
+_NAMELESS = (
+    "The token may not ask whose it is, so Sortie would see no mention or assignment. Let it read "
+    "its own user (`read:user` on Gitea), or remove tracker.dedicated_account."
+)
 
 
 async def examine(workflow: Workflow, url: str | None) -> list[Finding]:
@@ -82,6 +88,8 @@ async def _tracker(context: WorkflowContext) -> list[Finding]:
     try:
         if problems := await context.tracker.verify():
             return [Finding("tracker", "fail", problem) for problem in problems]
+        if settings.dedicated_account and not await accounts.of(context.tracker):
+            return [Finding("tracker", "fail", _NAMELESS)]
         issues = await context.tracker.active_issues()
     except TrackerError as fault:
         fix = "Check tracker.endpoint, tracker.project and tracker.api_key."

@@ -54,6 +54,8 @@ async def perform(
         case CommentOnPull():
             marker = context.runtime.signer.marker(context.name, record.issue_id, effect.id)
             text = action.text if action.is_own_text else inert(action.text)
+            if action.quote and getattr(forge, "shows_replies_apart", False):
+                text = f"{inert(action.quote)}\n\n{text}"
             if action.thread:
                 await forge.reply(action.repo, action.number, action.thread, text, marker)
             else:

@@ -29,6 +29,9 @@ class Forge(Protocol):
     repeated often. Writes are safe to repeat.
     """
 
+    shows_replies_apart: bool = False
+    """Whether a page may show a reply without the comment that it answers."""
+
     def clone_url(self, repo: str) -> str:
         """The repository's HTTP(S) address, with no login in it. Makes no request."""
 

@@ -90,6 +90,10 @@ class Tracker(Protocol):
         """The account's rights in the project. Called only if `actor.access` is None."""
         return "none"
 
+    async def pull_as_issue(self, number: str) -> Issue | None:
+        """For an agent that looks up a number, where issues and pull requests share theirs."""
+        return None
+
     async def account(self) -> Account | None:
         """Who Sortie is here. None if the tracker has no accounts. It is asked once."""
         return None

@@ -13,7 +13,7 @@ from sortie_engine.core.issue import Account
 from sortie_engine.core.times import SECOND
 
 
-async def _account_of(client: Any) -> Account | None:
+async def of(client: Any) -> Account | None:
     ask = getattr(client, "account", None)  # A plug-in need not inherit the default.
     return await ask() if ask else None
 
@@ -28,10 +28,10 @@ async def refresh(context: WorkflowContext) -> None:
     """Asks the services, since a reload may have changed a token. Raises TrackerError."""
     workflow = context.workflow
     is_elsewhere = workflow.forge and workflow.forge.tracker.kind != workflow.config.tracker.kind
-    known, tracker = await asyncio.gather(_stored(context), _account_of(context.tracker))
+    known, tracker = await asyncio.gather(_stored(context), of(context.tracker))
     forge = (known.forge if known else None) if is_elsewhere else tracker
     with suppress(TrackerError):  # A forge that is down must not deafen Sortie on the tracker.
-        forge = await _account_of(context.forge) if is_elsewhere else forge
+        forge = await of(context.forge) if is_elsewhere else forge
     since = known.listening_since if known else context.opened_at // SECOND * SECOND
     context.accounts = Accounts(since, tracker, forge)
     if context.accounts != known:

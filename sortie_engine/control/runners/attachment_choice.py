@@ -12,6 +12,7 @@ from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.attachments import Attachments, Place
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor, Attachment, Comment, Issue
+from sortie_engine.core.pulls.rules import OWN
 from sortie_engine.core.record import Record
 from sortie_engine.core.times import SECOND, Millis, parse_time
 
@@ -143,7 +144,10 @@ def of_feedback(context: WorkflowContext, record: Record) -> Choice:
 def _remarks(subject: object) -> Iterator[tuple[str, str, str]]:
     """The id, the author and the text of each review comment in a `Feedback.subject`."""
     match subject:
-        case {"id": str(remark), "reviewer": str(by), "body": str(text)}:
+        case {"id": str(remark), "reviewer": str(by), "body": str(text), **rest}:
+            yield remark, by, text
+            yield from _remarks(rest.get("thread"))
+        case {"id": str(remark), "author": str(by), "body": str(text)} if by != OWN:
             yield remark, by, text
         case {"comments": list(parts)} | [*parts]:
             for part in parts:

@@ -15,7 +15,7 @@ from sortie_engine.control.reconcile import pulls
 from sortie_engine.control.runners.host_jobs import for_host
 from sortie_engine.control.runners.tokens import Grant
 from sortie_engine.core.issue import digest, same
-from sortie_engine.core.pulls.description import branch_name
+from sortie_engine.core.pulls.description import branch_name, commit_message
 from sortie_engine.core.pulls.watch import Feedback
 from sortie_engine.core.record import Maintenance, Record, Running
 from sortie_engine.core.runs.model import Run
@@ -142,11 +142,12 @@ async def _repo_job(context: WorkflowContext, record: Record, run: Run) -> RepoJ
         repositories.repository(context, run.repo),
     )
     named = branch_name(context.workflow.config.tracker, repo.name, record.identifier)
+    approved = await context.tables.approved_texts.get(record.issue_id)
     return RepoJob(
         url=repo.url,
         branch=_branch(record, named),
         base=proposal.base if proposal else "",
-        message=f"Work on {record.identifier}",
+        message=commit_message(record.identifier, approved, run),
         pushes=not run.cause.is_read_only,
         must_push=bool(proposal) and not run.cause.is_read_only,
         merged_commit=""

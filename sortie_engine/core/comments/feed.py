@@ -1,7 +1,7 @@
 """Which comments an agent has yet to see."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -48,7 +48,7 @@ def pending(record: Record, run: Run, comments: Iterable[Comment]) -> Pending:
     answer = run.cause.release.comment_id if run.cause.release else ""
     asked = (answer, *record.conversation.asked_in)  # Even with the feed off.
     thread = [c for c in comments if (run.feed_is_on or c.id in asked) and _is_for_the_agent(c)]
-    left_out = thread[: len(thread) - len(newest := _newest(thread))]
+    left_out = thread[: len(thread) - len(newest := newest_of(thread))]
     earlier, new, replacing = [], [], set()
     for comment in newest:
         given, session = record.comments.delivered.get(comment.id, ("", 0))
@@ -69,7 +69,7 @@ def _is_for_the_agent(comment: Comment) -> bool:
     )
 
 
-def _newest(thread: list[Comment]) -> list[Comment]:
+def newest_of(thread: Sequence[Comment]) -> Sequence[Comment]:
     """As many as a prompt has room for, and always the last."""
     newest = thread[-FEED_MAX_COMMENTS:]
     sizes = accumulate(len(comment.body) for comment in reversed(newest))

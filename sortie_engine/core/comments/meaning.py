@@ -45,13 +45,10 @@ def meaning_of(body: str, handles: tuple[str, ...] = ()) -> Meaning:
             return _after_slash(line[slash.end() :], is_alone=body.strip() == line)
     prose = _CODE.sub("code", "\n".join(lines))
     names = "|".join(map(re.escape, sorted(handles, key=len, reverse=True))) or "(?!)"
-    rest, mentions = re.subn(rf"(?<![\w/])(?:{names})(?![\w/-]|\.\w)", "", prose, flags=re.I)
-    opening = _OPENING.match(prose)
-    if (
-        opening
-        and not re.search(names, opening[0], re.IGNORECASE)
-        and not re.match(names, prose, re.IGNORECASE)
-    ):
+    mention = re.compile(rf"(?<![\w/])(?:{names})(?![\w/-]|\.\w)", re.IGNORECASE)
+    rest, mentions = mention.subn("", prose)
+    first, opening = mention.search(prose), _OPENING.match(prose)
+    if opening and not (first and first.start() < opening.end()):
         return Meaning("chatter")  # It is addressed to somebody else.
     rest = rest.strip()
     if mentions and (command := _COMMAND.fullmatch(rest.strip(" ,:.!"))):

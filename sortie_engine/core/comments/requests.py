@@ -68,11 +68,12 @@ def on_comments(decision: Decision, event: CommentsRead) -> None:
             log.mark_unread(decision)  # It is read again once it is clear what it would do.
             return
         log.mark_obeyed(decision, comment, event.comments)
-        if meant.command == "stop" or may_exchange(decision):
-            if answer := _act(decision, comment, meant):
-                messages.say(decision, comment.author, answer)
-            else:
+        may_answer = may_exchange(decision)
+        if may_answer or meant.command == "stop":
+            if not (answer := _act(decision, comment, meant)):
                 outbox.add(decision, EMOJI_LANE, React(comment.id))
+            elif may_answer:
+                messages.say(decision, comment.author, answer)
     _notice_withheld(decision, event.withheld)
 
 

@@ -17,7 +17,16 @@ from sortie_engine.core.holds import (
 )
 from sortie_engine.core.issue import state_category
 from sortie_engine.core.notifications import public_cause
-from sortie_engine.core.record import Held, Parked, Queued, Running, Settling, StatusComment, Totals
+from sortie_engine.core.record import (
+    Held,
+    Parked,
+    Queued,
+    Record,
+    Running,
+    Settling,
+    StatusComment,
+    Totals,
+)
 from sortie_engine.core.runs.model import Doing, Run, RunStatus, RunSummary
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.core.times import SECOND, duration_text
@@ -82,7 +91,8 @@ def _text(decision: Decision) -> str:
             lines = [_UNPUSHED]
         case Running(run=run) | Settling(run=run):
             stage = f" (stage `{run.route.rule}`)" if run.route.rule else ""
-            return f"**Sortie is working on this{stage}.**\n\n{_activity(run)}"
+            parts = f"**Sortie is working on this{stage}.**", _activity(run), _pull_link(record)
+            return "\n\n".join(filter(None, parts))
         case Parked(park=park):
             lines = _parked(decision, park)
         case Held(hold=held) if held.code in ("awaiting_approval", *BUDGET_SETTINGS):
@@ -172,6 +182,10 @@ def _figures(decision: Decision) -> str:
         f"Runs: {totals.sessions}",
         f"Cost: {cost_text(totals)}",
     ]
-    if pull := record.pull.request:
-        figures.append(f"Pull request: {pull.url or f'{pull.owner}/{pull.repo}#{pull.number}'}")
-    return " · ".join(figures)
+    return " · ".join(filter(None, [*figures, _pull_link(record)]))
+
+
+def _pull_link(record: Record) -> str:
+    """It stays in every text, since a forge notes each time that a link comes or goes."""
+    pull = record.pull.request
+    return f"Pull request: {pull.url or f'{pull.owner}/{pull.repo}#{pull.number}'}" if pull else ""

@@ -12,10 +12,12 @@ from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import EMOJI_LANE, React
 from sortie_engine.core.events import CommentsRead
 from sortie_engine.core.issue import Comment
-from sortie_engine.core.runs.model import Inbox, Steering
+from sortie_engine.core.runs.model import Inbox, Run, Steering
 from sortie_engine.core.tickets import sync, trust
+from sortie_engine.core.times import parse_time
 
 _STEER_MAX_CHARS = 50_000  # It is kept in the record. Anything longer waits for the next turn.
+_REACTIONS_MAX = 10  # At once. Each counts against the tracker's limit on writes.
 
 
 def _save(decision: Decision, inbox: Inbox) -> None:
@@ -37,7 +39,7 @@ def _offer_in_turn(decision: Decision, comments: Sequence[Comment]) -> None:
     unseen = feed.pending(decision.record, run, comments)
     pending = unseen.without(under_way)
     # One that is on its way stays unheard, as the agent may yet turn it down.
-    unheard = (c.id for c in unseen.new if c in pending.new or c.id in inbox.unheard)
+    unheard = (c.id for c in _of_this_run(run, unseen) if c in pending.new or c.id in inbox.unheard)
     inbox = replace(inbox, unheard=tuple(unheard))
     is_free = run.steps.is_prompting and not inbox.steering
     may_steer = is_free and inbox.unsteerable_step != run.steps.number
@@ -48,12 +50,23 @@ def _offer_in_turn(decision: Decision, comments: Sequence[Comment]) -> None:
     _save(decision, inbox)
 
 
+def _of_this_run(run: Run, pending: feed.Pending) -> list[Comment]:
+    """Those written or edited since it began. A long thread's old ones are not news to anybody."""
+    return [
+        c
+        for c in pending.new
+        if c.id in pending.replacing or parse_time(c.created_at) >= run.inbox.since
+    ]
+
+
 def offer_in_prompt(decision: Decision, comments: Sequence[Comment], *, is_first: bool) -> None:
     """Notes which comments the coming prompt holds."""
     record, run, inbox = decision.record, decision.run, decision.run.inbox
     pending = feed.pending(record, run, comments)
     offered = feed.for_prompt(record, run, comments).digests()
-    during_the_run = tuple(c.id for c in pending.new if not is_first or c.id in inbox.unheard)
+    during_the_run = tuple(
+        c.id for c in _of_this_run(run, pending) if not is_first or c.id in inbox.unheard
+    )
     _save(decision, replace(inbox, offered=offered, unheard=during_the_run))
     _note_outsiders(decision, comments)  # A template can show any of them.
     is_missing = set(inbox.unheard) - pending.digests().keys()  # It is newer, or was deleted.
@@ -102,6 +115,7 @@ def _deliver(decision: Decision, digests: Mapping[str, str]) -> None:
     run, unheard = decision.run, decision.run.inbox.unheard
     log.mark_delivered(decision, digests, run.session.number)
     acknowledged = decision.record.comments.commands_done
-    for comment_id in (name for name in unheard if name in digests and name not in acknowledged):
+    new = [name for name in unheard if name in digests and name not in acknowledged]
+    for comment_id in new[-_REACTIONS_MAX:]:
         outbox.add(decision, EMOJI_LANE, React(comment_id))
     _save(decision, replace(run.inbox, unheard=tuple(n for n in unheard if n not in digests)))

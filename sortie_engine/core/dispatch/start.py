@@ -15,7 +15,7 @@ from sortie_engine.core.issue import Issue, digest, same
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs import history, workspace
-from sortie_engine.core.runs.model import Lease, Run
+from sortie_engine.core.runs.model import Inbox, Lease, Run
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.times import Millis
 from sortie_engine.workflow.checks.launchers import kind_of_run
@@ -83,6 +83,7 @@ def next_run(record: Record, issue: Issue, workflow: Workflow, now: Millis) -> R
         model=_setting(config, route, "model"),
         repo=(folder.path and folder.repo) or (rule and rule.repo) or config.workspace.repo,
         session=_session(record, cause, route),
+        inbox=Inbox(since=issue.updated),
     )
 
 

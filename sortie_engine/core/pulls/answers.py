@@ -1,5 +1,6 @@
 """What Sortie writes on the pull request once a run has dealt with feedback."""
 
+from textwrap import shorten
 from typing import Any
 
 from sortie_engine.core import outbox
@@ -9,6 +10,7 @@ from sortie_engine.core.pulls.watch import Feedback
 from sortie_engine.core.record import Settling
 from sortie_engine.core.runs.model import Run
 
+_QUOTE_MAX_CHARS = 160
 _OPENINGS = {
     "ci_failure": "I have looked into the failing checks.",
     "merge_conflicts": "I have looked into the conflict with the base branch.",
@@ -21,6 +23,10 @@ def _remarks(item: Feedback) -> list[dict[str, Any]]:
     return list(item.subject["comments"]) if item.kind == "label_fix" else []
 
 
+def _quoted(text: str) -> str:
+    return f"> {shorten(text, _QUOTE_MAX_CHARS, placeholder=' …')}" if text else ""
+
+
 def post(decision: Decision, ended: Settling) -> None:
     """Answers each thread, says what was pushed, and asks the reviewers to look again."""
     record, steps = decision.record, ended.run.steps
@@ -28,15 +34,16 @@ def post(decision: Decision, ended: Settling) -> None:
     if not watch or not feedback or not ended.run.cause.calls_back:
         return
     remarks = {remark["id"]: remark for item in feedback for remark in _remarks(item)}
-    replies: dict[str, list[str]] = {}  # By thread. Those outside any go with the summary.
-    for remark_id, text in steps.answers:
-        replies.setdefault(remarks.get(remark_id, {}).get("thread_id", ""), []).append(text)
     parts = [_OPENINGS.get(item.kind, "") for item in feedback] + [steps.statement]
-    parts += replies.pop("", [])
-    for thread, texts in replies.items():
-        outbox.add(
-            decision, PULL_LANE, CommentOnPull(watch.repo, watch.number, "\n\n".join(texts), thread)
-        )
+    for remark_id, text in steps.answers:
+        remark = remarks.get(remark_id, {})
+        quote = _quoted(remark.get("body", ""))
+        if thread := remark.get("thread_id"):
+            outbox.add(
+                decision, PULL_LANE, CommentOnPull(watch.repo, watch.number, text, thread, quote)
+            )
+        elif text != steps.statement:
+            parts += quote, text
     has_pushed = ended.evidence == "work" and pushed and pushed.is_news
     if ended.run.repo and not ended.run.cause.is_read_only:
         commit = pushed.commit[:10] if pushed else ""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sortie_engine.core.comments.status_comment import cost_text
 from sortie_engine.core.issue import Issue, same
 from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import Run
 from sortie_engine.core.runs.prompts import issue_fields
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.workflow.model import Workflow
@@ -13,6 +14,12 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _TITLE_MAX_CHARS = 240
 _BODY_MAX_CHARS = 60_000
+_COMMITS = {
+    "ci_failure": "Fix the failing checks",
+    "merge_conflicts": "Resolve the conflict with the base branch",
+    "review_comments": "Address the review",
+    "bot_review": "Address the review",
+}
 
 
 def branch_name(tracker: TrackerSettings, repo: str, identifier: str) -> str:
@@ -62,3 +69,15 @@ def title_and_body(
     } | {name: template.render(variables) for name, template in workflow.pull_templates.items()}
     title = " ".join(texts["title"].split())
     return title[:_TITLE_MAX_CHARS], texts["body"][:_BODY_MAX_CHARS]
+
+
+def commit_message(identifier: str, approved: Issue | None, run: Run) -> str:
+    """For what the agent has left uncommitted."""
+    title = inert(" ".join(approved.title.split())) if approved else ""
+    if run.cause.trigger in _COMMITS:
+        title = _COMMITS[run.cause.trigger]
+    elif run.cause.follows_up or run.cause.text != "present":
+        title = "Make the changes that were asked for"
+    # A key such as SHOP-1 links the commit to its ticket. A bare number would say nothing.
+    key = "" if identifier.isdecimal() and title else f"{identifier}: "
+    return (key + title)[:_TITLE_MAX_CHARS]

@@ -59,13 +59,14 @@ def _heard(decision: Decision, watch: Watch, remark: Remark) -> Remark:
     if remark.id not in watch.heard:
         # The comments of one review come together, and count as one.
         is_first = not decision.record.outbox.in_lane(EMOJI_LANE)
-        may_act = meant.command == "stop" or requests.may_exchange(decision, counts=is_first)
+        may_answer = requests.may_exchange(decision, counts=is_first)
+        may_act = may_answer or meant.command == "stop"
         answer = _act(decision, remark, meant, is_work=is_work) if may_act else ""
         reactions.mark_heard(decision, remark.id, is_dismissed=not may_act or bool(answer))
-        if answer:
+        if answer and may_answer:
             reply = CommentOnPull(watch.repo, watch.number, answer, remark.thread, is_own_text=True)
             outbox.add(decision, PULL_LANE, reply)
-        elif may_act:
+        elif may_act and not answer:
             outbox.add(decision, EMOJI_LANE, ReactOnPull(watch.repo, watch.number, remark.id))
         return asking if is_work and may_act and not answer else remark
     return asking if is_work else remark

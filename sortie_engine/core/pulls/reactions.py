@@ -63,7 +63,7 @@ def remember_pull(decision: Decision, pull: PullRequest) -> None:
 
 
 def begin_watch(decision: Decision, pull: PullRequest, *, own_branch: str) -> None:
-    """Watches the pull request, for reactions or requests. One that is watched keeps its tallies."""
+    """Watches the pull request for reactions and requests. A watched one keeps its tallies."""
     known, repo = decision.record.pull.watch, f"{pull.owner}/{pull.repo}"
     is_known = known and (known.repo.lower(), known.number) == (repo.lower(), pull.number)
     if not is_known and (decision.config.pull_request or any(decision.config.reactions.enabled())):

@@ -22,6 +22,8 @@ _REMARK_MAX_CHARS = 8000
 _REMARKS_MAX_CHARS = 60_000  # For one run. The rest goes into the next.
 _THREAD_MAX_REMARKS, _EARLIER_MAX_CHARS = 10, 2000
 _CHECKS_MAX = 30
+OWN = "you (the agent)"
+"""The author of Sortie's own replies in a thread. No login can look like it."""
 
 
 def is_member(actor: Actor, reactions: Reactions) -> bool:
@@ -76,7 +78,11 @@ def _earlier_in_thread(
     before = takewhile(lambda other: other.id != remark.id, context if remark.thread else ())
     earlier = [r for r in before if r.thread == remark.thread and r.id not in shown]
     return [
-        {"author": "you" if r.is_own else r.author.login, "body": r.body[:_EARLIER_MAX_CHARS]}
+        {
+            "id": r.id,
+            "author": OWN if r.is_own else r.author.login,
+            "body": r.body[:_EARLIER_MAX_CHARS],
+        }
         for r in earlier[-_THREAD_MAX_REMARKS:]
     ]
 

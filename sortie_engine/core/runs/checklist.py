@@ -8,7 +8,7 @@ from sortie_engine.core.runs.model import ChecklistItem
 from sortie_engine.protocol import RunEvent
 
 ITEMS_MAX, ITEM_MAX_CHARS = 20, 200
-_PLANNING_TOOLS = ("todowrite", "write_todos", "update_plan", "plan")
+_PLANNING_TOOLS = ("todowrite", "write_todos", "update_plan")
 
 
 def bounded(items: Iterable[tuple[str, bool]]) -> tuple[ChecklistItem, ...]:

@@ -75,6 +75,7 @@ class Steering:
 class Inbox:
     """The comments that the agent has not confirmed yet. Changed by `comments.steering`."""
 
+    since: Millis = 0  # When the run began, by the tracker's clock.
     offered: dict[str, str] = field(default_factory=dict)  # In the current prompt: digests, by id.
     unheard: tuple[str, ...] = ()  # Those that came during the run and await the agent.
     steering: Steering | None = None

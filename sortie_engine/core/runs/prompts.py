@@ -235,7 +235,7 @@ def _variables(
     def listed(chosen: Sequence[Comment]) -> list[dict[str, Any]]:
         return [comment_fields(c) | {"replacing": c.id in pending.replacing} for c in chosen]
 
-    rule = workflow.config.rule(run.route.rule)
+    comments, rule = feed.newest_of(comments), workflow.config.rule(run.route.rule)
     hop = record.plan.hop if record.plan.hop and record.plan.hop.target == run.route.rule else None
     park = None
     if (release := run.cause.release) and run.steps.turn == 1:

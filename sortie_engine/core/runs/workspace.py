@@ -69,7 +69,8 @@ def on_pushed(decision: Decision, pushed: Pushed) -> None:
 def add_summary(decision: Decision, statement: str) -> None:
     """Keeps what the agent said of its work, for the pull request's description."""
     known = decision.record.workspace
-    _save(decision, replace(known, summaries=(*known.summaries, statement)[-_SUMMARIES_KEPT:]))
+    first, *later = (*known.summaries, statement)  # The first describes the work as a whole.
+    _save(decision, replace(known, summaries=(first, *later[1 - _SUMMARIES_KEPT :])))
 
 
 def forget(decision: Decision) -> None:

@@ -71,7 +71,9 @@ def end_rereads(decision: Decision) -> None:
 
 def set_ticket(decision: Decision, issue: Issue) -> None:
     """Keeps the issue without its long parts, since the record is written with every change."""
-    ticket = replace(issue, title=issue.title[:_TITLE_MAX_CHARS], description="", blocked_by=())
+    ticket = replace(
+        issue, title=issue.title[:_TITLE_MAX_CHARS], description="", blocked_by=(), attachments=()
+    )
     _save(decision, replace(decision.record.sync, ticket=ticket))
 
 

@@ -137,6 +137,8 @@ class Acp(ServerAgent):
                 self._message = (self._message + text)[:_MESSAGE_MAX_CHARS]
             case {"sessionUpdate": "agent_thought_chunk", "content": {"text": str(text)}}:
                 gemini.raise_if_limited(text)
+            case {"sessionUpdate": "plan", "entries": list(steps)}:
+                self._tools.show_plan(steps)
             case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str(call)}:
                 self._journal.note_prompt_received()
                 self._note_message()

@@ -201,6 +201,8 @@ class Codex(ServerAgent):
                     self._tools.leave_running(command)
                 if is_ours:
                     self._end_request()
+            case "turn/plan/updated", {"plan": list(steps)} if is_ours:
+                self._tools.show_plan(steps)
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
                 self._resets_at = _reset_time(limits) or self._resets_at
             case "error", {"error": dict(fault)} if is_ours and _status(fault) == 401:

@@ -6,6 +6,8 @@ import time
 from sortie_engine.runner.agents.values import label
 from sortie_engine.runner.journal import Journal
 
+_PLAN = "update_plan"
+
 
 class ToolCalls:
     """Programs report some states more than once. Each start and end is written once."""
@@ -33,6 +35,11 @@ class ToolCalls:
             )
             self._in_flight.discard(call)
             self._report()
+
+    def show_plan(self, steps: object) -> None:
+        """For a program that announces its plan by other means than a tool call."""
+        self.begin(_PLAN, _PLAN, {"plan": steps})
+        self.end(_PLAN, "", failed=False)
 
     def leave_running(self, call: str) -> None:
         """Stops counting a call that the agent no longer waits for. Its end is still written."""

@@ -3,9 +3,9 @@
 That makes copies with the same files. It happens outside the sandbox, where the key is.
 """
 
-from pathlib import Path
 import os
 import re
+from pathlib import Path
 from typing import Self
 
 from sortie_engine.protocol import Credit
@@ -87,15 +87,17 @@ def _with_co_author(message: str, co_author: str) -> str:
 
 
 async def stamped(
-    bare: Git, head: str, signer: Signer | None, credit: Credit | None, known: str = "--alternate-refs"
+    bare: Git,
+    head: str,
+    signer: Signer | None,
+    credit: Credit | None,
+    known: str = "--alternate-refs",
 ) -> dict[str, str]:
     """Copies the new commits that must change. Returns the copies' ids, by the originals'."""
     copies: dict[str, str] = {}
     git_folder = Path(await bare.read("rev-parse", "--absolute-git-dir"))
     # Not those of any branch in the mirror, which the agent may have merged.
-    new = await bare.read(
-        "rev-list", "--reverse", "--topo-order", head, "--not", known
-    )
+    new = await bare.read("rev-list", "--reverse", "--topo-order", head, "--not", known)
     for commit in new.split():
         headers, _, written = (await bare.read("cat-file", "commit", commit)).partition("\n\n")
         parents, people, message = _PARENT.findall(headers), _people(headers), written

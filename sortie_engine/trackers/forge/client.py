@@ -3,6 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -63,6 +64,13 @@ class ForgeTracker(Tracker):
             await self.listed({"state": "open", self.page_parameter: 1}, first_page_only=True)
             return None
         return next(iter(self._issues([data])), None)
+
+    async def pull_as_issue(self, number: str) -> Issue | None:
+        with unless_absent(), understood():
+            data = is_issue_id(number) and await self.rest.get(f"{self.repo}/issues/{number}")
+            if data and data.get("pull_request"):
+                return replace(self.parse_issue(data), issue_type="pull_request", blocked_by=())
+        return None
 
     async def id_of(self, identifier: str) -> str:
         return identifier.removeprefix("#")

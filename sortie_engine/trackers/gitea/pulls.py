@@ -160,6 +160,8 @@ class GiteaPulls(ForgePulls):
             lists = await self._comments_by_review(repo, number, listed)
             return [data for comments in lists for data in comments]
 
+    shows_replies_apart = True  # Only the page of changed files joins them, until the line changes.
+
     async def post_reply(self, repo: str, number: int, thread: str, body: str) -> bool:
         """Gitea 1.25 has no route for a reply, but shows the comments on one line as a thread."""
         if not (place := _THREAD.fullmatch(thread)) or await self._has_draft(repo, number):

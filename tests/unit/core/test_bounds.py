@@ -38,7 +38,7 @@ def commands_met(one):
 
 def test_old_commands_are_forgotten_by_id_and_still_not_obeyed_again(one):
     for _ in range(3):
-        add_comments(one, "/sortie resume", 90)
+        add_comments(one, "/sortie stop", 90)
         assert commands_met(one) == 90
         assert commands_met(one) == 0
     assert len(one.record.comments.commands_done) == 100

@@ -4,9 +4,8 @@ import pytest
 
 from sortie_engine.core import events as on
 from sortie_engine.core.comments import log
-from sortie_engine.core.comments.commands import parse_command
+from sortie_engine.core.comments.meaning import meaning_of
 from sortie_engine.core.effects import React
-from sortie_engine.core.issue import Comment
 from sortie_engine.core.times import rfc3339
 from sortie_engine.protocol import Progress
 from tests.support.life import BOT, MEMBER, OUTSIDER, TRIAGER, Life
@@ -29,17 +28,8 @@ from tests.support.workflows import workflow
     ],
 )
 def test_only_a_line_in_the_authors_own_voice_is_a_command(body, expected):
-    assert parse_command(body) == expected
-
-
-def write(one, body, by=MEMBER, marker=""):
-    one.comments += (Comment(str(len(one.comments)), by, body, rfc3339(one.wait(1).now), marker),)
-
-
-def say(one, *comment):
-    write(one, *comment)
-    one.apply(on.CommentsRead(one.comments, str(len(one.comments))))
-    return one.read()
+    meant = meaning_of(body)
+    assert (meant.command and (meant.command, meant.is_bare)) == expected
 
 
 @pytest.fixture
@@ -51,28 +41,28 @@ def one(tmp_path):
     ("by", "marker"), [(OUTSIDER, ""), (TRIAGER, ""), (BOT, ""), (MEMBER, "ab")]
 )
 def test_a_stranger_a_bot_and_the_agent_itself_command_nothing(one, by, marker):
-    assert say(one, "/sortie stop", by, marker).phase == "running"
+    assert one.say("/sortie stop", by, marker).phase == "running"
 
 
 def test_stop_parks_resume_releases_and_neither_acts_twice(one):
     one.step()
-    say(one, "/sortie stop")
+    one.say("/sortie stop")
     one.finish()
     assert one.park_reason == "stopped"
-    run = say(one, "/sortie resume Use blue").record.run
+    run = one.say("/sortie resume Use blue").record.run
     assert run.cause.release.gesture == "command"
     assert run.session.id == "s1"
     assert one.issue.labels == ()
-    assert say(one, "A remark").record.run.stop is None
+    assert one.say("A remark").record.run.stop is None
 
 
 def test_retry_skips_the_backoff_and_takes_a_handed_off_issue_back(one):
     one.run(evidence="none")
     assert one.hold_code == "retry_backoff"
-    assert say(one, "/sortie retry").record.run.cause.attempt == 1
+    assert one.say("/sortie retry").record.run.cause.attempt == 1
     one.run()
     assert one.issue.state == "review"
-    assert say(one, "/sortie retry").phase == "running"
+    assert one.say("/sortie retry").phase == "running"
     assert one.issue.state == "ready"
 
 
@@ -83,13 +73,13 @@ def test_resume_approves_an_outsiders_edit_made_before_it(tmp_path):
     one.run("blocked")
     one.wait(5)
     one.change("edited", "", OUTSIDER, description="The answer")
-    assert say(one, "/sortie resume").phase == "running"
+    assert one.say("/sortie resume").phase == "running"
 
 
 def test_a_comment_too_late_for_the_last_turn_continues_the_session_before_the_handoff(one):
     one.step()
     assert one.step(status="needs-human-review") == "ending"
-    say(one, "One more thing")
+    one.say("One more thing")
     one.finish()
     run = one.record.run
     assert run.cause.trigger == "comment"
@@ -116,7 +106,7 @@ def test_a_comment_that_is_read_again_on_its_way_is_still_heard_and_gets_its_rea
     one, was_heard
 ):
     one.step()
-    say(one, "Use blue").apply(on.CommentsRead(one.comments, "1"))
+    one.say("Use blue").apply(on.CommentsRead(one.comments, "1"))
     answer_steer(one, was_heard)
     if not was_heard:
         assert one.step(status="needs-human-review") == "turn"
@@ -127,15 +117,15 @@ def test_a_comment_that_is_read_again_on_its_way_is_still_heard_and_gets_its_rea
 
 def test_a_stop_takes_back_a_resume_that_has_not_taken_effect(one):
     one.run("blocked")
-    write(one, "/sortie resume")
-    assert say(one, "/sortie stop").park_reason == "agent_blocked"
+    one.write("/sortie resume")
+    assert one.say("/sortie stop").park_reason == "agent_blocked"
 
 
 @pytest.mark.parametrize("verb", ["retry", "resume"])
 def test_a_command_to_go_on_waits_for_the_stop_before_it(one, verb):
     one.step()
-    stopped = say(one, "/sortie stop").record.run
-    say(one, f"/sortie {verb}")
+    stopped = one.say("/sortie stop").record.run
+    one.say(f"/sortie {verb}")
     one.finish()
     assert log.has_unread(one.record)
     one.apply(on.CommentsRead(one.comments, "2"))
@@ -146,7 +136,7 @@ def test_a_command_to_go_on_waits_for_the_stop_before_it(one, verb):
 
 def test_a_stop_just_before_the_issue_is_taken_up_does_not_wait_for_the_next_comment(tmp_path):
     one = Life(workflow(tmp_path))
-    write(one, "/sortie stop")
+    one.write("/sortie stop")
     one.issue = replace(one.issue, updated_at=rfc3339(one.now), comment_count=1)
     one.read()
     one.step()

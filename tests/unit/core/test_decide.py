@@ -77,7 +77,8 @@ def test_an_error_that_a_retry_cannot_mend_parks_at_once(life):
     one.run(failure=Failure("turn_refused", "no"))
     assert one.park_reason == "agent_error"
     assert one.issue.labels == ("needs-human",)
-    assert [notice.event for notice in one.notices] == ["issue.parked"]
+    (told,) = one.said
+    assert told.startswith("@member I have stopped, because of an error")
 
 
 def test_a_provider_limit_holds_the_agent_until_its_reset_and_costs_nothing(life):

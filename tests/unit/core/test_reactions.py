@@ -3,7 +3,14 @@ from dataclasses import replace
 import pytest
 
 from sortie_engine.core import events as on
-from sortie_engine.core.effects import CommentOnPull, Merge, Propose, UnlabelPull
+from sortie_engine.core.effects import (
+    CommentOnPull,
+    Merge,
+    Propose,
+    ReactOnPull,
+    RequestReview,
+    UnlabelPull,
+)
 from sortie_engine.core.issue import Actor, Change
 from sortie_engine.core.pulls.description import branch_name
 from sortie_engine.core.pulls.model import Check, Pull, PullFacts, Remark, Reviews, Verdict
@@ -67,6 +74,12 @@ def asks(*bodies, by=MEMBER, at=0):
     return Reviews(
         (Verdict(by, False, "a"),), tuple(Remark(body, by, body, at, True) for body in bodies)
     )
+
+
+def says(one, *bodies, by=MEMBER, **fields):
+    """Comments that are not part of a request for changes."""
+    old, at = one.facts.reviews.remarks, one.wait(1).now
+    return Reviews((), (*old, *(Remark(body, by, body, at, False, **fields) for body in bodies)))
 
 
 def approval(by=MEMBER, sha="a"):
@@ -355,8 +368,8 @@ def test_a_watch_lasts_until_the_pull_request_closes_unless_a_window_is_written(
     brief = PullLife(tmp_path, ci_failure=ON | {"watch_window_ms": 1000})
     brief.see()
     brief.wait(2)
-    brief.see(FAILED)
-    assert brief.record.pull.watch is None
+    assert brief.see(FAILED).phase == "idle"
+    assert brief.see(reviews=says(brief, "/sortie mend the tests")).phase == "running"
 
 
 def test_a_pull_request_that_cannot_be_opened_parks_the_issue_unmoved(tmp_path):
@@ -396,3 +409,54 @@ def test_a_pull_request_that_cannot_be_opened_parks_the_issue_unmoved(tmp_path):
 )
 def test_each_fault_draws_its_diagnostic(tmp_path, settings, expected):
     assert expected in "\n".join(map(str, try_load(tmp_path, **settings).diagnostics))
+
+
+@pytest.mark.parametrize(
+    ("body", "fields"),
+    [
+        ("@owner what do you think?", {}),
+        ("Thanks, LGTM :+1:", {}),
+        ("I like the new names", {"is_approval": True}),
+        ("/sortie delete it all", {"by": OUTSIDER}),
+        ("/sortie delete it all", {"is_own": True}),
+    ],
+)
+def test_chatter_on_the_pull_request_starts_no_run(tmp_path, body, fields):
+    one = PullLife(tmp_path, review_comments=ON)
+    assert one.see(reviews=says(one, body, **fields)).wait(60).see().phase == "idle"
+    assert not one.did(ReactOnPull | CommentOnPull)
+
+
+def test_comments_wait_for_quiet_and_are_then_answered_one_by_one(tmp_path):
+    one = PullLife(tmp_path, review_comments=ON)
+    one.see(reviews=says(one, "Why a loop?", thread="t1", file="a.py", start_line=3))
+    one.wait(8).see(reviews=says(one, "And add a test"))
+    assert len(one.did(ReactOnPull)) == 2
+    assert one.wait(8).see().phase == "idle"
+    assert one.wait(2).see().record.run.session.id == "s1"
+    assert "on a.py:3" in one.prompt()
+    one.step()
+    answers = ("Why a loop?", "It is faster."), ("And add a test", "Added.")
+    one.apply(on.AgentSignals(one.record.run.id, "needs-human-review", "Both done.", answers))
+    one.step()
+    one.finish()
+    assert [(c.thread, c.text) for c in one.did(CommentOnPull)] == [
+        ("t1", "It is faster."),
+        ("", "Both done.\n\n> And add a test\n\nAdded.\n\nI have pushed my changes."),
+    ]
+    assert [asked.logins for asked in one.did(RequestReview)] == [("member",)]
+    assert one.wait(60).see().phase == "idle"
+
+
+def test_a_question_about_a_review_can_be_answered_on_the_pull_request(tmp_path):
+    one = PullLife(tmp_path, review_comments=ON | {"debounce_ms": 0})
+    one.see(reviews=says(one, "Rename it")).run("blocked\nTo what?")
+    assert "To what?" in one.did(CommentOnPull)[-1].text
+    one.see(reviews=says(one, "To `price`"))
+    assert "To `price`" in one.prompt()
+
+
+def test_a_pull_request_that_is_closed_unmerged_is_noted_on_its_ticket(tmp_path):
+    one = PullLife(tmp_path).see().see(state="closed")
+    assert "closed without being merged" in one.said[-1]
+    assert one.say("/sortie try another way").phase == "running"
