@@ -68,6 +68,7 @@ FailureKind = Literal[
     "interrupted",
     "cancelled",
     # Worth another try.
+    "request_unread",
     "hook_failed",
     "workspace_error",
     "git_failed",

@@ -118,6 +118,7 @@ FOR_THE_TICKET: dict[ParkReason, str] = {
 }
 """The same, for people who have never heard of a park."""
 FAILURE_CAUSES: dict[FailureKind, str] = {
+    "request_unread": "the comments on the ticket could not be read",
     "hook_failed": "one of the workflow's hooks failed",
     "workspace_error": "its workspace could not be used",
     "invalid_workspace": "its workspace cannot be used",

@@ -158,6 +158,7 @@ class Request:
     id: str
     from_state: str | None  # The issue counts as active in it, until it is seen to have left it.
     target: str  # The active state that it is to enter.
+    ticket_updated_at: Millis = 0  # As it was made.
     has_waited: bool = False  # No run could start at once, and all has been done about that.
 
 

@@ -25,6 +25,7 @@ BENCHMARKS = {
     "stop": latency.stop,
     "hop": latency.hop,
     "steer": latency.steer,
+    "ask": latency.ask,
     "fix": pulls.fix,
     "quiet": pulls.quiet,
     "workspace": pulls.workspace,

@@ -165,3 +165,12 @@ def test_a_request_on_somebody_elses_pull_request_is_answered_once(sortie, gitea
     until(sortie.is_at_rest)
     assert len(gitea.pull_comments(pull)) == 3
     assert not sortie.dispatches()
+
+
+def test_a_request_reaches_the_agent_although_the_feed_is_off(sortie, github):
+    sortie.serve(github, mock={"script": in_turns(DONE)}, comment_feed={"enabled": False})
+    number = github.open_issue()
+    github.comment(number, "MARK")
+    github.comment(number, "/sortie paint it")
+    assert "paint it" in sortie.output("prompts")
+    assert "MARK" not in sortie.output("prompts")

@@ -94,8 +94,7 @@ class Promises:
             return
         is_active = state_category(ticket.issue, self._config.tracker) == "active"
         is_active |= bool(self._record(ticket.id).pull.feedback) and ticket.issue.state == "review"
-        request = self._record(ticket.id).conversation.request
-        is_active |= bool(request) and ticket.issue.state == request.from_state
+        is_active |= ticket.addressed_at > ticket.moved_by_others_at
         could_know = self._world.now() - ticket.moved_by_others_at > _BLIND
         self._require(
             is_active or not could_know, f"4: a move of issue {ticket.id} was overwritten"
@@ -141,8 +140,14 @@ class Promises:
     def _is_settled(self, ticket):
         position = state_category(ticket.issue, self._config.tracker)
         if ticket.id not in self._rows("issues"):
-            return position != "active"
+            return position != "active" and not ticket.addressed_at
         record = self._record(ticket.id)
+        if (
+            record.ticket
+            and record.ticket.comment_count < len(ticket.comments)
+            and ticket.addressed_at
+        ):
+            return False  # The next sweep finds them.
         if record.outbox.effects or (
             isinstance(record.phase, Idle) and self._is_owed(record, ticket)
         ):

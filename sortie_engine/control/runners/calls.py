@@ -101,6 +101,10 @@ def _signals(record: Record, steers_known: int = 0) -> RunnerSignals:
     return RunnerSignals()
 
 
+class _RequestUnread(Exception):
+    """An agent that began without the comment that asked for it would do the wrong work."""
+
+
 async def next_step(context: WorkflowContext, grant: Grant, report: StepReport) -> Instruction:
     """Takes the result of the runner's last instruction, and gives it the next."""
     record = await context.tables.record(grant.issue_id)
@@ -114,7 +118,11 @@ async def next_step(context: WorkflowContext, grant: Grant, report: StepReport) 
         obstacle=context.mask(report.obstacle),
     )
     event = StepDone(grant.run_id, report, _spend(context, record, report.progress))
-    decided = await _apply(context, grant, event)
+    try:
+        decided = await _apply(context, grant, event)
+    except _RequestUnread as fault:
+        failure = Failure("request_unread", str(fault))
+        return await next_step(context, grant, replace(report, failure=failure))
     record, comments = decided.record, decided.facts.new_comments or ()
     assert record.run is not None
     try:
@@ -141,12 +149,15 @@ async def _new_comments(
 
 async def _comments(context: WorkflowContext, record: Record) -> tuple[Comment, ...]:
     run = record.run
-    is_wanted = run and (run.feed_is_on or run.cause.attempt or run.cause.release)
+    is_asked = not record.comments.delivered.keys() >= set(record.conversation.asked_in)
+    is_wanted = run and (run.feed_is_on or run.cause.attempt or run.cause.release or is_asked)
     if not is_wanted or not record.ticket or record.ticket.comment_count == 0:
         return ()
     try:
         return await context.readable_comments(record.issue_id)
     except TrackerError as fault:  # They stay pending, so a later turn gets them.
+        if run and not run.steps.number and is_asked and record.conversation.is_answer_owed:
+            raise _RequestUnread(context.mask(str(fault))) from None
         log("warn", "comments not read", issue_id=record.issue_id, error=str(fault))
         return ()
 

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from sortie_engine.core import outbox
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.issue import Actor, Issue, same
 from sortie_engine.core.record import Conversation, Request
+from sortie_engine.core.tickets import sync
 
 EXCHANGES_MAX = 30
 """Another program may have a member's account, and answer whatever Sortie writes."""
@@ -20,7 +22,10 @@ def _save(decision: Decision, conversation: Conversation) -> None:
 def begin_request(decision: Decision, request_id: str, by: Actor, target: str = "") -> None:
     """Makes the issue count as active in its present state."""
     request = Request(
-        request_id, decision.ticket.state, target or decision.config.tracker.active_states[0]
+        request_id,
+        decision.ticket.state,
+        target or decision.config.tracker.active_states[0],
+        decision.ticket.updated,
     )
     _save(decision, replace(decision.record.conversation, request=request, requester=by))
 
@@ -34,9 +39,20 @@ def note_asking(decision: Decision, by: Actor, comment_id: str = "") -> None:
 
 def follow_state(decision: Decision, issue: Issue) -> None:
     """Once the issue has left the state of the request, a return there stops the work."""
-    known = decision.record.conversation
-    if (request := known.request) and issue.state and not same(issue.state, request.from_state):
+    known, expected = decision.record.conversation, decision.record.sync.expected
+    request = known.request
+    if (
+        not request
+        or request.from_state is None
+        or same(issue.state or request.from_state, request.from_state)
+    ):
+        return
+    if issue.updated > request.ticket_updated_at or not (
+        expected or outbox.has_ticket_writes(decision)
+    ):
         _save(decision, replace(known, request=replace(request, from_state=None)))
+    elif expected:  # Within one second of the tracker's clock, a lagging read looks the same.
+        sync.read_by(decision, max(each.until for each in expected))
 
 
 def mark_waiting(decision: Decision) -> None:

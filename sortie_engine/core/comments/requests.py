@@ -139,7 +139,7 @@ def ask_for_work(
         reactions.end_escalations(decision)
         trust.remember_command(decision, command)
         sync.read_afresh(decision)
-    elif not isinstance(phase, Idle):
+    if not isinstance(phase, Idle):
         commands.obey(decision, command)  # It is refused only if the work is under way.
     return ""
 

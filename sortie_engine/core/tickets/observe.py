@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from sortie_engine.core import notes, outbox, phases
-from sortie_engine.core.comments import conversation
+from sortie_engine.core.comments import conversation, log
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch import budgets, gates, plan, start
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
@@ -57,6 +57,8 @@ def on_listed(decision: Decision, issue: Issue) -> None:
         start.enqueue(decision, issue)
     elif known and (has_moved(known, issue) or issue.updated > known.updated):
         sync.read_afresh(decision)
+    elif log.has_unread(decision.record):  # A service may have died between its two reads.
+        sync.read_by(decision, decision.now)
 
 
 def has_moved(known: Issue, seen: Issue) -> bool:

@@ -155,3 +155,8 @@ def test_a_long_thread_gives_a_bounded_prompt_with_its_newest_comment(new):
     assert len(text) < 210_000
     assert "the last word" in text
     assert text.startswith("22 older comments")
+
+
+def test_a_request_releases_a_parked_ticket_whose_state_was_taken_off(asking):
+    asking.change("moved", "", MEMBER, state="").read()
+    assert asking.say("/sortie use blue").phase == "running"
