@@ -55,6 +55,10 @@ class Forge(Protocol):
         A label or reviewer that the forge refuses is logged, and fails nothing.
         """
 
+    async def set_draft(self, repo: str, number: int, is_draft: bool) -> None:
+        """Makes an open pull request a draft, or ready. A lasting refusal is only logged."""
+        return
+
     async def pull(self, repo: str, number: int) -> Pull | None:
         """Reads a pull request. None only if the repository surely lacks it."""
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import urlsplit
@@ -30,6 +30,13 @@ class TrackerError(Exception):
     def __init__(self, kind: ErrorKind, message: str, retry_at: Millis = 0) -> None:
         super().__init__(f"tracker: tracker_{kind}: {message}")
         self.kind, self.message, self.retry_at = kind, message, retry_at
+
+
+@dataclass(frozen=True, slots=True)
+class NewIssue:
+    title: str
+    description: str  # Markdown.
+    labels: tuple[str, ...] = ()  # They exist already, since the parent has them.
 
 
 class Tracker(Protocol):
@@ -122,6 +129,25 @@ class Tracker(Protocol):
 
     async def react(self, issue_id: str, comment_id: str) -> None:
         """Shows the comment's author that it was noticed, where the tracker has reactions."""
+        return
+
+    async def create_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        """Files an issue in the parent's project, in the state that a new one gets there.
+
+        Where the tracker can, this same request makes it a sub-issue. It is never repeated blindly.
+        The description's last line is plain text, which every later read must give back.
+        """
+        raise TrackerError("payload_error", "this tracker cannot create issues.")
+
+    async def issues_created_since(self, since: Millis) -> list[Issue]:
+        """In any state, whatever `query_filter` says. It may hold more, and may lag a little."""
+        return await self.changed_issues(since) or []
+
+    async def link(self, child: Issue, parent: Issue, blockers: Sequence[Issue]) -> None:
+        """Adds those of the tracker's own links that it has and allows. Repeating it is harmless.
+
+        Sortie keeps the order by itself, so a link that is refused for good is only logged.
+        """
         return
 
     def attachments(self) -> Attachments | None:
