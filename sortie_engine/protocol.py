@@ -24,7 +24,7 @@ from sortie_engine.secret_values import Fingerprint
 
 VERSION = 1
 PREFIX = f"/runner/v{VERSION}"
-STATUS_MAX_BYTES = 1024
+STATUS_MAX_BYTES = 16_000
 STATEMENT_MAX_CHARS = 16_000
 SAVED_WORK_MAX_BYTES = 16 * 2**20
 UNPUSHED_KEPT_DAYS = 30
@@ -104,6 +104,39 @@ class Script:
 
 
 @dataclass(frozen=True, slots=True)
+class CommandResult:
+    command: str
+    exit_code: int | None  # None if it timed out.
+    output: str
+    duration_ms: int = 0
+
+    @property
+    def verdict(self) -> str:
+        return "timed out" if self.exit_code is None else f"exit code {self.exit_code}"
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """How `workspace.verify` ended on the work that was published."""
+
+    check: CommandResult
+    tree: str = ""  # Git's name for those files. Empty if the workflow's hooks publish them.
+    commit: str = ""
+
+    @property
+    def has_passed(self) -> bool:
+        return self.check.exit_code == 0
+
+
+@dataclass(frozen=True, slots=True)
+class VerifyJob:
+    command: str
+    timeout_ms: int
+    known: Verification | None = None  # The same files are not verified twice.
+    may_repair: bool = True  # False if the agent has had its tries, and only the push is left.
+
+
+@dataclass(frozen=True, slots=True)
 class AgentJob:
     kind: str
     command: tuple[str, ...]
@@ -120,6 +153,7 @@ class AgentJob:
     login: dict[str, str] = field(default_factory=dict, repr=False)
     is_needed: bool = True  # False if the run is only to push what an earlier one has done.
     owes_after_run: bool = False  # That one's runner died, perhaps before the hook had run.
+    verify: VerifyJob | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,18 +315,6 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
-class CommandResult:
-    command: str
-    exit_code: int | None  # None if it timed out.
-    output: str
-    duration_ms: int = 0
-
-    @property
-    def verdict(self) -> str:
-        return "timed out" if self.exit_code is None else f"exit code {self.exit_code}"
-
-
-@dataclass(frozen=True, slots=True)
 class StepReport:
     step: int  # How many instructions have been carried out.
     progress: Progress = Progress()
@@ -307,6 +329,7 @@ class StepReport:
     has_only_talked: bool = False  # The agent used no tool in the turn.
     last_message: str = ""
     obstacle: str = ""  # After `End`: why the work could not be published.
+    is_unverified: bool = False  # The obstacle is a failed verification, which has its own bound.
 
 
 @dataclass(frozen=True, slots=True)
@@ -355,6 +378,7 @@ class Finish:
     pushed: Pushed | None = None
     disposition: str = ""  # A triage script's.
     unpushed: Unpushed | None = None  # None if the runner could not look.
+    verification: Verification | None = None
 
 
 @dataclass(frozen=True, slots=True)

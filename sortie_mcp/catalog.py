@@ -3,7 +3,8 @@
 They are kept apart from the tools' code, `sortie_engine.tools`, which is slow to import.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ OPERATIONS = (
     *("fetch_issue", "fetch_comments", "search_issues"),
     *("transition_issue", "add_comment", "add_label", "remove_label"),
 )
+_OUTCOMES = ("needs-human-review", "no-change-needed")
 
 
 # The names and docstrings of these models would show in the schemas that agents are given.
@@ -47,7 +49,7 @@ class Answer(Arguments):
 
 class Result(Arguments):
     summary: _Statement = Field(description="Markdown for the reviewer: what you did, and why.")
-    outcome: Literal["needs-human-review", "no-change-needed"] = "needs-human-review"
+    outcome: str = Field(_OUTCOMES[0], max_length=50, json_schema_extra={"enum": [*_OUTCOMES]})
     answers: list[Answer] = Field(
         [], max_length=50, description="If you were given review comments: a reply to each."
     )
@@ -67,6 +69,10 @@ class Question(Arguments):
 
 
 class Request(Arguments):
+    model_config = ConfigDict(
+        coerce_numbers_to_str=True
+    )  # A model may write an issue's number bare.
+
     operation: str = Field(
         description="search_issues lists the active issues and takes nothing else.",
         json_schema_extra={"enum": [*OPERATIONS]},
@@ -78,9 +84,15 @@ class Request(Arguments):
     body: str = Field(
         "",
         max_length=30_000,
-        description="For add_comment: Markdown. Mentions notify nobody.",
+        description="For add_comment and create_issue: Markdown. Mentions notify nobody.",
     )
     label: str = Field("", max_length=50, description="For add_label and remove_label.")
+    title: str = Field("", max_length=200, description="For create_issue.")
+    parent: str = Field("", max_length=200, description="For create_issue: your own issue.")
+    blocked_by: list[str] = Field(
+        [], max_length=20, description="For create_issue: ids that it gave."
+    )
+    repo: str = Field("", max_length=500, description="For create_issue, if not the usual one.")
 
 
 class Tool(NamedTuple):
@@ -127,6 +139,21 @@ def listing(tools: Mapping[str, Tool]) -> list[dict[str, Any]]:
         {"name": name, "description": tool.summary, "inputSchema": _schema(tool.arguments)}
         for name, tool in tools.items()
     ]
+
+
+def listing_for_a_run(
+    workflow: Workflow, outcomes: Iterable[str], may_split: bool
+) -> list[dict[str, Any]]:
+    """With the choices that the run's stage adds."""
+    tools = {tool["name"]: tool for tool in deepcopy(listing(in_a_run(workflow)))}
+    tools["finish"]["inputSchema"]["properties"]["outcome"]["enum"] = [
+        *dict.fromkeys([*outcomes, *_OUTCOMES])
+    ]
+    if may_split:
+        tools["tracker_api"]["inputSchema"]["properties"]["operation"]["enum"].append(
+            "create_issue"
+        )
+    return list(tools.values())
 
 
 @cache

@@ -147,7 +147,7 @@ def _finished(run: RunSummary, decided: Decided) -> Iterator[Sample]:
     if run.failure == "launch_failed":
         yield sample("dispatches_total", outcome="error")
     if run.status == "budget_stopped" and (
-        held := budgets.overspent(decided.record.budget.totals, decided.config.agent)
+        held := budgets.spent(decided.record, decided.config.agent)
     ):
         yield sample("runs_stopped_by_budget_total", reason=held.code)
     if run.review:

@@ -8,6 +8,8 @@ from sortie_engine.core import events as on
 from sortie_engine.core.comments import commands, status_comment, steering
 from sortie_engine.core.decision import Decided, Decision, NeedsFact, Refused
 from sortie_engine.core.effects import RUNNER_LANE
+from sortie_engine.core.epics import child, parent
+from sortie_engine.core.epics.model import Terms
 from sortie_engine.core.facts import Facts
 from sortie_engine.core.pulls import listening, reactions
 from sortie_engine.core.record import Idle, Queued, Record
@@ -27,6 +29,8 @@ def decide(
     decision = Decision(record, workflow, now, facts)
     if undecided := _handle(decision, event):
         return undecided
+    parent.tell_children(decision)
+    child.tell_parent(decision)
     status_comment.refresh(decision)
     if (wake_at := _wake_at(decision.record, now)) != record.wake_at:
         decision.record = replace(decision.record, wake_at=wake_at)
@@ -40,6 +44,13 @@ def _handle(decision: Decision, event: on.Event) -> NeedsFact | Refused | None:
             maintenance.expire_workspace(decision)
         case on.Commanded():
             return commands.obey(decision, event)
+        case on.Adopted():
+            child.adopt(decision, event.origin, event.issue)
+        case on.Told(message=message):
+            if isinstance(message, Terms):
+                child.on_terms(decision, message, event.number)
+            else:
+                parent.on_report(decision, event.sender, message, event.number)
         case on.StopRequested():
             endings.stop(decision, event.reason)
         case on.TakeEffect() | on.KeepEffect() | on.EffectEnded():
@@ -99,6 +110,8 @@ def _handle_runner_call(decision: Decision, event: on.RunnerEvent) -> NeedsFact 
             trust.mark_outsiders_text(decision)
         case on.AgentReportsProgress():
             leases.on_checklist(decision, event.checklist)
+        case on.AgentFilesChild():
+            return parent.on_filing(decision, event)
         case on.AgentSignals():
             return turns.on_signal(decision, event)
         case on.AgentNotifies():

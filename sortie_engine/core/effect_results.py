@@ -7,7 +7,9 @@ from sortie_engine.core.comments import messages, status_comment
 from sortie_engine.core.decision import Decision, Refused
 from sortie_engine.core.effects import (
     Effect,
+    FileChild,
     Label,
+    LinkChild,
     Merge,
     Move,
     Notify,
@@ -18,8 +20,10 @@ from sortie_engine.core.effects import (
     Say,
     ShowStatus,
     StartRunner,
+    Tell,
     Write,
 )
+from sortie_engine.core.epics import parent
 from sortie_engine.core.events import (
     Done,
     EffectEvent,
@@ -29,6 +33,7 @@ from sortie_engine.core.events import (
     Result,
     TakeEffect,
 )
+from sortie_engine.core.issue import Issue
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Held
 from sortie_engine.core.runs import leases, parking, stages
@@ -85,13 +90,19 @@ def _succeeded(decision: Decision, effect: Effect, result: Result) -> None:
             sync.read_afresh(decision)
             if purpose == "merged":
                 reactions.on_completion_skipped(decision)
-        case Propose(branch=branch), Done(pull=PullRequest() as pull):
+        case Propose(branch=branch, is_unverified=is_unverified), Done(pull=PullRequest() as pull):
             decision.note(notes.PullReady(pull.url))
             is_new = pull != decision.record.pull.request
-            reactions.remember_pull(decision, pull)
+            reactions.remember_pull(decision, pull, is_drafted=is_unverified)
             messages.tell_result(decision, pull, is_new=is_new)
             reactions.begin_watch(decision, pull, own_branch=branch)
             sync.read_afresh(decision)
+        case FileChild(key=key), Done(issue=Issue() as issue):
+            parent.on_filed(decision, key, issue.id, issue.identifier)
+        case LinkChild(key=key), _:
+            parent.on_linked(decision, key)
+        case Say(is_for_approval=True), Done(comment_id=comment_id):
+            parking.on_result_posted(decision, comment_id)
         case Merge() as merge, Done(commit=commit):
             reactions.on_merge_answered(decision, merge, commit)
         case ShowStatus(text=text), Done(comment_id=comment_id):
@@ -147,7 +158,7 @@ def _failure_note(effect: Effect, error: str, *, will_retry: bool) -> notes.Effe
             return notes.EffectFailed("tracker comment", error, will_retry)
         case Label(purpose="park"):
             return notes.EffectFailed("park label write", error, will_retry)
-        case Label() | Move():
+        case Label() | Move() | FileChild() | LinkChild() | Tell():
             return notes.EffectFailed("tracker write", error, will_retry)
         case StartRunner() | ProbeRunner():
             return notes.EffectFailed("launcher call", error, will_retry)
@@ -166,6 +177,8 @@ def _give_up(decision: Decision, effect: Effect, cause: str) -> None:
             status_comment.mark_shown(decision, record.status_comment.id, text)
         case Label(purpose="hop") if record.plan.hop and is_waiting:
             stages.on_hop_not_made(decision, record.plan.hop, "failed")
+        case FileChild(key=key) | LinkChild(key=key):
+            parent.on_not_filed(decision, key)
         case Merge():
             reactions.escalate(decision, "auto_merge")
         case Move(purpose="merged"):

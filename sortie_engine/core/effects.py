@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from sortie_engine.core.epics.model import Report, Terms
 from sortie_engine.core.issue import Actor, Issue, same
 from sortie_engine.core.times import Millis
 
 # A lane is a queue within one issue's outbox. A failing effect holds up only its own lane.
 RUNNER_LANE, TICKET_LANE, EMOJI_LANE, PULL_LANE = "runner", "ticket", "reaction", "pull"
+FILING_LANE, FAMILY_LANE = "filing", "family"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +73,7 @@ class Say:
 
     to: Actor | None
     text: str
+    is_for_approval: bool = False
     kind: Literal["say"] = "say"
 
 
@@ -97,6 +100,7 @@ class Propose:
     repo: str | bool  # As the workflow has it.
     branch: str
     base: str
+    is_unverified: bool = False  # It is to be a draft.
     kind: Literal["propose"] = "propose"
 
 
@@ -147,9 +151,50 @@ class RequestReview:
     kind: Literal["request_review"] = "request_review"
 
 
+@dataclass(frozen=True, slots=True)
+class FileChild:
+    """Creates a sub-issue, unless an earlier try has."""
+
+    key: str
+    title: str
+    body: str
+    labels: tuple[str, ...]
+    kind: Literal["file_child"] = "file_child"
+
+
+@dataclass(frozen=True, slots=True)
+class LinkChild:
+    """Links a sub-issue on the tracker, and tells its record whose it is."""
+
+    key: str
+    kind: Literal["link_child"] = "link_child"
+
+
+@dataclass(frozen=True, slots=True)
+class Tell:
+    """Takes a message to the record of the issue's parent, or of one of its sub-issues."""
+
+    issue_id: str
+    message: Terms | Report
+    number: int
+    kind: Literal["tell"] = "tell"
+
+
+FamilyAction = FileChild | LinkChild | Tell
 PullAction = Propose | Merge | UnlabelPull | CommentOnPull | ReactOnPull | RequestReview
 Write = Move | Label
-Action = StartRunner | ProbeRunner | Move | Label | Notify | Say | ShowStatus | React | PullAction
+Action = (
+    StartRunner
+    | ProbeRunner
+    | Move
+    | Label
+    | Notify
+    | Say
+    | ShowStatus
+    | React
+    | PullAction
+    | FamilyAction
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sortie_engine.core.effects import Notify, Write
+from sortie_engine.core.epics.model import Origin, Report, Terms
 from sortie_engine.core.issue import Actor, Comment, Issue
 from sortie_engine.core.pulls.model import PullFacts
 from sortie_engine.core.runs.model import ChecklistItem, Spend, StopReason
-from sortie_engine.core.runs.result import Signal
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Finish, Progress, PullRequest, StepReport
 
-Verb = Literal["stop", "retry", "resume"]
+Verb = Literal["stop", "retry", "resume", "approve"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +71,7 @@ class Commanded:
     id: str
     actor: Actor
     at: Millis
+    text_digest: str = ""  # For `approve` from an operator: the text that they were shown.
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,9 +163,37 @@ class AgentSignals:
     """An agent has called `finish` or `ask`."""
 
     run_id: str
-    signal: Signal
+    signal: str  # Or an outcome that the stage's `next` names.
     statement: str
     answers: tuple[tuple[str, str], ...] = ()  # To review comments, by their ids.
+
+
+@dataclass(frozen=True, slots=True)
+class AgentFilesChild:
+    """An agent has called `create_issue`."""
+
+    run_id: str
+    title: str
+    body: str
+    blocked_by: tuple[str, ...] = ()
+    repo: str | bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Adopted:
+    """The issue has been filed as a sub-issue, and linked."""
+
+    origin: Origin
+    issue: Issue
+
+
+@dataclass(frozen=True, slots=True)
+class Told:
+    """A message from the issue's parent, or from one of its sub-issues."""
+
+    sender: str
+    message: Terms | Report
+    number: int  # A try that has lost its claim may deliver an older message after a newer.
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,6 +233,7 @@ class Done:
     comment_id: str = ""
     pull: PullRequest | None = None
     commit: str = ""  # Of a merge, if it was made.
+    issue: Issue | None = None  # One that was filed.
     claim_within: Millis = 0  # For a launch: how long the runner may take to report.
 
 
@@ -249,10 +279,11 @@ RunnerEvent = (
     | AgentNotifies
     | AgentSignals
     | AgentReportsProgress
+    | AgentFilesChild
     | AgentReadsOutsider
 )
 EffectEvent = TakeEffect | KeepEffect | EffectEnded
 TrackerEvent = (
     Snapshot | Listed | Reread | CommentsRead | CommentsUnreadable | RereadPull | PullRead
 )
-Event = TrackerEvent | Commanded | Tick | StopRequested | RunnerEvent | EffectEvent
+Event = TrackerEvent | Adopted | Told | Commanded | Tick | StopRequested | RunnerEvent | EffectEvent

@@ -26,6 +26,8 @@ HoldCode = Literal[
     "money_budget",
     "awaiting_approval",
     "blocked_by",
+    "parent",
+    "sub_issues",
     "blockers_unresolved",
     "park_comments_unread",
     "tracker_unreadable",
@@ -39,6 +41,7 @@ HoldCode = Literal[
 """A hold ends by itself, when its cause does."""
 ParkReason = Literal[
     "agent_blocked",
+    "approval",
     "handoff_absence",
     "run_limit",
     "agent_error",
@@ -73,6 +76,8 @@ _SENTENCES: dict[HoldCode, str] = {
         'triage rights must put it in an active state: remove "{state}" and add it again.'
     ),
     "blocked_by": "Waiting for {blockers}.",
+    "parent": "{cause}",
+    "sub_issues": "Waiting for its sub-issues: {progress} are done.",
     "blockers_unresolved": "Its blockers could not be read: {cause}",
     "park_comments_unread": "It was released, but its comments could not be read: {cause}",
     "tracker_unreadable": "The tracker could not be read: {cause}",
@@ -98,6 +103,7 @@ NEEDING_A_PERSON: dict[HoldCode, str] = {
 }
 PARK_REASONS: dict[ParkReason, str] = {
     "agent_blocked": "Parked: the agent needs a person",
+    "approval": "Parked: a stage's result awaits approval",
     "handoff_absence": "Parked: no evidence of work",
     "run_limit": "Parked: too many runs without a person",
     "agent_error": "Parked: a retry cannot mend the last error",
@@ -108,6 +114,7 @@ PARK_REASONS: dict[ParkReason, str] = {
 }
 FOR_THE_TICKET: dict[ParkReason, str] = {
     "agent_blocked": "I am waiting for an answer to my question",
+    "approval": "I am waiting for approval",
     "handoff_absence": "I have stopped, because my last tries changed nothing",
     "run_limit": "I have stopped, because I have tried many times without finishing",
     "agent_error": "I have stopped, because of an error that another try would not mend",
@@ -158,3 +165,8 @@ def release_advice(label: str) -> str:
 
 def how_to_go_on(label: str) -> str:
     return f"To have me go on, write `/sortie resume`, or remove the label `{label}`."
+
+
+APPROVAL_ADVICE = (
+    "To approve it, write `/sortie approve`. To have it changed, reply with what you want."
+)

@@ -275,6 +275,14 @@ class StageLabelAbsent(Note, level="warn", message="stage hop target label absen
 # Commands
 
 
+class ChildFiled(Note, level="info", message="sub-issue filed"):
+    sub_issue: str
+
+
+class ResultApproved(Note, level="info", message="stage result approved"):
+    rule_name: str
+
+
 class WorkRequested(Note, level="info", message="work requested"):
     by: str
 

@@ -13,6 +13,7 @@ from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.model import Hop, Park
 from sortie_engine.core.effects import Merge, Notify
 from sortie_engine.core.holds import (
+    APPROVAL_ADVICE,
     FAILURE_CAUSES,
     FOR_THE_TICKET,
     PARK_REASONS,
@@ -28,6 +29,7 @@ from sortie_engine.core.tickets.markup import inert
 from sortie_engine.core.times import duration_text, rfc3339
 from sortie_engine.workflow.model import COMMENT
 
+_STATUS_FILE_POSTED_BYTES = 1024
 ESCALATIONS: dict[str, str] = {
     "ci_failure": "the checks still fail",
     "review_comments": "changes are still being requested",
@@ -77,6 +79,14 @@ def _duration(ended: Settling) -> str:
     return f"Duration: {duration_text(ended.ended_at - ended.run.started_at)}"
 
 
+def _reason(run: Run) -> str:
+    """Upstream posts only the start of the status file."""
+    said = run.steps.statement.encode()
+    room = _STATUS_FILE_POSTED_BYTES - len(run.steps.signal) - 1
+    is_cut = run.steps.is_from_the_file and len(said) > room
+    return said[:room].decode(errors="ignore") + "…" if is_cut else run.steps.statement
+
+
 def run_started(decision: Decision, run: Run) -> None:
     _announce(decision, "session.started", "info", ["Sortie session started."], run)
 
@@ -87,9 +97,7 @@ def run_succeeded(decision: Decision, phase: Settling, runs_again: bool) -> None
     if run.steps.signal:
         headline = f"Sortie session completed (agent signaled: {run.steps.signal})."
         severity = "info" if run.steps.signal == "no-change-needed" else "warning"
-        _announce(
-            decision, "session.stopped", severity, [headline, *figures], run, run.steps.statement
-        )
+        _announce(decision, "session.stopped", severity, [headline, *figures], run, _reason(run))
     else:
         headline = f"Sortie session completed{' (re-queuing)' if runs_again else ''}."
         _announce(decision, "session.completed", "info", [headline, *figures], run)
@@ -137,7 +145,10 @@ def issue_parked(decision: Decision, park: Park, told: Collection[str] = ()) -> 
     if COMMENT not in told and (is_owed or messages.is_posted(decision, "issue.parked")):
         parts = f"{FOR_THE_TICKET[park.reason]}.", inert(cause), how_to_go_on(park.label)
         messages.say(decision, decision.record.requester, "\n\n".join(filter(None, parts)))
-    lines = [f"{PARK_REASONS[park.reason]}.", release_advice(park.label)]
+    lines = [
+        f"{PARK_REASONS[park.reason]}.",
+        APPROVAL_ADVICE if park.reason == "approval" else release_advice(park.label),
+    ]
     skipped = (COMMENT, *told)
     _announce(decision, "issue.parked", "warning", lines, None, cause, skipped, reason=park.reason)
 
@@ -150,7 +161,7 @@ def question_implied(decision: Decision, park: Park) -> None:
 
 def public_cause(park: Park, last_run: RunSummary | None) -> str:
     """What led to the park, as far as that may be said on the ticket."""
-    if park.reason == "agent_blocked":
+    if park.reason in ("agent_blocked", "approval"):
         return park.statement
     if park.reason == "publish_failed":
         return f"The agent was told the following, and did not mend it:\n\n{park.statement}"

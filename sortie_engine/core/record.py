@@ -7,14 +7,23 @@ changes it, so that a part's rules stand in one place.
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sortie_engine.core.dispatch.model import Hop, Park, QueueEntry, Release, Retry
+from sortie_engine.core.dispatch.model import (
+    EarlierSession,
+    Hop,
+    Park,
+    QueueEntry,
+    Release,
+    Retry,
+    StageResult,
+)
 from sortie_engine.core.effects import Effect, Write
+from sortie_engine.core.epics.model import Epic, Origin
 from sortie_engine.core.holds import NEEDING_A_PERSON, Hold, HoldCode
 from sortie_engine.core.issue import Actor, Change, Issue
 from sortie_engine.core.pulls.watch import Feedback, Watch
 from sortie_engine.core.runs.model import Lease, Run, RunSummary
 from sortie_engine.core.times import Millis
-from sortie_engine.protocol import Evidence, PullRequest, Pushed
+from sortie_engine.protocol import Evidence, PullRequest, Pushed, Verification
 
 
 class IssueKey(NamedTuple):
@@ -73,6 +82,7 @@ class Parked:
     park: Park
     label_seen: bool = False
     released_by: str = ""  # The id of a command, which takes effect at the next read.
+    is_approved: bool = False  # That command approves the stage's result.
     kind: Literal["parked"] = "parked"
 
 
@@ -171,6 +181,7 @@ class Conversation:
     is_answer_owed: bool = False  # Somebody has asked in words, and awaits the result.
     asked_in: tuple[str, ...] = ()  # Comments that the agent gets even if the feed is off.
     exchanges: int = 0  # Comments acted on since a person last changed a label or the state.
+    has_hinted: bool = False  # Somebody has been told how to approve the text that now waits.
     is_assigned: bool = False  # Sortie is an assignee, and has dealt with that.
     withheld: dict[str, str] = field(default_factory=dict)  # An outsider's answers: digests by id.
     passed_on: dict[str, str] = field(default_factory=dict)  # Those that a member has approved.
@@ -192,6 +203,8 @@ class Plan:
     retry: Retry | None = None
     hop: Hop | None = None
     release: Release | None = None  # Kept until an agent has been told of it.
+    path: tuple[StageResult, ...] = ()  # The stages so far. Unlike `hop`, it outlasts a park.
+    has_path_ended: bool = False  # It is still shown, but the next run begins another.
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +233,7 @@ class RunHistory:
     last_run: RunSummary | None = None
     sessions_begun: int = 0
     absences: int = 0  # Runs in a row that left no evidence of work.
+    author: EarlierSession | None = None  # That of the last run which changed the work.
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +245,7 @@ class Workspace:
     repo: str | bool = False  # What it is a clone of, as the workflow has it.
     baseline: str = ""  # Its digest before the first of the runs that have not been judged.
     pushed: Pushed | None = None
+    verification: Verification | None = None
     summaries: tuple[str, ...] = ()  # What the runs said of the work on the branch.
     id: str = (
         ""  # Tells the folder from any that the issue has left behind. It outlasts the folder.
@@ -247,6 +262,7 @@ class PullState:
     request: PullRequest | None = None
     watch: Watch | None = None
     feedback: tuple[Feedback, ...] = ()  # Kept until a run has dealt with it.
+    is_drafted: bool = False  # Sortie has made it a draft, because the verification failed.
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,6 +297,8 @@ class Record:
     history: RunHistory = RunHistory()
     workspace: Workspace = Workspace()
     pull: PullState = PullState()
+    epic: Epic = field(default_factory=Epic)
+    origin: Origin | None = None  # Only for a sub-issue that an agent has filed.
     outbox: Outbox = field(default_factory=Outbox)
     wake_at: Millis | None = None  # Worked out by `decide` from all the rest.
 

@@ -318,12 +318,14 @@ def _queued(context: WorkflowContext, record: Record, text: str) -> QueuedForIss
     }
 
 
-async def _command(contexts: Contexts, query: IssueQuery, verb: Verb, text: str) -> CommandQueued:
+async def _command(
+    contexts: Contexts, query: IssueQuery, verb: Verb, text: str, digest: str = ""
+) -> CommandQueued:
     """Gives a command in the operator's name, as `/sortie <verb>` in a comment would."""
     context, record = await _find_issue(
         contexts, query.identifier, "retry" if verb == "retry" else "issue"
     )
-    command = Commanded(verb, secrets.token_hex(6), _OPERATOR, context.clock())
+    command = Commanded(verb, secrets.token_hex(6), _OPERATOR, context.clock(), digest)
     if isinstance(answer := await apply(context, record.issue_id, command), Refused):
         raise Rejected(409, "not_applicable", answer.reason)
     # The CLI runs this in a process of its own, so the service is woken through the store.

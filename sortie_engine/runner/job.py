@@ -16,6 +16,7 @@ from sortie_engine.protocol import (
     decode,
 )
 from sortie_engine.runner.attachments import Attachments
+from sortie_engine.runner.checks import Checks
 from sortie_engine.runner.clock import TICK_S, AwakeClock
 from sortie_engine.runner.failure import RunFailed, failure_of
 from sortie_engine.runner.hooks import Hooks
@@ -146,6 +147,9 @@ class _Runner:
             self.heartbeat,
             secrets,
             Attachments(self.client, workspace.path),
+            Checks(
+                self.boundary, workspace.path, hooks.environment(agent_job.env), self.clock, secrets
+            ),
         )
         work = Work(self.job, agent_job, workspace, parts, self.client, self.storage)
         return await work.run(self.run_id)

@@ -34,6 +34,8 @@ class Journal:
         self.work_was_lost = False
         self.tool_calls = 0
         self.began_at = time.time()
+        self.prepared_at = self.began_at
+        """When the hooks had ended, and the workspace became the agent's."""
         self.exclusions: list[str] = []
         """The workspace's own ignore rules before the agent started."""
         self.written: set[str] = set()

@@ -1,6 +1,9 @@
 """Makes the workspace ready for an agent: the folder, the clone, earlier work, and the hooks."""
 
+import time
+
 from sortie_engine.protocol import Job, SavedWork, decode
+from sortie_engine.runner import verification
 from sortie_engine.runner.confined import is_real_folder
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.service.client import ServiceClient
@@ -15,6 +18,7 @@ _FOLLOW_THE_TEMPLATE = (
     "Your summary becomes the description of the pull request. If you are opening one, write it by "
     "filling in the repository's template. Tick only what is true."
 )
+_WILL_VERIFY = "Before it publishes any change, Sortie runs this, which must pass:\n\n{command}"
 _LOST = (
     "This workspace is new. The earlier one is gone, and with it work that had not been pushed. "
     "Do not rely on what you remember of it: check what is here, and redo what is missing."
@@ -48,6 +52,7 @@ class Preparation:
         elif workspace.is_stale():
             self._set_aside("a later run has worked elsewhere")
         is_new = self._create()
+        await verification.tidy(self._git)
         if not is_new and self._checkout and not await self._update(self._checkout):
             await self._parts.boundary.close()
             self._set_aside("its repository is damaged")
@@ -68,6 +73,9 @@ class Preparation:
             if self._checkout.job.pushes and (fault := await self._checkout.signing_fault()):
                 raise RunFailed("repository_fault", fault)
         self._advice += filter(None, [await self._parts.boundary.hand_over()])
+        if self._job.agent and (verify := self._job.agent.verify):
+            self._advice.append(_WILL_VERIFY.format(command=verify.command.strip()))
+        journal.prepared_at = time.time()
         journal.note("info", "workspace prepared", workspace=str(workspace.path))
         return "\n\n".join([_LOST] * journal.work_was_lost + self._advice)
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from sortie_engine import child_env, kinds, protocol
-from sortie_engine.protocol import AgentJob, CommandResult, End, StepReport, Turn, Verify
+from sortie_engine.protocol import AgentJob, End, StepReport, Turn, Verify
 from sortie_engine.runner.agents.mcp_servers import Local, Remote, parsed_servers
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind
 from sortie_engine.runner.attachments import Attachments
+from sortie_engine.runner.checks import Checks
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.failure import RunFailed, valid_text
 from sortie_engine.runner.hooks import Hooks
@@ -28,7 +29,7 @@ from sortie_engine.secret_values import KnownSecrets
 from sortie_mcp.relay import SOCKET_VARIABLE
 
 _STATUS, _VERDICT = "status", "review_verdict.json"
-_VERDICT_MAX_BYTES = _CHECK_OUTPUT_MAX_BYTES = 64 * 1024
+_VERDICT_MAX_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,7 @@ class SessionParts:
     heartbeat: Heartbeat
     secrets: KnownSecrets
     attachments: Attachments
+    checks: Checks
 
 
 class Session:
@@ -240,20 +242,8 @@ class Session:
             return b""
 
     async def _verify(self, verify: Verify, report: StepReport) -> StepReport:
-        parts, checks = self._parts, []
+        parts = self._parts
         parts.files.delete(_STATUS, _VERDICT)
         diff = await parts.inspector.diff(verify.max_diff_bytes)
-        # The commands run the agent's code, so they get its variables, less its login.
-        env, workspace = parts.hooks.environment(self._job.env), parts.files.path.parent
-        for command in verify.commands:
-            argv, limit = ("/bin/sh", "-c", command), verify.timeout_ms
-            began = parts.clock.now_ms()
-            done = await parts.boundary.inside.run(
-                argv, workspace, env, limit, tail_bytes=_CHECK_OUTPUT_MAX_BYTES
-            )
-            checks.append(
-                CommandResult(
-                    command, done.exit_code, done.text, round(parts.clock.now_ms() - began)
-                )
-            )
+        checks = [await parts.checks.run(each, verify.timeout_ms) for each in verify.commands]
         return replace(report, diff=diff, checks=tuple(checks))

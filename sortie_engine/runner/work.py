@@ -16,12 +16,14 @@ from sortie_engine.protocol import (
     Job,
     StepReport,
     Unpushed,
+    Verification,
     decode,
 )
 from sortie_engine.runner.failure import RunFailed, failure_of, valid_text
 from sortie_engine.runner.preparation import Preparation
 from sortie_engine.runner.service.client import Refused, ServiceClient
 from sortie_engine.runner.session import Session, SessionParts
+from sortie_engine.runner.verification import Unverified, Verifier
 from sortie_engine.runner.workspace import saved_work, stamping
 from sortie_engine.runner.workspace.checkout import Checkout
 from sortie_engine.runner.workspace.folder import Workspace
@@ -63,6 +65,10 @@ class Work:
         self._checkout: Checkout | None = None
         if job.repo:
             self._checkout = Checkout(job.repo, self._git, Remote(job.repo.url, self._git_login))
+        verify = agent_job.verify
+        self._verifier = (
+            Verifier(verify, self._git, parts.checks, parts.journal) if verify else None
+        )
         self._session: Session | None = None  # Set once the workspace is prepared.
 
     async def run(self, run_id: str) -> Finish:
@@ -73,7 +79,9 @@ class Work:
                 return Finish(failure=self._blame(failure))
             report = await self._conclude(self._session, end, failure)
         await self._stop_processes()
-        report = replace(report, failure=self._blame(report.failure))
+        report = replace(
+            report, failure=self._blame(report.failure), verification=self._verified(report)
+        )
         return report if self._parts.heartbeat.has_lost_lease else await self._keep(report)
 
     async def _stop_processes(self) -> None:
@@ -130,28 +138,50 @@ class Work:
     async def _conclude(self, session: Session, end: End, failure: Failure | None) -> Finish:
         """Runs `after_run` and publishes. What the gate refuses goes back to the agent."""
         parts, checkout, turns_seen = self._parts, self._checkout, 0
-        publisher = checkout and Publisher(checkout, parts.secrets, parts.journal)
+        publisher = checkout and Publisher(checkout, parts.secrets, parts.journal, self._verifier)
         is_hook_due = self._agent_job.is_needed or self._agent_job.owes_after_run
         while True:
-            if is_hook_due or session.turns > turns_seen:
-                await self._after_run(end)
-            is_hook_due, turns_seen = False, session.turns
-            wants_evidence = self._agent_job.wants_evidence
-            evidence = await parts.inspector.verdict() if wants_evidence else "unknown"
-            report = Finish(
-                failure=failure, evidence=evidence, pull_request=parts.inspector.pull_request()
-            )
-            if not (publisher and checkout and checkout.job.pushes and end.outcome == "succeeded"):
-                return report
+            report = Finish(failure=failure)
             try:
+                if not checkout and end.outcome == "succeeded":
+                    end = await self._verify_for_the_hook(end)
+                if is_hook_due or session.turns > turns_seen:
+                    await self._after_run(end)
+                is_hook_due, turns_seen = False, session.turns
+                wants_evidence = self._agent_job.wants_evidence
+                evidence = await parts.inspector.verdict() if wants_evidence else "unknown"
+                report = replace(
+                    report, evidence=evidence, pull_request=parts.inspector.pull_request()
+                )
+                if not (
+                    publisher and checkout and checkout.job.pushes and end.outcome == "succeeded"
+                ):
+                    return report
                 return await self._publish(publisher, report)
             except Obstacle as obstacle:
-                if self._workspace.is_short_of_room():
+                if checkout and self._workspace.is_short_of_room():
                     return replace(report, failure=Failure("push_refused", str(obstacle)))
                 text = parts.secrets.mask(valid_text(str(obstacle)))
+                is_unverified = isinstance(obstacle, Unverified)
             parts.journal.note("warn", "work not published", error=text)
-            blocked = StepReport(step=session.last_step + 1, obstacle=text)
+            blocked = StepReport(session.last_step + 1, obstacle=text, is_unverified=is_unverified)
             end, failure = await self._converse(session.run(blocked))
+
+    async def _verify_for_the_hook(self, end: End) -> End:
+        """Without workspace.repo, it is `after_run` that publishes. Raises Unverified."""
+        if self._verifier and await self._parts.inspector.verdict() != "none":
+            try:
+                await self._unless_stopped(self._verifier.require())
+            except _Stopped:
+                return End("cancelled")
+            except (RunFailed, OSError) as fault:
+                raise Obstacle(f"The verification could not be run: {fault}") from None
+        return end
+
+    def _verified(self, report: Finish) -> Verification | None:
+        if not self._verifier or not (result := self._verifier.result):
+            return None
+        return replace(result, commit=report.pushed.commit) if report.pushed else result
 
     async def _publish(self, publisher: Publisher, report: Finish) -> Finish:
         """Raises Obstacle. Any other fault leaves only the push to be tried again."""
@@ -171,6 +201,8 @@ class Work:
             "SORTIE_RUN_OUTCOME": end.outcome,
             "SORTIE_SELF_REVIEW_STATUS": end.review_status,
         }
+        if self._verifier and not self._checkout and (verified := self._verifier.result):
+            variables["SORTIE_VERIFY_STATUS"] = "passed" if verified.has_passed else "failed"
         if end.review_summary:
             with suppress(OSError):
                 path = self._parts.files.write("review_summary.md", end.review_summary)

@@ -10,7 +10,6 @@ from sortie_engine.core.effects import Effect, Notify
 from sortie_engine.core.events import AgentNotifies, AgentReportsProgress, AgentSignals
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs import checklist
-from sortie_engine.core.runs.result import Signal
 from sortie_engine.core.times import SECOND, rfc3339
 from sortie_engine.operations.answers.state import WorkflowState
 from sortie_engine.operations.views import shapes, state
@@ -106,6 +105,8 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
 
 
 async def finish(caller: Caller, result: Result) -> dict[str, str]:
+    if result.outcome == "blocked":
+        raise ToolError("invalid_input", "To put a question, call `ask`.")
     answers = tuple((each.comment_id, caller.context.mask(each.text)) for each in result.answers)
     await _signal(caller, result.outcome, result.summary, answers)
     return {"next": "End your turn now. Sortie takes the work from here."}
@@ -125,9 +126,11 @@ async def report_progress(caller: Caller, progress: Progress) -> dict[str, bool]
 
 
 async def _signal(
-    caller: Caller, signal: Signal, statement: str, answers: tuple[tuple[str, str], ...] = ()
+    caller: Caller, signal: str, statement: str, answers: tuple[tuple[str, str], ...] = ()
 ) -> None:
     assert caller.record is not None
     event = AgentSignals(caller.run.id, signal, caller.context.mask(statement), answers)
     if isinstance(answer := await apply(caller.context, caller.record.issue_id, event), Refused):
-        raise ToolError("state_unavailable", answer.reason)
+        raise ToolError(
+            "invalid_input" if caller.run.steps.is_prompting else "state_unavailable", answer.reason
+        )

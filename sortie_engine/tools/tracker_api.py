@@ -16,6 +16,7 @@ from sortie_engine.core.issue import Comment, Issue, same, state_category
 from sortie_engine.core.runs.prompts import comment_fields, issue_fields
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.tickets.markup import inert
+from sortie_engine.tools import sub_issues
 from sortie_engine.tools.caller import Caller, ToolError
 from sortie_engine.workflow.checks.tracker import state_names
 from sortie_engine.workflow.settings.fields import folded
@@ -74,7 +75,11 @@ async def _as_agents_may_read(caller: Caller, issue: Issue) -> Issue:
     access = await context.members.access(issue.author)
     record = await context.tables.record(issue.id)
     if trust.is_approved(record, issue, access, context.workflow.config):
-        if access != "write":
+        if (
+            record.origin.has_outsiders_text
+            if record.origin and trust.is_as_filed(record, issue)
+            else access != "write"
+        ):
             await _note_outsiders_text(caller)
         return trust.as_read_by_agents(issue, access)
     if record.run and (approved := await context.tables.approved_texts.get(issue.id)):
@@ -170,6 +175,7 @@ _OPERATIONS: dict[str, Callable[[Caller, Request], Awaitable[Any]]] = {
     "add_comment": _add_comment,
     "add_label": _set_label,
     "remove_label": _set_label,
+    "create_issue": sub_issues.create,
 }
 
 

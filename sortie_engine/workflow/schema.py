@@ -102,7 +102,8 @@ class Config(Section):
     @property
     def unattended_limit(self) -> int:
         """How many runs may happen without any action by a person before the issue is parked."""
-        return self.agent.max_unattended_runs or max(10, 2 * self.dispatch.longest_chain)
+        in_a_loop = self.hop_limit + 4 if self.dispatch.has_branches else 0  # With a few retries.
+        return self.agent.max_unattended_runs or max(10, 2 * self.dispatch.longest_chain, in_a_loop)
 
     def agent_settings(self, kind: str, rule: Rule | None) -> dict[str, Any]:
         """An agent's settings: the rule's block laid over the top-level one.

@@ -44,7 +44,10 @@ VARIABLES = _fields(
         comments=[_fields("id author body created_at")],
     ),
     run=_fields("turn_number max_turns is_continuation"),
-    stage=_fields("current previous previous_outcome"),
+    stage=_fields(
+        "current previous previous_outcome previous_summary",
+        results=[_fields("rule outcome summary")],
+    ),
     park=_fields("reason statement gesture parked_at released_at", comments=_FEED_COMMENTS),
     comment_feed=_fields("", new=_FEED_COMMENTS, earlier=_FEED_COMMENTS),
     **REACTION_VARIABLES,

@@ -4,7 +4,7 @@ import asyncio
 
 from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
-from sortie_engine.control.effects import pulls
+from sortie_engine.control.effects import epics, pulls
 from sortie_engine.control.ports.launcher import LaunchError, Placement
 from sortie_engine.control.ports.notifier import Notifier, SendError
 from sortie_engine.control.ports.store import StoreError
@@ -17,7 +17,9 @@ from sortie_engine.core.decision import Refused
 from sortie_engine.core.effects import (
     CommentOnPull,
     Effect,
+    FileChild,
     Label,
+    LinkChild,
     Merge,
     Move,
     Notify,
@@ -29,6 +31,7 @@ from sortie_engine.core.effects import (
     Say,
     ShowStatus,
     StartRunner,
+    Tell,
     UnlabelPull,
 )
 from sortie_engine.core.events import (
@@ -122,21 +125,28 @@ async def _perform(context: WorkflowContext, record: Record, effect: Effect) -> 
         case ShowStatus(text=text):
             return Done(comment_id=await _show_status(context, record, effect, text))
         case Say(to=to, text=text):
-            await _comment_once(context, issue_id, effect, f"{await _mention(context, to)} {text}")
-        case Notify() as message if effect.lane == COMMENT:
-            text = f"{message.body}\n\n{inert(message.agent_text)}"
-            await _comment_once(context, issue_id, effect, text)
+            text = f"{await _mention(context, to)} {text}"
+            return Done(comment_id=await _comment_once(context, issue_id, effect, text))
+        case FileChild() | LinkChild() | Tell() as action:
+            return await epics.perform(context, record, effect, action)
         case Notify() as message:
-            for destination in context.workflow.destinations:
-                if destination.id == effect.lane:  # If a reload removed it, there is none.
-                    notifier: Notifier = destination.notifier
-                    await notifier.send(message)
+            await _notify(context, issue_id, effect, message)
     return Done()
+
+
+async def _notify(context: WorkflowContext, issue_id: str, effect: Effect, message: Notify) -> None:
+    if effect.lane == COMMENT:
+        text = f"{message.body}\n\n{inert(message.agent_text)}"
+        await _comment_once(context, issue_id, effect, text)
+    for destination in context.workflow.destinations if effect.lane != COMMENT else ():
+        if destination.id == effect.lane:  # If a reload removed it, there is none.
+            notifier: Notifier = destination.notifier
+            await notifier.send(message)
 
 
 def _placement(context: WorkflowContext, record: Record, run_id: str) -> Placement:
     run, config = record.run, context.workflow.config
-    has_successor = bool(run and stages.next_stage(config, run.route, run.cause.ending))
+    has_successor = bool(run and stages.may_go_on_at_once(config, run))
     host, launcher = (record.lease.host, record.lease.launcher) if record.lease else ("", "")
     return Placement(context.name, record.issue_id, run_id, host, has_successor, launcher)
 
@@ -164,10 +174,10 @@ async def _mention(context: WorkflowContext, person: Actor | None) -> str:
     return str(await mention(person)) if mention and person else ""
 
 
-async def _comment_once(context: WorkflowContext, issue_id: str, effect: Effect, text: str) -> None:
+async def _comment_once(context: WorkflowContext, issue_id: str, effect: Effect, text: str) -> str:
     marker = context.runtime.signer.marker(context.name, issue_id, effect.id)
-    if not await _earlier_comment(context, issue_id, effect, marker):
-        await context.tracker.comment(issue_id, text.strip(), marker)
+    earlier = await _earlier_comment(context, issue_id, effect, marker)
+    return earlier or await context.tracker.comment(issue_id, text.strip(), marker)
 
 
 async def _earlier_comment(

@@ -18,6 +18,7 @@ from sortie_engine.core.effects import (
 )
 from sortie_engine.core.events import Done
 from sortie_engine.core.issue import same
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.pulls.description import title_and_body
 from sortie_engine.core.pulls.rules import may_merge
 from sortie_engine.core.record import Record
@@ -37,6 +38,13 @@ async def perform(
         case Propose():
             repo, proposal = await _proposal(context, record, action)
             pull, (owner, _, name) = await forge.propose(repo, proposal), repo.rpartition("/")
+            is_ours_to_change = action.is_unverified or record.pull.is_drafted
+            if (
+                is_ours_to_change
+                and pull.is_draft != proposal.is_draft
+                and hasattr(forge, "set_draft")
+            ):
+                await forge.set_draft(repo, pull.number, proposal.is_draft)
             return Done(pull=PullRequest(owner, name, pull.number, action.branch, pull.url))
         case Merge() if effect.tries > 1 and not await _is_still_due(context, forge, record):
             log("info", "merge called off", issue_id=record.issue_id, pull_request=action.number)
@@ -80,6 +88,7 @@ async def _is_still_due(context: WorkflowContext, forge: Forge, record: Record) 
         and same(issue.state, config.tracker.handoff_state)
         and not issue.has_label(config.parking_label)
         and config.reactions.auto_merge.provider
+        and not verification.has_failed(record, config)
         and may_merge(facts, watch, config.reactions)
     )
 
@@ -106,7 +115,7 @@ async def _proposal(
         action.base,
         title,
         body,
-        settings.draft,
+        settings.draft or action.is_unverified,
         settings.labels,
         tuple(dict.fromkeys(reviewers)),
     )

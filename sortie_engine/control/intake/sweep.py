@@ -197,6 +197,12 @@ async def _reread_unlisted(context: WorkflowContext, listed: set[str], is_comple
         may_be_deleted = is_complete and issue_id not in listed and row.phase != "idle"
         if may_be_deleted or row.phase == "running" or row.hold in doubtful:
             await apply(context, issue_id, Reread())
+        if row.hold == "sub_issues" and context.workflow.config.tracker.query_filter:
+            for child in (await context.tables.record(issue_id)).epic.children:
+                if (
+                    child.is_linked and child.report.status != "done"
+                ):  # It may be outside the filter.
+                    await apply(context, child.id, Reread())
 
     await _for_each(list(live), reread_if_in_doubt)
     watched = await context.tables.watched.names()

@@ -176,6 +176,11 @@ async def _instruction(
         return End(endings.outcome(run), status, summary)
     if run.steps.doing == "verify":
         review = workflow.config.self_review
+        if not review.verification_commands:
+            workspace = workflow.config.workspace
+            return Verify(
+                (f"set -e; {workspace.verify}",), workspace.verify_timeout_ms, review.max_diff_bytes
+            )
         return Verify(
             review.verification_commands, review.verification_timeout_ms, review.max_diff_bytes
         )

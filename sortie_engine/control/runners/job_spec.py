@@ -18,6 +18,7 @@ from sortie_engine.core.issue import digest, same
 from sortie_engine.core.pulls.description import branch_name, commit_message
 from sortie_engine.core.pulls.watch import Feedback
 from sortie_engine.core.record import Maintenance, Record, Running
+from sortie_engine.core.runs import stages
 from sortie_engine.core.runs.model import Run
 from sortie_engine.core.tickets.trust import has_outsiders_text
 from sortie_engine.diagnostics import SourceError
@@ -30,6 +31,8 @@ from sortie_engine.protocol import (
     RepoJob,
     SandboxJob,
     Script,
+    Verification,
+    VerifyJob,
 )
 from sortie_engine.workflow.document import read_text
 from sortie_engine.workflow.model import Workflow
@@ -76,7 +79,7 @@ async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job
         hook_timeout_ms=triage.timeout_ms if triage else config.hooks.timeout_ms,
         repo=await _repo_job(context, record, run) if run and run.repo else None,
         triage=await _triage_input(context, record, triaged) if triaged else None,
-        agent=_agent_job(workflow, run, baseline) if run else None,
+        agent=_agent_job(workflow, run, baseline, folder.verification) if run else None,
         keeps_unpushed_work=folder.kept_until is None,
         earlier=EarlierWorkspace(
             folder.id, is_elsewhere, folder.has_saved_work, folder.has_unsaved_work
@@ -204,11 +207,19 @@ def agent_settings(config: Config, name: str, rule: Rule | None) -> Any:
     return validate(kinds.find("agents", name).settings, config.agent_settings(name, rule))[0]
 
 
-def _agent_job(workflow: Workflow, run: Run, baseline: str) -> AgentJob:
+def _agent_job(
+    workflow: Workflow, run: Run, baseline: str, verified: Verification | None
+) -> AgentJob:
     config, name, credentials = workflow.config, run.route.agent, workflow.credentials
     kind = kinds.find("agents", name)
-    parsed = agent_settings(config, name, config.rule(run.route.rule))
+    parsed = agent_settings(config, name, rule := config.rule(run.route.rule))
     settings = parsed.model_dump(mode="json") if parsed else {}
+    verify = VerifyJob(
+        config.workspace.verify,
+        config.workspace.verify_timeout_ms,
+        verified,
+        not run.cause.finished,
+    )
     return AgentJob(
         kind=name,
         command=agent_command(config, name),
@@ -217,13 +228,16 @@ def _agent_job(workflow: Workflow, run: Run, baseline: str) -> AgentJob:
         login=credentials.granted(kind.login_variables(credentials.environ)),
         earlier_baseline=baseline,
         mcp_servers=_mcp_servers(workflow.path.parent, settings.get("mcp_config")),
-        tools=catalog.listing(catalog.in_a_run(workflow)),
+        tools=catalog.listing_for_a_run(
+            workflow, stages.outcomes(config, run), bool(rule and rule.create_issue)
+        ),
         resume=run.session.id,
         read_timeout_ms=config.agent.read_timeout_ms,
         turn_timeout_ms=config.agent.turn_timeout_ms,
         stall_timeout_ms=config.agent.stall_timeout_ms,
         wants_evidence=run.evidence_policy != "off",
         is_needed=not run.cause.finished,
+        verify=verify if verify.command and not run.cause.is_read_only else None,
         owes_after_run=bool(run.cause.finished and run.cause.finished.owes_after_run),
     )
 

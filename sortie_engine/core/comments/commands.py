@@ -1,13 +1,15 @@
-"""The commands `stop`, `retry` and `resume`, from a member's comment or from an operator."""
+"""The commands `stop`, `retry`, `resume` and `approve`, from a member or from an operator."""
 
 from dataclasses import replace
 
 from sortie_engine.core import notes, outbox, phases
+from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision, Refused
 from sortie_engine.core.dispatch import plan
 from sortie_engine.core.effects import Move
+from sortie_engine.core.epics import child
 from sortie_engine.core.events import Commanded
-from sortie_engine.core.issue import same
+from sortie_engine.core.issue import digest, same
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Held, Idle, Parked, Queued, Running, Settling
 from sortie_engine.core.runs import endings, parking
@@ -18,14 +20,15 @@ def obey(decision: Decision, command: Commanded) -> Refused | None:
     """Carries the command out, or says why it does nothing."""
     if not decision.record.ticket:
         return Refused("Sortie does not know this issue.")
-    if refused := _stop(decision) if command.verb == "stop" else _go_on(decision, command):
+    act = {"stop": _stop, "approve": _approve}.get(command.verb, _go_on)
+    if refused := act(decision, command):
         return refused
     decision.note(notes.CommandObeyed(command.verb, by=command.actor.login))
     sync.read_afresh(decision)
     return None
 
 
-def _stop(decision: Decision) -> Refused | None:
+def _stop(decision: Decision, _: Commanded) -> Refused | None:
     match phase := decision.record.phase:
         case Running():
             endings.stop(decision, "command")
@@ -35,9 +38,24 @@ def _stop(decision: Decision) -> Refused | None:
         case Held() | Queued():
             parking.park(decision, "stopped")
         case Parked() if phase.released_by:
-            phases.update_park(decision, replace(phase, released_by=""))
+            phases.update_park(decision, replace(phase, released_by="", is_approved=False))
         case _:
             return Refused("It is neither running nor waiting to run.")
+    return None
+
+
+def _approve(decision: Decision, command: Commanded) -> Refused | None:
+    phase = decision.record.phase
+    if not isinstance(phase, Parked) or phase.park.reason != "approval":
+        return Refused("Nothing here waits for approval.")
+    if phase.released_by and not phase.is_approved:
+        return Refused("It is about to be revised. Approve the new text once that is posted.")
+    if command.text_digest and command.text_digest != digest(phase.park.statement):
+        return Refused("The text has been revised since. Read the new one first.")
+    if command.text_digest and not phase.is_approved:
+        messages.say(decision, None, "An operator has approved this in the dashboard, so I go on.")
+    phases.update_park(decision, replace(phase, released_by=command.id, is_approved=True))
+    trust.remember_command(decision, command)
     return None
 
 
@@ -48,6 +66,8 @@ def _go_on(decision: Decision, command: Commanded) -> Refused | None:
         phases.update_park(decision, replace(record.phase, released_by=command.id))
     elif command.verb == "resume":
         return Refused("It is not parked.")
+    elif isinstance(record.phase, Held) and record.phase.hold.code == "parent":
+        child.overrule(decision)
     elif record.plan.retry:
         plan.schedule_retry(decision, replace(record.plan.retry, due_at=decision.now))
     elif is_handed_off and tracker.active_states:

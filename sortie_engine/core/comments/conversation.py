@@ -19,7 +19,7 @@ def _save(decision: Decision, conversation: Conversation) -> None:
         decision.record = replace(decision.record, conversation=conversation)
 
 
-def begin_request(decision: Decision, request_id: str, by: Actor, target: str = "") -> None:
+def begin_request(decision: Decision, request_id: str, by: Actor | None, target: str = "") -> None:
     """Makes the issue count as active in its present state."""
     request = Request(
         request_id,
@@ -79,6 +79,14 @@ def count_exchange(decision: Decision) -> int:
 def clear_exchanges(decision: Decision) -> None:
     """A person has done something that no comment can."""
     _save(decision, replace(decision.record.conversation, exchanges=0))
+
+
+def set_requester(decision: Decision, by: Actor | None) -> None:
+    _save(decision, replace(decision.record.conversation, requester=by))
+
+
+def mark_hinted(decision: Decision, has_hinted: bool) -> None:
+    _save(decision, replace(decision.record.conversation, has_hinted=has_hinted))
 
 
 def set_assigned(decision: Decision, is_assigned: bool) -> None:

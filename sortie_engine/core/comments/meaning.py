@@ -16,6 +16,10 @@ _COURTESY = re.compile(
     r"|awesome|good|got it|noted|cheers|ack|to me|a lot|so much|very much|work|job|resolved)"
     r"(?: |$))*"
 )
+_ASSENT = re.compile(
+    rf"{_COURTESY.pattern}(?:(?:yes|yep|sure|fine|agreed|approved?|i approve|go ahead"
+    rf"|go on|go for it|do it|proceed|ship it|please|sounds good|sgtm)(?: |$))+{_COURTESY.pattern}"
+)
 _EMOJI = re.compile(r":[\w+-]+:|\+1\b")
 
 
@@ -24,6 +28,7 @@ class Meaning(NamedTuple):
     """A remark is not addressed to anybody, so it may be an answer or feedback."""
     command: CommandWord | None = None
     is_bare: bool = False  # The comment says nothing else, so the agent need not see it.
+    is_assent: bool = False  # It only agrees, as "LGTM" does.
 
     @property
     def is_addressed(self) -> bool:
@@ -55,9 +60,10 @@ def meaning_of(body: str, handles: tuple[str, ...] = ()) -> Meaning:
         return Meaning("command", cast(CommandWord, command[1].lower()), is_bare=True)
     unquoted = "".join(line for line in body.splitlines() if not line.startswith(">"))
     says_no_more = len(unquoted.strip()) <= len(prose)  # As in a list, or in code.
-    if rest and says_no_more and _is_courtesy(rest):
-        return Meaning("chatter")
-    return Meaning("request" if mentions else "remark")
+    if rest and says_no_more and _is_only(_COURTESY, rest):
+        return Meaning("chatter", is_assent=True)
+    is_assent = bool(rest) and says_no_more and _is_only(_ASSENT, rest)
+    return Meaning("request" if mentions else "remark", is_assent=is_assent)
 
 
 def _after_slash(text: str, *, is_alone: bool) -> Meaning:
@@ -69,6 +75,6 @@ def _after_slash(text: str, *, is_alone: bool) -> Meaning:
     return Meaning("unknown_word", is_bare=True) if is_one_word else Meaning("request")
 
 
-def _is_courtesy(text: str) -> bool:
+def _is_only(phrases: re.Pattern[str], text: str) -> bool:
     words = re.findall(r"\w+", _EMOJI.sub("", text).lower())
-    return "?" not in text and bool(_COURTESY.fullmatch(" ".join(words)))
+    return "?" not in text and bool(phrases.fullmatch(" ".join(words)))

@@ -8,8 +8,11 @@ from typing import get_args
 from sortie_engine.core import outbox
 from sortie_engine.core.comments import conversation
 from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch.model import Hop
 from sortie_engine.core.effects import Say
+from sortie_engine.core.holds import APPROVAL_ADVICE
 from sortie_engine.core.issue import Actor
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.protocol import PullRequest
 from sortie_engine.workflow.model import COMMENT
@@ -21,7 +24,7 @@ Write `/sortie` and what you would like me to do, as in `/sortie fix the typo`. 
 - `/sortie stop` stops the work.
 - `/sortie resume` goes on after a stop or a question.
 - `/sortie retry` starts the work again now.
-- `/sortie approve` lets me read an answer from somebody outside the project."""
+- `/sortie approve` approves my plan, or lets me read an answer from outside the project."""
 CLOSED = "This ticket is closed, so I will not work on it. Reopen it, and ask me again."
 TOO_MANY_EXCHANGES = (
     f"I have now acted on {conversation.EXCHANGES_MAX} comments here in a row, which may be a "
@@ -30,6 +33,10 @@ TOO_MANY_EXCHANGES = (
 OUTSIDE_FILTER = (
     "I cannot take this ticket, because it is not among those that I am set up for. Whoever runs "
     "Sortie can tell you which those are (`tracker.query_filter`)."
+)
+HOW_TO_APPROVE = "If that is an approval, please write `/sortie approve`. I go on only then."
+APPROVED_TOO_EARLY = (
+    "You wrote that before I had posted my latest text. Please read it, and approve again."
 )
 _ANSWERED = "Reply here, and I will go on."
 GO_ON = "To ask for more, write `/sortie` and what you need."
@@ -54,6 +61,34 @@ def ask(decision: Decision, question: str) -> None:
         say(decision, decision.record.requester, f"{asked}\n\n{_ANSWERED}")
 
 
+def ask_for_approval(decision: Decision, result: str) -> None:
+    shown = inert(result) or "The stage has ended, and the agent has said nothing about it."
+    text = f"Please approve this before I go on.\n\n{shown}\n\n---\n\n{APPROVAL_ADVICE}"
+    outbox.add(decision, COMMENT, Say(decision.record.requester, text, is_for_approval=True))
+
+
+def tell_loop_ended(decision: Decision, hop: Hop, last_words: str) -> None:
+    """A straight chain that is cut short has only its event, as in upstream."""
+    if decision.config.dispatch.has_branches:
+        text = (
+            f"The stages have passed the work on {hop.count - 1} times without settling it, so a "
+            f"person has to decide. `{hop.source}` wanted to send it to `{hop.target}` again"
+        )
+        say(
+            decision,
+            decision.record.requester,
+            text + (f":\n\n{inert(last_words)}" if last_words else "."),
+        )
+
+
+def tell_split(decision: Decision, checklist: str) -> None:
+    run = decision.record.history.last_run
+    summary = "" if not run or is_posted(decision, "session.stopped") else inert(run.statement)
+    parts = "I have split this into sub-issues, and will now work through them.", checklist, summary
+    say(decision, decision.record.requester, "\n\n".join(filter(None, parts)))
+    conversation.mark_answered(decision)
+
+
 def tell_withheld(decision: Decision, author: Actor) -> None:
     text = (
         f"{inert(author.login)} has answered, but is not a member of this project, so I have not "
@@ -70,11 +105,18 @@ def tell_result(decision: Decision, pull: PullRequest | None, *, is_new: bool = 
     if not run or run.trigger in get_args(FeedbackKind):
         return
     conversation.mark_answered(decision)
+    if record.epic.children and not pull:
+        say(decision, record.requester, "All the sub-issues are done.")
+        return
+    warning = verification.warning(record, decision.config)
+    is_owed |= bool(warning)
     has_summary = run.signal and is_posted(decision, "session.stopped")
     if not (is_owed or decision.workflow.shows_status) or (has_summary and not is_owed):
         return
     summary = "" if has_summary else inert(run.statement)
-    if pull and is_new:  # Its description has the summary.
+    if warning:
+        parts = [warning, f"The pull request is {pull.url}" if pull else summary, GO_ON]
+    elif pull and is_new:  # Its description has the summary.
         parts = [f"The pull request is ready for your review: {pull.url}"]
     elif run.signal == "no-change-needed":
         parts = ["I have changed nothing.", summary, GO_ON]

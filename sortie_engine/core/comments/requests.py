@@ -6,7 +6,9 @@ from sortie_engine.core import notes, outbox, phases
 from sortie_engine.core.comments import commands, conversation, log, messages
 from sortie_engine.core.comments.meaning import Meaning, may_address, meaning_of
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.effects import EMOJI_LANE, React
+from sortie_engine.core.dispatch.model import Park
+from sortie_engine.core.effects import EMOJI_LANE, React, Say
+from sortie_engine.core.epics import child, parent
 from sortie_engine.core.events import Commanded, CommentsRead, Verb
 from sortie_engine.core.holds import BUDGET_SETTINGS
 from sortie_engine.core.issue import Actor, Comment, among, digest, same, state_category
@@ -41,18 +43,27 @@ def _new_meaning(decision: Decision, comment: Comment) -> Meaning | None:
     if not may_answer and not may_address(comment.body, handles):
         return None
     meant = meaning_of(comment.body, handles)
+    if may_answer and meant.is_assent and _awaits_approval(decision):
+        return None if decision.record.conversation.has_hinted else meant
     is_heard = (is_recent and meant.is_addressed) or (may_answer and meant.kind == "remark")
     return meant if is_heard or meant.kind == "command" else None
 
 
 def _follows_the_question(decision: Decision, comment: Comment) -> bool:
     record = decision.record
-    if not isinstance(phase := record.phase, Parked) or phase.park.reason != "agent_blocked":
+    if not isinstance(phase := record.phase, Parked) or phase.park.reason not in (
+        "agent_blocked",
+        "approval",
+    ):
         return False
     asked_at = phase.park.ticket_updated_at or phase.park.since // SECOND * SECOND
     return (
         parse_time(comment.created_at) >= asked_at and comment.id not in record.comments.delivered
     )
+
+
+def _awaits_approval(decision: Decision) -> bool:
+    return isinstance(phase := decision.record.phase, Parked) and phase.park.reason == "approval"
 
 
 def has_new_command(decision: Decision, comments: Iterable[Comment]) -> bool:
@@ -70,7 +81,7 @@ def on_comments(decision: Decision, event: CommentsRead) -> None:
         log.mark_obeyed(decision, comment, event.comments)
         may_answer = may_exchange(decision)
         if may_answer or meant.command == "stop":
-            if not (answer := _act(decision, comment, meant)):
+            if not (answer := _act(decision, comment, meant, event)):
                 outbox.add(decision, EMOJI_LANE, React(comment.id))
             elif may_answer:
                 messages.say(decision, comment.author, answer)
@@ -91,12 +102,17 @@ def _is_between_phases(decision: Decision, meant: Meaning) -> bool:
     phase, run = decision.record.phase, decision.record.run
     if run and run.stop in ("command", "parked"):
         return True
+    unposted = (effect.action for effect in decision.record.outbox.effects)
+    if any(isinstance(action, Say) and action.is_for_approval for action in unposted):
+        return True
+    if isinstance(phase, Parked) and phase.is_approved:
+        return meant.kind == "request"
     is_handing_off = isinstance(phase, Held) and phase.hold.code == "write_pending"
     is_ending = isinstance(phase, Settling | Maintenance) or bool(run and run.stop)
     return meant.kind == "request" and (is_handing_off or is_ending)
 
 
-def _act(decision: Decision, comment: Comment, meant: Meaning) -> str:
+def _act(decision: Decision, comment: Comment, meant: Meaning, thread: CommentsRead) -> str:
     """Returns an answer in words, or nothing if a reaction will do."""
     by, at, record = comment.author, parse_time(comment.created_at), decision.record
     if meant.kind == "unknown_word":
@@ -104,6 +120,15 @@ def _act(decision: Decision, comment: Comment, meant: Meaning) -> str:
     is_over = state_category(decision.ticket, decision.config.tracker) == "terminal"
     if is_over and meant.command != "stop":
         return messages.CLOSED
+    if meant.is_assent and _awaits_approval(decision):
+        conversation.mark_hinted(decision, True)
+        return messages.HOW_TO_APPROVE
+    if (
+        meant.command == "approve"
+        and isinstance(record.phase, Parked)
+        and _awaits_approval(decision)
+    ):
+        return _approve_result(decision, record.phase.park, comment, thread)
     if meant.command == "approve":
         return _approve(decision, Commanded("retry", comment.id, by, at))
     is_handed_off = same(decision.ticket.state, decision.config.tracker.handoff_state)
@@ -134,7 +159,10 @@ def ask_for_work(
         return cannot_start(phase.hold.text)
     if isinstance(phase, Held) and phase.hold.code == "outside_filter":
         return messages.OUTSIDE_FILTER
-    if phases.effective_category(decision, decision.ticket) != "active":
+    is_waiting = decision.record.epic.is_waiting
+    parent.end_waiting(decision)
+    child.overrule(decision)
+    if is_waiting or phases.effective_category(decision, decision.ticket) != "active":
         conversation.begin_request(decision, request_id, by, target)
         reactions.end_escalations(decision)
         trust.remember_command(decision, command)
@@ -146,6 +174,18 @@ def ask_for_work(
 
 def cannot_start(reason: str) -> str:
     return f"I cannot start on this yet. {reason}"
+
+
+def _approve_result(decision: Decision, park: Park, comment: Comment, thread: CommentsRead) -> str:
+    """An approval that was written before the text was posted is not about that text."""
+    posted = (c for c in (*thread.comments, *thread.withheld) if c.id == park.posted_in)
+    posted_at = next((parse_time(c.created_at) for c in posted), park.ticket_updated_at)
+    if (at := parse_time(comment.created_at)) < posted_at:
+        return messages.APPROVED_TOO_EARLY
+    if not meaning_of(comment.body).is_bare:
+        conversation.note_asking(decision, comment.author, comment.id)
+    refused = commands.obey(decision, Commanded("approve", comment.id, comment.author, at))
+    return refused.reason if refused else ""
 
 
 def _approve(decision: Decision, command: Commanded) -> str:
@@ -166,7 +206,7 @@ def _notice_withheld(decision: Decision, comments: Iterable[Comment]) -> None:
     """The issue's reporter may answer the agent's question, and be no member."""
     known, listener = decision.record.conversation, decision.facts.listener
     reporter = decision.record.ticket.author if decision.record.ticket else None
-    if not listener or not reporter or reporter.is_bot:
+    if not listener or not reporter or reporter.is_bot or _awaits_approval(decision):
         return
     answers = {
         comment.id: digest(comment.body)

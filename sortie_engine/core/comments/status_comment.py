@@ -6,9 +6,12 @@ from dataclasses import replace
 from sortie_engine.core import outbox
 from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.dispatch.model import Park, is_installation_fault
 from sortie_engine.core.effects import ShowStatus
+from sortie_engine.core.epics import parent
 from sortie_engine.core.holds import (
+    APPROVAL_ADVICE,
     BUDGET_SETTINGS,
     FAILURE_CAUSES,
     FOR_THE_TICKET,
@@ -17,6 +20,7 @@ from sortie_engine.core.holds import (
 )
 from sortie_engine.core.issue import state_category
 from sortie_engine.core.notifications import public_cause
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.record import (
     Held,
     Parked,
@@ -101,7 +105,12 @@ def _text(decision: Decision) -> str:
             lines = [_UNPUSHED]
         case Held() | Queued() if record.plan.retry and last_run:
             lines = _before_a_retry(last_run)
-        case Held(hold=held) if held.code == "blocked_by":
+        case Held(hold=held) if held.code == "sub_issues":
+            lines = [
+                f"**{parent.progress(record)} sub-issues are done.**",
+                parent.checklist(record),
+            ]
+        case Held(hold=held) if held.code in ("blocked_by", "parent"):
             lines = ["**Sortie is waiting.**", held.text]
         case Queued() if last_run or record.conversation.request:
             lines = ["**Sortie is waiting for a free slot.**"]
@@ -121,6 +130,8 @@ def _parked(decision: Decision, park: Park) -> list[str]:
     headline = f"**{FOR_THE_TICKET[park.reason]}.**"
     if park.reason == "agent_blocked":
         return [headline, "Reply on this ticket, and I will go on."]
+    if park.reason == "approval":
+        return [headline, APPROVAL_ADVICE]
     is_said = messages.is_posted(decision, "issue.parked")
     cause = "" if is_said else inert(public_cause(park, decision.record.history.last_run))
     return [headline, cause, how_to_go_on(park.label)]
@@ -143,6 +154,13 @@ def _after_the_run(decision: Decision, run: RunSummary) -> list[str]:
         return [f"**{_ENDINGS[run.status]}.**", _why_it_failed(run)]
     if state_category(decision.ticket, decision.config.tracker) == "terminal":
         return ["**Sortie is done with this.**"]
+    if warning := verification.warning(decision.record, decision.config):
+        return [warning, messages.GO_ON]
+    if decision.record.epic.children and not decision.record.pull.watch:
+        return [
+            f"**{parent.progress(decision.record)} sub-issues are done.**",
+            parent.checklist(decision.record),
+        ]
     if decision.record.pull.watch:
         return ["**The pull request is waiting for a review.**", messages.GO_ON]
     is_unchanged = run.signal == "no-change-needed" and not decision.record.pull.request
@@ -173,7 +191,7 @@ def cost_text(totals: Totals) -> str:
 
 
 def _figures(decision: Decision) -> str:
-    record, totals = decision.record, decision.record.budget.totals
+    record, totals = decision.record, budgets.with_children(decision.record)
     if not (run := record.history.last_run):
         return ""
     figures = [

@@ -28,11 +28,33 @@ def overspent(totals: Totals, agent: AgentSettings) -> Hold | None:
     return None
 
 
+def with_children(record: Record) -> Totals:
+    """What the issue and its sub-issues have used. Sessions are counted for each alone."""
+    totals, reports = record.budget.totals, [child.report for child in record.epic.children]
+    tokens, micro_usd = sum(r.tokens for r in reports), sum(r.micro_usd for r in reports)
+    return (
+        replace(totals, tokens=totals.tokens + tokens, micro_usd=totals.micro_usd + micro_usd)
+        if reports
+        else totals
+    )
+
+
+def spent(record: Record, agent: AgentSettings) -> Hold | None:
+    """As `overspent`, for an issue with its sub-issues, or for the parent that pays for it."""
+    if (origin := record.origin) and (held := origin.terms.spent):
+        return replace(held, text=f"Its parent's budget is used up. {held.text}")
+    return overspent(with_children(record), agent)
+
+
 def hold_if_spent(decision: Decision) -> bool:
     """Holds an issue that has reached a limit, and tells people once. Returns whether it has."""
     budget, agent = decision.record.budget, decision.config.agent
-    held = overspent(budget.totals, agent)
-    if not held and 0 < agent.max_sessions <= budget.totals.sessions:
+    held = spent(decision.record, agent)
+    if (
+        not held
+        and not decision.record.epic.is_waiting
+        and 0 < agent.max_sessions <= budget.totals.sessions
+    ):
         held = hold("session_budget", used=budget.totals.sessions, limit=agent.max_sessions)
     if not held:
         forget_announcement(decision)
@@ -102,7 +124,7 @@ def _warning_tokens(agent: AgentSettings) -> int:
 
 def report(record: Record, agent: AgentSettings) -> dict[str, Any]:
     """The answer of the `cost_budget` tool."""
-    totals, run = record.budget.totals, record.run
+    totals, run = with_children(record), record.run
     is_complete = not totals.unmeasured_sessions and (not run or run.spend.is_measured)
     answer: dict[str, Any] = {
         "used_tokens": totals.tokens,

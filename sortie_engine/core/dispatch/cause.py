@@ -7,20 +7,20 @@ for the term that concerns them, so the terms of a new kind of run are one more 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from sortie_engine.core.dispatch.model import FinishedWork, Release, Retry, Route, Session, Trigger
+from sortie_engine.core.dispatch.model import (
+    EarlierSession,
+    FinishedWork,
+    Release,
+    Retry,
+    Route,
+    Session,
+    Trigger,
+)
 
 if TYPE_CHECKING:  # A record holds its run's cause.
     from sortie_engine.core.record import Record
 
 Ending = Literal["next_stage", "handoff", "pull_comment"]
-
-
-@dataclass(frozen=True, slots=True)
-class EarlierSession:
-    """A session that a run resumes, provided that it has the same agent and prompt."""
-
-    session: Session
-    route: Route
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +66,9 @@ def of_next_run(record: "Record") -> Cause:
     """A release or a retry does not replace what the work is for. It changes some of its terms."""
     cause, plan = _origin(record), record.plan
     if record.conversation.request and cause.kind == "activated":
-        cause = replace(
-            cause, resumes=_last_session(record), follows_up=bool(record.history.last_run)
-        )
+        last_run, author = record.history.last_run, _author(record)
+        route = author.route if author and last_run and author.route != last_run.route else None
+        cause = replace(cause, route=route, resumes=_resumable(author), follows_up=bool(last_run))
     if plan.release:
         cause = _released(cause, plan.release)
     if plan.retry:
@@ -78,8 +78,8 @@ def of_next_run(record: "Record") -> Cause:
 
 
 def _origin(record: "Record") -> Cause:
-    hop, last_run = record.plan.hop, record.history.last_run
-    last_route = last_run.route if last_run else None
+    hop, author = record.plan.hop, _author(record)
+    last_route = author.route if author else None
     feedback = [item.kind for item in record.pull.feedback]
     if any(kind not in ("label_fix", "label_review") for kind in feedback):
         return Cause(  # A failed check, a review or a conflict on the pull request.
@@ -90,7 +90,7 @@ def _origin(record: "Record") -> Cause:
             ending="handoff",
             calls_back=True,
             follows_up="review_comments" in feedback,
-            resumes=_last_session(record) if "review_comments" in feedback else None,
+            resumes=_resumable(author) if "review_comments" in feedback else None,
             trigger=feedback[0],
             attempt=1,
         )
@@ -107,6 +107,7 @@ def _origin(record: "Record") -> Cause:
             attempt=1,
         )
     if hop:
+        before = [result for result in record.plan.path if result.route.rule == hop.target]
         return Cause(
             "next_stage",
             approval="required",
@@ -114,6 +115,7 @@ def _origin(record: "Record") -> Cause:
             route=None,  # The stage's label decides, since a person may change it.
             ending="next_stage",
             chain_id=hop.chain_id,
+            resumes=_earlier(before[-1].session, before[-1].route) if before else None,
         )
     return Cause("activated", approval="required", text="present", route=None, ending="next_stage")
 
@@ -137,11 +139,19 @@ def _retried(cause: Cause, retry: Retry, last_chain_id: str) -> Cause:
     )
 
 
-def _last_session(record: "Record") -> EarlierSession | None:
-    run = record.history.last_run
-    return (
-        _earlier(Session(record.history.sessions_begun, run.session_id), run.route) if run else None
-    )
+def _author(record: "Record") -> EarlierSession | None:
+    """Whose work it is: that of the last run, unless that one only judged it."""
+    history, run = record.history, record.history.last_run
+    if run and run.status == "succeeded" and run.outcome and history.author:
+        return history.author
+    if not run:
+        return None
+    number = run.session_number or history.sessions_begun
+    return EarlierSession(Session(number, run.session_id), run.route)
+
+
+def _resumable(earlier: EarlierSession | None) -> EarlierSession | None:
+    return earlier if earlier and earlier.session.id else None
 
 
 def _earlier(session: Session | None, route: Route | None) -> EarlierSession | None:

@@ -8,9 +8,10 @@ from sortie_engine.core.comments import log
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch import admission, budgets, plan, start
 from sortie_engine.core.dispatch.cause import Cause, of_next_run
+from sortie_engine.core.epics import child, parent
 from sortie_engine.core.holds import Hold, hold
 from sortie_engine.core.issue import Issue, state_category
-from sortie_engine.core.runs import maintenance, parking
+from sortie_engine.core.runs import maintenance, parking, stages
 from sortie_engine.core.tickets import gestures, sync, trust
 
 Verdict = Literal["passed", "stopped"] | NeedsFact
@@ -49,8 +50,30 @@ def _not_labelled_parked(decision: Decision, issue: Issue, _: Cause) -> Verdict:
     return "stopped"
 
 
+def _parent_allows(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
+    reason = (
+        None if cause.calls_back or cause.finished else child.reason_to_wait(decision.record, issue)
+    )
+    return _held(decision, reason) if reason else "passed"
+
+
+def _has_work_of_its_own(decision: Decision, _: Issue, __: Cause) -> Verdict:
+    """An issue that has been split gets no run. It is handed off when its last part is done."""
+    record = decision.record
+    if not record.epic.is_waiting:
+        return "passed"
+    if parent.is_done(record):
+        parent.end_waiting(decision)
+        stages.hand_off(decision, "succeeded")
+        return _held(decision, hold("write_pending"))
+    if budgets.hold_if_spent(decision):
+        return "stopped"
+    return _held(decision, hold("sub_issues", progress=parent.progress(record)))
+
+
 def _in_filter(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
-    if issue.in_filter or cause.route:  # Work that has begun is finished, whatever the filter says.
+    # Work that has begun is finished, whatever the filter says.
+    if issue.in_filter or cause.route or decision.record.origin or decision.record.epic.is_waiting:
         return "passed"
     if issue.in_filter is None:
         return NeedsFact("in_filter")
@@ -60,6 +83,8 @@ def _in_filter(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
 
 
 def _no_competitor(decision: Decision, _: Issue, __: Cause) -> Verdict:
+    if decision.record.origin:  # No other workflow takes an issue that this one has filed.
+        return "passed"
     if (competitor := decision.facts.competitor) is None:
         return NeedsFact("competitor")
     if not competitor:
@@ -146,9 +171,11 @@ def _has_a_slot(decision: Decision, issue: Issue, _: Cause) -> Verdict:
 # The cheap ones go first. `sortie explain` shows these sentences.
 _GATES: dict[str, Callable[[Decision, Issue, Cause], Verdict]] = {
     "it does not carry the parking label": _not_labelled_parked,
+    "no parent holds it back": _parent_allows,
     "it matches tracker.query_filter": _in_filter,
     "no other workflow takes it": _no_competitor,
     "a member wrote or approved it": _approved,
+    "it does not wait for sub-issues": _has_work_of_its_own,
     "it is within its budgets": _within_budgets,
     "a person has asked for work lately": _attended,
     "no retry delay is running": _retry_is_due,

@@ -23,7 +23,8 @@ RetryTrigger = Literal[
 Trigger = Literal[RetryTrigger, FeedbackKind]
 """What the API, the history and the metrics call a run's cause."""
 ReleaseGesture = Literal["label_removed", "state_changed", "command"]
-StageOutcome = Literal["succeeded", "no_change"]
+StageOutcome = str
+"""`succeeded`, `no_change`, or an outcome that the stage's `next` names."""
 
 
 def is_installation_fault(kind: str) -> TypeGuard[InstallationFault]:
@@ -48,6 +49,26 @@ class Session:
 
 
 @dataclass(frozen=True, slots=True)
+class EarlierSession:
+    """A session that a run resumes, provided that it has the same agent and prompt."""
+
+    session: Session
+    route: Route
+
+
+@dataclass(frozen=True, slots=True)
+class StageResult:
+    """How a stage ended, and what it said."""
+
+    route: Route
+    session: Session
+    chain_id: str
+    outcome: StageOutcome
+    summary: str
+    is_approved: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Park:
     """Why an issue waits for a person, and what is needed to go on from there."""
 
@@ -60,6 +81,7 @@ class Park:
     session: Session | None = None
     last_prompt_at: Millis = 0
     ticket_updated_at: Millis = 0  # By the tracker's clock, as the answers will be.
+    posted_in: str = ""  # The comment that holds the text to approve.
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +100,7 @@ class Hop:
 
     source: str
     target: str
-    label: str
+    label: str  # Empty for a return to a rule that has none.
     outcome: StageOutcome
     count: int  # The hops of this chain so far, this one included.
     chain_id: str
@@ -94,6 +116,7 @@ class FinishedWork:
     review: SelfReview | None
     pushes_tried: int
     owes_after_run: bool = False
+    outcome: str = ""
 
 
 @dataclass(frozen=True, slots=True)

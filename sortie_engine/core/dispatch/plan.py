@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from sortie_engine.core import notes
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.dispatch.model import Hop, Release, Retry
+from sortie_engine.core.dispatch.model import Hop, Release, Retry, StageResult
 from sortie_engine.core.holds import Hold, hold
 from sortie_engine.core.record import Plan
 from sortie_engine.core.runs.model import ERROR_MAX_CHARS
 from sortie_engine.core.times import rfc3339
+
+_PATH_MAX_STAGES, _PATH_MAX_CHARS = 50, 64_000
 
 
 def _save(decision: Decision, plan: Plan) -> None:
@@ -53,3 +55,24 @@ def remember_release(decision: Decision, release: Release) -> None:
 def mark_release_told(decision: Decision) -> None:
     if decision.record.plan.release:
         _save(decision, replace(decision.record.plan, release=None))
+
+
+def add_to_path(decision: Decision, result: StageResult) -> None:
+    """Past the room for texts, those go first that their own stage has since replaced."""
+    known = decision.record.plan
+    path = [*(() if known.has_path_ended else known.path), result][-_PATH_MAX_STAGES:]
+    latest = {each.route.rule: at for at, each in enumerate(path)}.values()
+    for at in sorted(range(len(path)), key=lambda at: at in latest):
+        if sum(len(each.summary) for each in path) > _PATH_MAX_CHARS:
+            path[at] = replace(path[at], summary="")
+    _save(decision, replace(known, path=tuple(path), has_path_ended=False))
+
+
+def mark_approved(decision: Decision) -> None:
+    *earlier, last = decision.record.plan.path
+    _save(decision, replace(decision.record.plan, path=(*earlier, replace(last, is_approved=True))))
+
+
+def end_path(decision: Decision) -> None:
+    if decision.record.plan.path:
+        _save(decision, replace(decision.record.plan, has_path_ended=True))

@@ -30,11 +30,11 @@ def choose_rule(issue: Issue, config: Config, hop: Hop | None) -> Rule | None:
     """The stage just hopped to; else the furthest stage labelled; else the first that matches."""
     staged = staged_rules(issue, config)
     names = {rule.name for rule in staged}
-    if hop and hop.target in names:
-        return config.rule(hop.target)
+    if hop and (hop.target in names or not hop.label) and (target := config.rule(hop.target)):
+        return target
     furthest = (rule for rule in staged if names.isdisjoint(config.dispatch.chain(rule)[1:]))
     matching = (r for r in config.dispatch.rules if not r.stage and matches(r.match, issue))
-    return next(furthest, None) or next(matching, None)
+    return next(furthest, None) or next(iter(staged), None) or next(matching, None)
 
 
 def route(issue: Issue, config: Config, hop: Hop | None) -> Route:

@@ -81,7 +81,10 @@ def next_run(record: Record, issue: Issue, workflow: Workflow, now: Millis) -> R
         evidence_policy=config.tracker.handoff_evidence,
         feed_is_on=config.comment_feed.enabled,
         model=_setting(config, route, "model"),
-        repo=(folder.path and folder.repo) or (rule and rule.repo) or config.workspace.repo,
+        repo=(folder.path and folder.repo)
+        or (record.origin and record.origin.repo)
+        or (rule and rule.repo)
+        or config.workspace.repo,
         session=_session(record, cause, route),
         inbox=Inbox(since=issue.updated),
     )
@@ -110,7 +113,9 @@ def start_run(decision: Decision, issue: Issue, entry: QueueEntry, capacity: Cap
     workspace.on_run_started(decision, run.repo)
     if run.cause.text == "present":
         decision.approved_text = trust.as_read_by_agents(issue, decision.facts.author_access)
-        if decision.facts.author_access != "write":
+        if decision.facts.author_access != "write" and not trust.is_as_filed(
+            decision.record, issue
+        ):
             trust.mark_outsiders_text(decision)
     if not run.cause.calls_back:  # A person has given the issue to the agent anew.
         reactions.renew_tries(decision)
@@ -127,7 +132,7 @@ def _note_start(decision: Decision, issue: Issue, run: Run, host: str) -> None:
     if len(staged := routing.staged_rules(issue, decision.config)) > 1:
         labels = ",".join(str(rule.stage) for rule in staged)
         decision.note(notes.SeveralStageLabels(labels, run.route.rule))
-    if (hop := decision.record.plan.hop) and not issue.has_label(hop.label):
+    if (hop := decision.record.plan.hop) and hop.label and not issue.has_label(hop.label):
         decision.note(notes.StageLabelAbsent(hop.label))
     decision.note(
         notes.Dispatched(

@@ -6,6 +6,7 @@ from typing import Any
 from sortie_engine.core import outbox
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import PULL_LANE, CommentOnPull, RequestReview
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.pulls.watch import Feedback
 from sortie_engine.core.record import Settling
 from sortie_engine.core.runs.model import Run
@@ -50,6 +51,7 @@ def post(decision: Decision, ended: Settling) -> None:
         parts.append(
             f"I have pushed {commit or 'my changes'}." if has_pushed else "I have pushed nothing."
         )
+    parts.append(verification.warning(record, decision.config))
     if text := "\n\n".join(filter(None, parts)):
         outbox.add(decision, PULL_LANE, CommentOnPull(watch.repo, watch.number, text))
     people = (r["reviewer"] for i in feedback if i.kind == "review_comments" for r in _remarks(i))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sortie_engine.core.comments.status_comment import cost_text
 from sortie_engine.core.issue import Issue, same
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs.model import Run
 from sortie_engine.core.runs.prompts import issue_fields
@@ -43,6 +44,18 @@ def _in_template(summary: str, template: str) -> str:
     return "\n\n".join(filter(None, (template[:at], summary, template[at:].strip())))
 
 
+def _verdict(record: Record) -> str:
+    """The word of a last stage that chose an outcome, and whose summary is not there already."""
+    last = record.plan.path[-1] if record.plan.path else None
+    if (
+        not last
+        or last.outcome in ("succeeded", "no_change")
+        or last.summary in record.workspace.summaries
+    ):
+        return ""
+    return inert(f"### The stage `{last.route.rule}` ended with `{last.outcome}`\n\n{last.summary}")
+
+
 def title_and_body(
     workflow: Workflow, record: Record, issue: Issue, is_beside: bool
 ) -> tuple[str, str]:
@@ -56,10 +69,16 @@ def title_and_body(
     summary = _in_template(
         "\n\n".join(record.workspace.summaries), pushed.template if pushed else ""
     )
+    verified = verification.of(record, workflow.config)
+    checks = (
+        verification.section(verified) if verified else "",
+        _verdict(record),
+        inert("\n\n".join(review.log[-2:])) if review else "",
+    )
     parts = {
         "link": f"Closes #{issue.identifier}" if is_beside else f"For {linked}",
         "summary": inert("\n\n".join([summary, *doubts]).strip()),
-        "checks": inert("\n\n".join(review.log[-2:])) if review else "",
+        "checks": "\n\n".join(filter(None, checks)),
         "cost": f"By Sortie. Runs: {totals.sessions} · Cost: {cost_text(totals)}",
     }
     variables = {"issue": issue_fields(issue), **parts}
@@ -68,7 +87,8 @@ def title_and_body(
         "body": "\n\n".join(filter(None, parts.values())),
     } | {name: template.render(variables) for name, template in workflow.pull_templates.items()}
     title = " ".join(texts["title"].split())
-    return title[:_TITLE_MAX_CHARS], texts["body"][:_BODY_MAX_CHARS]
+    body = f"{verification.warning(record, workflow.config)}\n\n{texts['body']}".lstrip("\n")
+    return title[:_TITLE_MAX_CHARS], body[:_BODY_MAX_CHARS]
 
 
 def commit_message(identifier: str, approved: Issue | None, run: Run) -> str:

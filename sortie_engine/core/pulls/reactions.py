@@ -7,7 +7,8 @@ from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import PULL_LANE, Label, Merge, Move, UnlabelPull
 from sortie_engine.core.events import PullRead, Unreadable
-from sortie_engine.core.issue import same
+from sortie_engine.core.issue import same, state_category
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.pulls.model import Pull, PullFacts
 from sortie_engine.core.pulls.rules import (
     ABOUT_THE_HEAD,
@@ -58,8 +59,8 @@ def _save_feedback(decision: Decision, feedback: tuple[Feedback, ...]) -> None:
 # The watch
 
 
-def remember_pull(decision: Decision, pull: PullRequest) -> None:
-    _save(decision, replace(decision.record.pull, request=pull))
+def remember_pull(decision: Decision, pull: PullRequest, *, is_drafted: bool = False) -> None:
+    _save(decision, replace(decision.record.pull, request=pull, is_drafted=is_drafted))
 
 
 def begin_watch(decision: Decision, pull: PullRequest, *, own_branch: str) -> None:
@@ -78,7 +79,9 @@ def end_watch(decision: Decision) -> None:
 
 def on_ticket_ended(decision: Decision) -> None:
     """A merge may have closed the issue and left its labels. One more read will tell."""
-    if not _awaits_completion(decision):
+    if not _awaits_completion(decision) and not (
+        decision.record.origin and decision.record.pull.watch
+    ):
         end_watch(decision)
     elif _watch(decision).read_at is None:
         request_pull_read(decision)
@@ -151,12 +154,19 @@ def on_pull_read(decision: Decision, event: PullRead) -> None:
         if _is_at_rest(decision) and decision.config.pull_request:
             messages.tell_pull_closed(decision, watch.url or f"{watch.repo}#{watch.number}")
         end_watch(decision)
-    elif decision.record.ticket and decision.ticket.is_closed:
+    elif decision.record.origin and _has_ended(decision) and event.facts.pull.state == "open":
+        _follow_head(decision, event.facts.pull)  # Other sub-issues wait for its merge.
+    elif _has_ended(decision):
         _merged(decision, event.facts.pull.state == "merged" and _awaits_completion(decision))
     else:
         _follow_head(decision, event.facts.pull)
         if _is_at_rest(decision):
             _react(decision, event.facts)
+
+
+def _has_ended(decision: Decision) -> bool:
+    ticket = decision.record.ticket
+    return bool(ticket and state_category(ticket, decision.config.tracker) == "terminal")
 
 
 def _unreadable(decision: Decision, failure: Unreadable) -> None:
@@ -243,6 +253,7 @@ def _react(decision: Decision, facts: PullFacts) -> None:
     for kind in unmended:
         _escalate_unmended(decision, kind)
     may_write = "auto_merge" in active and not decision.record.outbox.in_lane(PULL_LANE)
+    may_write &= not verification.has_failed(decision.record, decision.config)
     if may_write and may_merge(facts, _watch(decision), reactions):
         _merge(decision, facts)
 

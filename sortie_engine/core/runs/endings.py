@@ -72,6 +72,8 @@ def end(decision: Decision, report: Finish) -> None:
         workspace.on_unpushed(decision, report.unpushed)
     if report.pushed:
         workspace.on_pushed(decision, report.pushed)
+    if report.verification:
+        workspace.on_verified(decision, report.verification)
     if not run.repo and report.pull_request:
         reactions.remember_pull(decision, report.pull_request)
     outbox.drop(decision, *(move for move in outbox.pending_moves(decision) if not move.tries))
@@ -120,6 +122,8 @@ def close(
         host=record.workspace.host,
         failure=run.steps.failure.kind if run.steps.failure and not run.stop else None,
         next_stage=next_stage,
+        outcome=run.steps.outcome,
+        session_number=run.session.number,
     )
     history.on_run_finished(decision, summary)
     phases.rest(decision)
@@ -165,7 +169,9 @@ def _push_again_later(decision: Decision, ended: Settling, failure: Failure) -> 
     run, steps, earlier = ended.run, ended.run.steps, ended.run.cause.finished
     tried = earlier.pushes_tried + 1 if earlier else 1
     owes_after_run = failure.kind == "push_cut_short"
-    finished = FinishedWork(steps.signal, steps.statement, steps.review, tried, owes_after_run)
+    finished = FinishedWork(
+        steps.signal, steps.statement, steps.review, tried, owes_after_run, steps.outcome
+    )
     if earlier and not steps.last_prompt_at:
         is_still_owed = earlier.owes_after_run and failure.kind != "push_refused"
         finished = replace(earlier, pushes_tried=tried, owes_after_run=is_still_owed)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sortie_engine.core import phases
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.dispatch.model import Session
+from sortie_engine.core.dispatch.model import EarlierSession, Session
 from sortie_engine.core.record import RunHistory
 from sortie_engine.core.runs.model import Run, RunSummary
 
@@ -23,6 +23,11 @@ def on_run_started(decision: Decision, run: Run) -> None:
 def on_run_finished(decision: Decision, summary: RunSummary) -> None:
     decision.finished = summary
     _save(decision, replace(decision.record.history, last_run=summary))
+
+
+def note_author(decision: Decision, run: Run) -> None:
+    """Later feedback goes to this run's session, and not to a stage that only reviews it."""
+    _save(decision, replace(decision.record.history, author=EarlierSession(run.session, run.route)))
 
 
 def name_session(decision: Decision, session_id: str) -> None:

@@ -74,7 +74,7 @@ def on_progress(decision: Decision, reported: Progress, spend: Spend) -> None:
     budgets.charge(decision, spend)
     if spend.output_tokens:
         outages.end(decision, run, _lease(decision))
-    is_overspent = budgets.overspent(decision.record.budget.totals, decision.config.agent)
+    is_overspent = budgets.spent(decision.record, decision.config.agent)
     if is_overspent and run.steps.doing != "ending":
         endings.stop(decision, "budget")
 

@@ -44,15 +44,18 @@ class Steps:
     turn: int = 0
     last_prompt_at: Millis = 0
     signal: Signal = ""
+    outcome: str = ""  # One that the stage's `next` names. The signal is then `needs-human-review`.
+    is_from_the_file: bool = False
     statement: str = ""  # The reason that the agent gave with its signal.
     review: SelfReview | None = None
     failure: Failure | None = None
-    declared: tuple[Signal, str] | None = None  # Through a tool, in the turn under way.
+    declared: tuple[str, str] | None = None  # A word and a statement, through a tool in this turn.
     answers: tuple[tuple[str, str], ...] = ()  # To review comments, by their ids.
     has_garbled_a_signal: bool = False  # It wrote a status that Sortie does not know.
     has_only_talked: bool = False  # It has used no tool in any turn.
     is_follow_up: bool = False  # The turn follows one that ended without a signal.
     repairs: int = 0
+    verifications: int = 0  # Those that have failed, and gone back to the agent.
     obstacle: str = ""  # Why the work could not be published, until the agent has had a turn at it.
 
     @property
@@ -183,3 +186,5 @@ class RunSummary:
     host: str
     failure: FailureKind | None = None
     next_stage: str | None = None  # The rule that it led to, or "". Format 1 did not store it.
+    outcome: str = ""  # One that its stage's `next` names.
+    session_number: int = 0

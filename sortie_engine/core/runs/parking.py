@@ -13,9 +13,10 @@ from sortie_engine.core.holds import ParkReason
 from sortie_engine.core.issue import Change, Issue, among, same
 from sortie_engine.core.pulls import reactions
 from sortie_engine.core.record import Parked
-from sortie_engine.core.runs import history
+from sortie_engine.core.runs import history, stages
 from sortie_engine.core.runs.model import Run
 from sortie_engine.core.tickets import gestures, sync, trust
+from sortie_engine.workflow.model import COMMENT
 
 _ANNOUNCED_BY_WHOEVER_CHOSE_THEM: tuple[ParkReason, ...] = ("agent_blocked", "label", "stopped")
 
@@ -39,7 +40,11 @@ def park(
     decision.note(notes.IssueParked(reason, ticket.state, label, statement))
     if reason == "agent_blocked":
         messages.ask(decision, statement)
-    if reason not in _ANNOUNCED_BY_WHOEVER_CHOSE_THEM:
+    if reason == "approval":
+        conversation.mark_hinted(decision, False)
+        messages.ask_for_approval(decision, statement)
+        notifications.issue_parked(decision, parked, told=(COMMENT,))
+    elif reason not in _ANNOUNCED_BY_WHOEVER_CHOSE_THEM:
         notifications.issue_parked(decision, parked)
 
 
@@ -67,6 +72,8 @@ def check_for_release(decision: Decision, phase: Parked, issue: Issue) -> NeedsF
         trust.mark_attended(decision)
         reactions.renew_tries(decision)
         _release(decision, phase, gesture, has_label)
+        if phase.is_approved:
+            _go_on_as_approved(decision)
         # Now, before a write of Sortie's makes the issue look edited.
         approval = trust.approve(decision, issue)
         return approval if isinstance(approval, NeedsFact) else None
@@ -75,6 +82,19 @@ def check_for_release(decision: Decision, phase: Parked, issue: Issue) -> NeedsF
     else:
         sync.reread_in_doubt(decision)
     return None
+
+
+def on_result_posted(decision: Decision, comment_id: str) -> None:
+    if isinstance(phase := decision.record.phase, Parked) and phase.park.reason == "approval":
+        phases.update_park(decision, replace(phase, park=replace(phase.park, posted_in=comment_id)))
+        sync.read_afresh(decision)  # An approval may have been put off until now.
+
+
+def _go_on_as_approved(decision: Decision) -> None:
+    plan.mark_approved(decision)
+    result = decision.record.plan.path[-1]
+    decision.note(notes.ResultApproved(result.route.rule))
+    stages.go_on_from(decision, result)
 
 
 def _by_a_person(decision: Decision, phase: Parked, changes: History, issue: Issue) -> bool:
@@ -105,7 +125,10 @@ def _by_a_person(decision: Decision, phase: Parked, changes: History, issue: Iss
 
 def _release(decision: Decision, phase: Parked, gesture: ReleaseGesture, has_label: bool) -> None:
     phases.rest(decision)
-    plan.remember_release(decision, Release(phase.park, gesture, decision.now, phase.released_by))
+    if not phase.is_approved:
+        plan.remember_release(
+            decision, Release(phase.park, gesture, decision.now, phase.released_by)
+        )
     if has_label:
         outbox.write(decision, Label(phase.park.label, present=False, purpose="tidy"))
     decision.note(notes.IssueReleased(gesture, phase.park.reason))

@@ -12,6 +12,7 @@ from sortie_engine.core.issue import Comment, Issue
 from sortie_engine.core.pulls import prompts as pull_prompts
 from sortie_engine.core.pulls.watch import Feedback
 from sortie_engine.core.record import Record
+from sortie_engine.core.runs import stage_prompts
 from sortie_engine.core.runs.model import Run
 from sortie_engine.core.runs.self_review import parse_verdict
 from sortie_engine.core.times import parse_time, rfc3339
@@ -158,10 +159,17 @@ def turn_prompt(
     if not is_first and not placed and (not text.strip() or _repeats_first_turn(text, render)):
         ways = _WITH_TOOLS if tools else _WITH_THE_FILE
         text = _REMINDER.format(**ways) if run.steps.is_follow_up else _CARRY_ON
+        choice = stage_prompts.choice(workflow.config, run, has_tools=bool(tools))
+        text = f"{text}\n\n{choice}".rstrip()
     parts = [
         text,
         *(pull_prompts.built_in(item) for item in untold if is_first),
         *(_what_went_before(run, text) if is_first else ()),
+        *(
+            stage_prompts.for_first_turn(workflow.config, record, run, text, has_tools=bool(tools))
+            if is_first
+            else ()
+        ),
         advice,
         "" if placed else feed.block(pending),
     ]
@@ -191,7 +199,11 @@ def _what_went_before(run: Run, text: str) -> Iterator[str]:
             yield f"## The question that an earlier session asked\n\n{park.statement}"
         elif park.reason in ("publish_failed", "agent_error", "run_limit"):
             yield f"## Why the work had stopped\n\n{park.statement}"
-    if run.cause.follows_up and not run.cause.calls_back:
+    if (
+        run.cause.follows_up
+        and not run.cause.calls_back
+        and not (park and park.reason == "approval")
+    ):
         yield _ASKED_AGAIN
     if run.cause.last_error:
         advice = "Avoid or mend that, if you can."
@@ -237,6 +249,10 @@ def _variables(
 
     comments, rule = feed.newest_of(comments), workflow.config.rule(run.route.rule)
     hop = record.plan.hop if record.plan.hop and record.plan.hop.target == run.route.rule else None
+    results = [
+        {"rule": each.route.rule, "outcome": each.outcome, "summary": each.summary}
+        for each in stage_prompts.earlier_results(record)
+    ]
     park = None
     if (release := run.cause.release) and run.steps.turn == 1:
         since = release.park.last_prompt_at // 1000 * 1000  # Trackers give whole seconds.
@@ -261,6 +277,8 @@ def _variables(
             "current": rule.name if rule and rule.stage else "",
             "previous": hop.source if hop else "",
             "previous_outcome": hop.outcome if hop else "",
+            "previous_summary": results[-1]["summary"] if results else "",
+            "results": results,
         },
         "park": park,
         "comment_feed": {"new": listed(pending.new), "earlier": listed(pending.earlier)},

@@ -67,4 +67,4 @@ def end(
             "review_not_passed" if review.checks_passed else "verification_failed"
         )
     )
-    return replace(steps, signal="", statement="")
+    return replace(steps, signal="", outcome="", statement="")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from sortie_engine.core import notes, notifications, phases
 from sortie_engine.core.comments import conversation, feed, log
 from sortie_engine.core.decision import Decision, NeedsFact
+from sortie_engine.core.dispatch import plan
 from sortie_engine.core.dispatch.model import Retry
 from sortie_engine.core.issue import Issue
 from sortie_engine.core.pulls import answers, reactions
@@ -20,7 +21,7 @@ _REDISPATCH_DELAY = 30 * SECOND
 
 def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | None:
     """Parks the issue, runs it again, or ends the run as its cause says."""
-    has_signalled, ended = bool(ended.run.steps.signal), _with_implied_question(ended)
+    has_signalled, ended = bool(ended.run.steps.signal), _with_implied_question(decision, ended)
     run, category = ended.run, phases.effective_category(decision, issue)
     if category != "active" or not run.cause.moves_the_issue:
         _conclude(decision, ended)
@@ -35,18 +36,20 @@ def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | Non
             notifications.question_implied(decision, phase.park)
     elif not decision.config.tracker.handoff_state:
         _go_on_while_active(decision, ended)
-    elif _lacks_evidence(ended):
+    elif _lacks_evidence(decision, ended):
         _withhold_handoff(decision, ended)
     else:
         return _pass_on(decision, ended)
     return None
 
 
-def _with_implied_question(ended: Settling) -> Settling:
+def _with_implied_question(decision: Decision, ended: Settling) -> Settling:
     """An agent that did no work and gave no signal, even when reminded, is asking something."""
     steps = ended.run.steps
     was_silent = steps.is_follow_up and not (steps.signal or steps.has_garbled_a_signal)
-    has_not_worked = _lacks_evidence(ended) or (ended.evidence != "work" and steps.has_only_talked)
+    has_not_worked = _lacks_evidence(decision, ended) or (
+        ended.evidence != "work" and steps.has_only_talked
+    )
     if ended.run.cause.follows_up or not (was_silent and steps.statement and has_not_worked):
         return ended
     return replace(ended, run=replace(ended.run, steps=replace(steps, signal="blocked")))
@@ -54,8 +57,9 @@ def _with_implied_question(ended: Settling) -> Settling:
 
 def _pass_on(decision: Decision, ended: Settling) -> NeedsFact | None:
     """Passes the work to the next stage or to people, unless a comment still awaits the agent."""
-    run, facts = ended.run, decision.facts
-    target = stages.next_stage(decision.config, run.route, run.cause.ending, run.steps.signal)
+    run, facts, config = ended.run, decision.facts, decision.config
+    is_to_approve = stages.needs_approval(config, run)
+    target = None if is_to_approve else stages.after(config, run)
     # A next stage would be given the comment. A handoff does not wait for ones that cannot be read.
     if (
         not target
@@ -72,13 +76,25 @@ def _pass_on(decision: Decision, ended: Settling) -> NeedsFact | None:
             return None
     is_hopping = target and stages.may_hop(decision.config, decision.record.plan.hop)
     _conclude(decision, ended, next_stage=target.name if target and is_hopping else "")
-    if ended.evidence == "work" or run.steps.signal == "no-change-needed":
+    if ended.evidence == "work" or run.steps.signal == "no-change-needed" or run.steps.outcome:
         history.clear_absences(decision)
-    if target:
-        stages.hop_to(decision, run, target)
+    result = stages.result_of(config, run)
+    if is_to_approve or (
+        run.cause.ending == "next_stage" and (target or _is_in_a_chain(decision, run))
+    ):
+        plan.add_to_path(decision, result)
+    if is_to_approve:
+        parking.park(decision, "approval", result.summary, run)
+    elif run.cause.ending == "next_stage":
+        stages.go_on_from(decision, result)
     else:
-        stages.hand_off(decision, stages.outcome_of(run))
+        stages.hand_off(decision, result.outcome)
     return None
+
+
+def _is_in_a_chain(decision: Decision, run: Run) -> bool:
+    known = decision.record.plan
+    return bool(run.steps.outcome or (known.path and not known.has_path_ended))
 
 
 def _conclude(decision: Decision, ended: Settling, next_stage: str = "") -> None:
@@ -86,8 +102,10 @@ def _conclude(decision: Decision, ended: Settling, next_stage: str = "") -> None
     endings.close(decision, ended, "succeeded", next_stage=next_stage)
     notifications.run_succeeded(decision, ended, runs_again=False)
     answers.post(decision, ended)
-    if not next_stage:
+    if not next_stage and not stages.needs_approval(decision.config, run):
         conversation.end_request(decision)
+    if ended.evidence == "work" or (ended.evidence == "unknown" and not run.steps.outcome):
+        history.note_author(decision, run)
     has_worked = ended.evidence != "none" and run.steps.signal in ("needs-human-review", "")
     if run.cause.moves_the_issue and run.repo and statement and has_worked:
         workspace.add_summary(decision, statement)
@@ -126,12 +144,15 @@ def _may_have_missed_a_comment(decision: Decision, run: Run) -> bool:
     return has_room and has_feed and (bool(run.inbox.unheard) or log.has_unread(record))
 
 
-def _lacks_evidence(ended: Settling) -> bool:
-    policy = ended.run.evidence_policy
-    has_answered = ended.run.cause.follows_up and (
-        ended.run.steps.signal or ended.run.steps.statement
-    )
-    if policy == "off" or ended.run.steps.signal == "no-change-needed" or has_answered:
+def _lacks_evidence(decision: Decision, ended: Settling) -> bool:
+    """Besides changed work, each of these is a result: an answer, a verdict, a plan, sub-issues."""
+    run, steps, policy = ended.run, ended.run.steps, ended.run.evidence_policy
+    has_answered = run.cause.follows_up and (steps.signal or steps.statement)
+    has_proposed = steps.signal and steps.statement and stages.needs_approval(decision.config, run)
+    has_split = any(not child.is_released for child in decision.record.epic.children)
+    if policy == "off" or steps.signal == "no-change-needed" or steps.outcome:
+        return False
+    if has_answered or has_proposed or has_split:
         return False
     return ended.evidence == "none" or (ended.evidence == "unknown" and policy == "strict")
 

@@ -6,24 +6,54 @@ from sortie_engine.core import notes, notifications, outbox
 from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import plan, routing
-from sortie_engine.core.dispatch.cause import Ending
-from sortie_engine.core.dispatch.model import Hop, Route, StageOutcome
+from sortie_engine.core.dispatch.model import Hop, Route, StageOutcome, StageResult
 from sortie_engine.core.effects import TICKET_LANE, Label, Move, Propose
+from sortie_engine.core.epics import parent
 from sortie_engine.core.issue import same
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.runs.model import Run, RunSummary
-from sortie_engine.core.runs.result import Signal
+from sortie_engine.core.tickets.markup import visible_text
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.dispatch import Rule
 from sortie_engine.workflow.settings.pulls import FeedbackKind
 
+_WORDS = {"succeeded": "needs-human-review", "no_change": "no-change-needed"}
 
-def next_stage(config: Config, route: Route, ending: Ending, signal: Signal = "") -> Rule | None:
-    """The stage that follows a run which ends with that signal. Only this function decides it."""
-    rule = config.rule(route.rule)
-    if not rule or ending != "next_stage" or signal == "blocked":
+
+def next_stage(config: Config, route: Route, outcome: StageOutcome) -> Rule | None:
+    """The stage that follows one which ends like that. Only this function decides it."""
+    if not (rule := config.rule(route.rule)):
         return None
+    if isinstance(rule.next, dict):
+        return config.rule(rule.next.get(outcome) or rule.next.get(_WORDS.get(outcome, ""), ""))
     target = config.rule(rule.next)
     return target if target and target.stage else None
+
+
+def _rule_in_its_chain(config: Config, run: Run) -> Rule | None:
+    """A run for feedback on the pull request uses a stage's agent, but is no step of the chain."""
+    return config.rule(run.route.rule) if run.cause.ending == "next_stage" else None
+
+
+def after(config: Config, run: Run) -> Rule | None:
+    """The stage that follows the run, by what its agent has said so far."""
+    is_going_on = _rule_in_its_chain(config, run) and run.steps.signal != "blocked"
+    return next_stage(config, run.route, outcome_of(run)) if is_going_on else None
+
+
+def outcomes(config: Config, run: Run) -> dict[str, str]:
+    """The outcomes among which the run's agent chooses, and the target of each."""
+    return rule.outcomes if (rule := _rule_in_its_chain(config, run)) else {}
+
+
+def needs_approval(config: Config, run: Run) -> bool:
+    return bool((rule := _rule_in_its_chain(config, run)) and rule.approval)
+
+
+def may_go_on_at_once(config: Config, run: Run) -> bool:
+    """Whether another stage may follow the run without a wait for a person."""
+    rule = _rule_in_its_chain(config, run)
+    return bool(rule and not rule.approval and any(map(config.rule, rule.targets)))
 
 
 def may_hop(config: Config, last_hop: Hop | None) -> bool:
@@ -36,35 +66,50 @@ def led_to(config: Config, run: RunSummary) -> str:
     if run.next_stage is not None:
         return run.next_stage
     # Format 1 did not store it, so the workflow as it is now must tell.
-    ending: Ending = "handoff" if run.trigger in get_args(FeedbackKind) else "next_stage"
-    target = next_stage(config, run.route, ending, run.signal)
+    is_in_chain = run.trigger not in get_args(FeedbackKind) and run.signal != "blocked"
+    target = next_stage(config, run.route, "succeeded") if is_in_chain else None
     return target.name if target and run.status == "succeeded" else ""
 
 
 def outcome_of(run: Run) -> StageOutcome:
     """A run that was called back follows earlier work, so "no change" is not true of the issue."""
+    if run.steps.outcome and run.steps.outcome not in _WORDS.values():
+        return run.steps.outcome
     is_unchanged = run.steps.signal == "no-change-needed" and not run.cause.calls_back
     return "no_change" if is_unchanged else "succeeded"
 
 
-def hop_to(decision: Decision, run: Run, target: Rule) -> None:
-    """Adds the target's stage label, or hands the issue off if the chain has grown too long."""
-    assert target.stage is not None
+def result_of(config: Config, run: Run) -> StageResult:
+    """What is to be approved holds nothing that its reader would not see."""
+    said = run.steps.statement
+    summary = visible_text(said).strip() if needs_approval(config, run) else said
+    return StageResult(run.route, run.session, run.chain_id, outcome_of(run), summary)
+
+
+def go_on_from(decision: Decision, result: StageResult) -> None:
+    """Hops to the stage that follows. Hands the issue off if none does, or after too many hops."""
+    if not (target := next_stage(decision.config, result.route, result.outcome)):
+        hand_off(decision, result.outcome)
+        return
     last = decision.record.plan.hop
     hop = Hop(
-        source=run.route.rule,
+        source=result.route.rule,
         target=target.name,
-        label=target.stage,
-        outcome=outcome_of(run),
+        label=target.stage or "",
+        outcome=result.outcome,
         count=last.count + 1 if last else 1,
-        chain_id=run.chain_id,
+        chain_id=result.chain_id,
         at=decision.now,
     )
-    if may_hop(decision.config, last):
-        plan.continue_chain(decision, hop)
+    if not may_hop(decision.config, last):
+        messages.tell_loop_ended(decision, hop, result.summary)
+        on_hop_not_made(decision, hop, "ceiling")
+        return
+    plan.continue_chain(decision, hop)
+    if hop.label:
         outbox.write(decision, Label(hop.label, present=True, purpose="hop"))
     else:
-        on_hop_not_made(decision, hop, "ceiling")
+        on_hop_made(decision, hop)
 
 
 def on_hop_made(decision: Decision, hop: Hop) -> None:
@@ -92,8 +137,16 @@ def hand_off(decision: Decision, outcome: StageOutcome) -> None:
     is_unchanged = outcome == "no_change" and not pushed
     state = (is_unchanged and tracker.no_change_state) or tracker.handoff_state
     plan.end_chain(decision, "handoff")
+    plan.end_path(decision)
+    if not parent.is_done(decision.record):
+        parent.begin_waiting(decision)
+        messages.tell_split(decision, parent.checklist(decision.record))
+        return
     if pushed:
-        outbox.add(decision, TICKET_LANE, Propose(folder.repo, pushed.branch, pushed.base))
+        is_unverified = verification.has_failed(decision.record, decision.config)
+        outbox.add(
+            decision, TICKET_LANE, Propose(folder.repo, pushed.branch, pushed.base, is_unverified)
+        )
     else:
         messages.tell_result(decision, decision.record.pull.request)
     if state and not same(state, decision.ticket.state):

@@ -1,29 +1,35 @@
 """What a runner does next: another turn, a round of self-review, or end."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import get_args
+from typing import cast, get_args
 
 from sortie_engine.core import notes, phases
 from sortie_engine.core.comments import steering
 from sortie_engine.core.decision import Decision, NeedsFact, Refused
 from sortie_engine.core.events import AgentSignals
-from sortie_engine.core.runs import history, self_review
+from sortie_engine.core.runs import history, self_review, stages
 from sortie_engine.core.runs.model import ERROR_MAX_CHARS, Steps
 from sortie_engine.core.runs.result import SelfReview, Signal
-from sortie_engine.protocol import Failure, StepReport
+from sortie_engine.protocol import STATEMENT_MAX_CHARS, Failure, StepReport
 
 _COMMENT_TURNS_MAX = 5  # Past agent.max_turns, so that a comment on the last turn is heard.
 _REPAIRS_MAX = 3
+_VERIFICATIONS_MAX = 3  # As many as a runner sends back before it publishes a draft.
 _ANSWERS_KEPT = 50
 
 
-def parse_status(text: str, is_cut: bool) -> tuple[Signal | None, str]:
-    """The signal in `.sortie/status` and the reason given. None stands for an unknown signal."""
+def parse_status(text: str, is_cut: bool, outcomes: Iterable[str] = ()) -> tuple[str | None, str]:
+    """The word in `.sortie/status` and the reason given. None stands for an unknown word."""
     first, _, rest = text.removeprefix("\ufeff").lstrip().partition("\n")
-    signal = next((known for known in get_args(Signal) if known == first.strip().lower()), None)
-    if not signal:
-        return signal, ""
-    return signal, rest.replace("\r\n", "\n").strip() + ("…" if is_cut else "")
+    word = next((w for w in (*get_args(Signal), *outcomes) if w == first.strip().lower()), None)
+    if not word:
+        return word, ""
+    return word, rest.replace("\r\n", "\n").strip() + ("…" if is_cut else "")
+
+
+def _outcomes(decision: Decision) -> list[str]:
+    return list(stages.outcomes(decision.config, decision.run))
 
 
 def _save(decision: Decision, steps: Steps) -> None:
@@ -56,6 +62,10 @@ def on_signal(decision: Decision, said: AgentSignals) -> Refused | None:
     """Keeps what the agent has said through a tool, for the end of its turn."""
     if not decision.record.run or not decision.run.steps.is_prompting:
         return Refused("No turn is under way.")
+    if said.signal not in (words := (*get_args(Signal)[1:], *_outcomes(decision))):
+        return Refused(
+            f"The outcome must be one of: {', '.join(w for w in words if w != 'blocked')}."
+        )
     steps = decision.run.steps
     answers = tuple((dict(steps.answers) | dict(said.answers)).items())[-_ANSWERS_KEPT:]
     _save(decision, replace(steps, declared=(said.signal, said.statement), answers=answers))
@@ -70,7 +80,7 @@ def wrap_up(decision: Decision, failure: Failure | None = None) -> None:
 
 def _next(decision: Decision, steps: Steps, report: StepReport) -> Steps:
     if steps.doing == "ending":
-        return _after_obstacle(steps, report.obstacle) if report.obstacle else steps
+        return _after_obstacle(steps, report) if report.obstacle else steps
     if report.failure:
         return _after_failure(decision, steps, report.failure)
     if steps.doing == "starting":
@@ -78,7 +88,12 @@ def _next(decision: Decision, steps: Steps, report: StepReport) -> Steps:
         if not done:
             return _next_turn(decision, steps)
         return replace(
-            steps, doing="ending", signal=done.signal, statement=done.statement, review=done.review
+            steps,
+            doing="ending",
+            signal=done.signal,
+            outcome=done.outcome,
+            statement=done.statement,
+            review=done.review,
         )
     if steps.doing == "repair":
         return _after_repair(decision, steps, report)
@@ -90,7 +105,7 @@ def _next(decision: Decision, steps: Steps, report: StepReport) -> Steps:
         return self_review.after_checks(steps, review, report.checks)
     signal, statement = _read_signal(decision, steps, report)
     if signal == "blocked":
-        steps = replace(steps, signal=signal, statement=statement)
+        steps = _with_signal(decision, steps, signal, statement)
         return self_review.end(decision, steps, "error")
     return self_review.after_turn(decision, steps, review, report.verdict)
 
@@ -114,8 +129,11 @@ def _after_failure(decision: Decision, steps: Steps, failure: Failure) -> Steps:
     return replace(steps, doing="ending", failure=failure)
 
 
-def _after_obstacle(steps: Steps, obstacle: str) -> Steps:
-    obstacle = obstacle[:ERROR_MAX_CHARS]
+def _after_obstacle(steps: Steps, report: StepReport) -> Steps:
+    if report.is_unverified and steps.verifications < _VERIFICATIONS_MAX:
+        told = report.obstacle[:STATEMENT_MAX_CHARS]
+        return replace(steps, doing="repair", verifications=steps.verifications + 1, obstacle=told)
+    obstacle = report.obstacle[:ERROR_MAX_CHARS]
     if steps.repairs >= _REPAIRS_MAX:
         return replace(steps, failure=Failure("publish_failed", obstacle))
     return replace(steps, doing="repair", repairs=steps.repairs + 1, obstacle=obstacle)
@@ -125,17 +143,28 @@ def _after_repair(decision: Decision, steps: Steps, report: StepReport) -> Steps
     """The work is published again, unless the agent has a question. Its summary stands."""
     signal, statement = _read_signal(decision, steps, report)
     if signal == "blocked":
-        steps = replace(steps, signal=signal, statement=statement)
+        steps = _with_signal(decision, steps, signal, statement)
     return replace(steps, doing="ending", obstacle="")
 
 
-def _read_signal(decision: Decision, steps: Steps, report: StepReport) -> tuple[Signal, str]:
+def _read_signal(decision: Decision, steps: Steps, report: StepReport) -> tuple[str, str]:
     if steps.declared:
         return steps.declared
-    signal, statement = parse_status(report.status, report.status_is_cut)
-    if signal is None:
+    word, statement = parse_status(report.status, report.status_is_cut, _outcomes(decision))
+    if word is None:
         decision.note(notes.UnknownSignal(report.status.strip().partition("\n")[0][:100]))
-    return signal or "", statement
+    return word or "", statement
+
+
+def _with_signal(decision: Decision, steps: Steps, word: str, statement: str) -> Steps:
+    """An outcome of the stage's own is a way to say that the work is done."""
+    return replace(
+        steps,
+        signal=cast(Signal, word) if word in get_args(Signal) else "needs-human-review",
+        outcome=word if word in _outcomes(decision) else "",
+        statement=statement,
+        is_from_the_file=not steps.declared,
+    )
 
 
 def _after_turn(decision: Decision, steps: Steps, report: StepReport) -> Steps:
@@ -146,7 +175,7 @@ def _after_turn(decision: Decision, steps: Steps, report: StepReport) -> Steps:
         steps = replace(steps, has_garbled_a_signal=True)
     # What the agent signalled before a comment stands, unless the comment was an answer to it.
     if signal or steps.signal == "blocked":
-        steps = replace(steps, signal=signal, statement=statement)
+        steps = _with_signal(decision, steps, signal, statement)
     if not steps.signal:  # If it never signals, its last words are its summary or its question.
         steps = replace(steps, statement=report.last_message.strip() or steps.statement)
     has_only_talked = report.has_only_talked and (steps.has_only_talked or steps.turn == 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.record import Workspace
 from sortie_engine.core.times import Millis
-from sortie_engine.protocol import Progress, Pushed, Unpushed
+from sortie_engine.protocol import Progress, Pushed, Unpushed, Verification
 
 _SUMMARIES_KEPT = 8
 
@@ -64,6 +64,10 @@ def clear_baseline(decision: Decision) -> None:
 
 def on_pushed(decision: Decision, pushed: Pushed) -> None:
     _save(decision, replace(decision.record.workspace, pushed=pushed))
+
+
+def on_verified(decision: Decision, verification: Verification) -> None:
+    _save(decision, replace(decision.record.workspace, verification=verification))
 
 
 def add_summary(decision: Decision, statement: str) -> None:

@@ -7,6 +7,7 @@ from sortie_engine.core import notes, outbox, phases
 from sortie_engine.core.comments import conversation, log
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch import budgets, gates, plan, start
+from sortie_engine.core.epics import child
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
 from sortie_engine.core.facts import Fact, Facts
 from sortie_engine.core.holds import HoldCode, hold
@@ -111,6 +112,7 @@ def _found(decision: Decision, issue: Issue) -> NeedsFact | None:
         return None
     has_caught_up = sync.has_caught_up(decision, issue)
     conversation.follow_state(decision, issue)
+    child.activate(decision, issue)
     if need := summons.look(decision, issue, has_caught_up=has_caught_up):
         return need
     match decision.record.phase:
@@ -127,7 +129,7 @@ def _found(decision: Decision, issue: Issue) -> NeedsFact | None:
         _inactive(decision, category)
     elif has_caught_up and not outbox.has_ticket_writes(decision):
         return gates.consider(decision, issue) or summons.on_not_started(decision, issue)
-    elif hop := decision.record.plan.hop:
+    elif (hop := decision.record.plan.hop) and hop.label:
         phases.hold(decision, hold("stage_hop_unconfirmed", label=hop.label))
     else:
         phases.hold(decision, hold("write_pending"))
@@ -163,6 +165,7 @@ def _leave(decision: Decision, why: Literal["terminal", "not_active"]) -> None:
         phases.rest(decision)
         reactions.request_pull_read(decision)
     plan.end_chain(decision, why)
+    plan.end_path(decision)
     plan.clear_retry(decision)
     conversation.end_request(decision)
     reactions.clear_feedback(decision)

@@ -123,7 +123,7 @@ def on_not_started(decision: Decision, issue: Issue) -> NeedsFact | None:
     conversation.mark_waiting(decision)
     if state_category(issue, decision.config.tracker) != "active":
         outbox.write(decision, Move(request.target, expected=issue.state, purpose="command"))
-    is_told = code == "blocked_by" and decision.workflow.shows_status
+    is_told = code == "blocked_by" and (decision.workflow.shows_status or record.origin is not None)
     is_told |= code in BUDGET_SETTINGS and messages.is_posted(decision, "budget.held")
     if isinstance(phase, Held) and code in ("blocked_by", *BUDGET_SETTINGS) and not is_told:
         messages.say(decision, record.requester, requests.cannot_start(phase.hold.text))

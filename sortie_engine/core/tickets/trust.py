@@ -44,7 +44,13 @@ def is_approved(record: Record, issue: Issue, author_access: Access, config: Con
         config.trust.triggers == "anyone"
         or author_access == "write"
         or record.trust.approval.text_digest == issue.text_digest
+        or is_as_filed(record, issue)
     )
+
+
+def is_as_filed(record: Record, issue: Issue) -> bool:
+    """Whether it is a sub-issue whose text is still the agent's. Its parent vouches for that."""
+    return record.origin is not None and record.origin.text_digest == issue.text_digest
 
 
 def _approval_basis(record: Record, history: History, workflow: Workflow) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sortie_engine.core.epics import parent
 from sortie_engine.core.record import Held, Parked, Queued, Record, Running, Settling
 from sortie_engine.core.runs import stages
 from sortie_engine.core.runs.model import Run
@@ -49,7 +50,13 @@ def _outcomes(config: Config, record: Record) -> Iterator[tuple[str, str]]:
 def _after_success(config: Config, record: Record, run: Run) -> str:
     if run.cause.calls_back:
         return "Sortie goes on watching the pull request."
-    target = stages.next_stage(config, run.route, run.cause.ending, run.steps.signal)
+    if stages.needs_approval(config, run):
+        return "Its result is posted on the issue, and waits for approval."
+    if (outcomes := stages.outcomes(config, run)) and not run.steps.signal:
+        return f"The agent chooses what follows: {' or '.join(dict.fromkeys(outcomes.values()))}."
+    if not parent.is_done(record):
+        return "The issue waits for its sub-issues."
+    target = stages.after(config, run)
     if target and stages.may_hop(config, record.plan.hop):
         return f'The stage "{target.name}" follows.'
     handoff = config.tracker.handoff_state

@@ -6,6 +6,7 @@ from contextlib import suppress
 from sortie_engine.protocol import Pushed
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.journal import Journal
+from sortie_engine.runner.verification import Verifier
 from sortie_engine.runner.workspace import doubts, gate, lfs, stamping
 from sortie_engine.runner.workspace.checkout import PUSH_FIX, Checkout
 from sortie_engine.runner.workspace.gate import OUTGOING, Obstacle
@@ -44,9 +45,11 @@ def is_the_agents_to_mend(refusal: str) -> bool:
 class Publisher:
     """Publishes one run's work. No agent may be running meanwhile."""
 
-    def __init__(self, checkout: Checkout, secrets: KnownSecrets, journal: Journal) -> None:
+    def __init__(
+        self, checkout: Checkout, secrets: KnownSecrets, journal: Journal, verifier: Verifier | None
+    ) -> None:
         self._checkout, self._git, self._branch = checkout, checkout.git, checkout.branch
-        self._secrets, self._journal = secrets, journal
+        self._secrets, self._journal, self._verifier = secrets, journal, verifier
         self._setup = SetupFiles(checkout.git)
         self._doubts_told: set[doubts.Doubt] = set()
 
@@ -141,10 +144,16 @@ class Publisher:
             )
         head = await git.read("rev-parse", "HEAD")
         is_news = head != branch.tip
-        await branch.mark_pushed(pushed := await self._push(head) if is_news else head)
         if head != committed:  # A person's commit may have moved a submodule.
             with suppress(RunFailed):
                 await self._checkout.fill()
+        if self._verifier:
+            await self._verifier.require(
+                await git.read("rev-parse", "HEAD^{tree}"), is_news=is_news
+            )
+            if await git.read("rev-parse", "HEAD") != head:
+                raise Obstacle("The verification has moved HEAD. It must only check the work.")
+        await branch.mark_pushed(pushed := await self._push(head) if is_news else head)
         findings, template = tuple(doubt.finding for doubt in found), self._checkout.pull_template()
         return Pushed(
             branch.name, branch.base, is_news, findings, pushed, self._secrets.mask(template)

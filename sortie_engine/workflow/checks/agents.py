@@ -47,8 +47,9 @@ def check(config: Config) -> Iterator[Diagnostic]:
     if config.agent.token_warning_percent and not config.agent.max_tokens:
         text = "token_warning_percent does nothing without max_tokens."
         yield warning("ineffective_setting", text, "agent", "token_warning_percent")
-    if config.self_review.enabled and not config.self_review.verification_commands:
-        text = "self-review needs at least one command, such as [make test]."
+    has_commands = config.self_review.verification_commands or config.workspace.verify
+    if config.self_review.enabled and not has_commands:
+        text = "self-review needs at least one command, such as [make test], or workspace.verify."
         yield bad_value(text, "self_review", "verification_commands")
 
 

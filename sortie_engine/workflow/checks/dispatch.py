@@ -6,7 +6,7 @@ from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, error, one_of, warning
 from sortie_engine.workflow.checks.tracker import state_names
 from sortie_engine.workflow.schema import Config
-from sortie_engine.workflow.settings.dispatch import Rule
+from sortie_engine.workflow.settings.dispatch import HANDOFF, Rule
 from sortie_engine.workflow.settings.fields import folded
 
 _WORKFLOW_WIDE = {
@@ -26,8 +26,9 @@ def check(config: Config) -> Iterator[Diagnostic]:
             text = "unreachable_rules: an earlier rule takes every issue. Move that one last."
             yield bad_value(text, *at)
         catch_all |= not rule.stage and (rule.match is None or rule.match.is_empty)
+    yield from _check_reach(config)
     longest = config.dispatch.longest_chain
-    if config.hop_limit < longest - 1:
+    if config.hop_limit < longest - 1 and not config.dispatch.has_branches:
         text = f"the longest chain needs {longest - 1} hops. Raise max_consecutive_hops."
         yield bad_value(text, "dispatch", "max_consecutive_hops")
     if 0 < config.agent.max_sessions < longest:
@@ -37,12 +38,15 @@ def check(config: Config) -> Iterator[Diagnostic]:
 
 def _check_rule_keys(rule: Rule, earlier: tuple[Rule, ...], at: KeyPath) -> Iterator[Diagnostic]:
     has_block = bool(kinds.names("agents").intersection(rule.model_extra or ()))
-    if not (
-        rule.match or rule.stage or rule.agent or rule.template or rule.repo or rule.model_extra
-    ):
+    says_what = rule.match or rule.stage or rule.agent or rule.template or rule.repo
+    if not (says_what or rule.model_extra or rule.outcomes or rule.approval or rule.create_issue):
         yield bad_value("a rule needs match, stage, agent, template or a settings block.", *at)
-    if not rule.name and (rule.stage or rule.next or has_block):
-        yield bad_value("a rule with stage, next or a settings block needs a name.", *at, "name")
+    if not rule.name and (
+        rule.stage or rule.next or has_block or rule.approval or rule.create_issue
+    ):
+        yield bad_value(
+            "a rule with stage, next, approval, create_issue or settings needs a name.", *at, "name"
+        )
     elif rule.name and any(other.name == rule.name for other in earlier):
         yield bad_value(f'two rules are named "{rule.name}". Rename one.', *at, "name")
     elif rule.name == "default" and has_block:
@@ -65,18 +69,47 @@ def _check_stage(
 
 
 def _check_next(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:
-    if not rule.next:
+    for name in dict.fromkeys(rule.targets):
+        if not (target := config.rule(name)) and name != HANDOFF:
+            names = [*config.dispatch.by_name, HANDOFF]
+            yield bad_value(f'no rule is named "{name}".{one_of(name, names)}', *at, "next")
+        elif target and not target.stage and not rule.outcomes:
+            yield bad_value(f'the rule "{name}" needs a stage label to follow.', *at, "next")
+    if loop := _endless_loop(config, rule):
+        text = f"the chain {' > '.join(loop)} loops. Remove one next, or give it outcomes."
+        yield bad_value(text, *at, "next")
+    needing = {"next": rule.next, "approval": rule.approval, "create_issue": rule.create_issue}
+    for key in (
+        key for key, value in needing.items() if value and not config.tracker.handoff_state
+    ):
+        yield bad_value("a chain ends in tracker.handoff_state. Set it.", *at, key)
+
+
+def _endless_loop(config: Config, first: Rule) -> list[str]:
+    """A way back to the rule on which no stage has a choice."""
+    names: dict[str, None] = {}
+    rule: Rule | None = first
+    while rule and rule.name not in names and isinstance(rule.next, str) and rule.next:
+        names[rule.name], rule = None, config.rule(rule.next)
+    return list(names) if names and rule is first else []
+
+
+def _check_reach(config: Config) -> Iterator[Diagnostic]:
+    """Where no chain is written, or every stage starts with a label, people choose the stages."""
+    dispatch = config.dispatch
+    entries = [rule for rule in dispatch.rules if not rule.stage]
+    if not dispatch.has_branches and not any(rule.next for rule in entries):
         return
-    target, chain = config.rule(rule.next), config.dispatch.chain(rule)
-    if target is None:
-        names = config.dispatch.by_name
-        yield bad_value(f'no rule is named "{rule.next}".{one_of(rule.next, names)}', *at, "next")
-    elif not target.stage:
-        yield bad_value(f'the rule "{rule.next}" needs a stage label to follow.', *at, "next")
-    elif (last := config.rule(chain[-1])) and last.next == rule.name:
-        yield bad_value(f"the chain {' > '.join(chain)} loops. Remove one next.", *at, "next")
-    if not config.tracker.handoff_state:
-        yield bad_value("a chain ends in tracker.handoff_state. Set it.", *at, "next")
+    if not any(rule.next for rule in entries):
+        entries += [rule for rule in dispatch.rules if rule.next][:1]
+    reached = {name for rule in entries for name in dispatch.chain(rule)}
+    for index, rule in enumerate(dispatch.rules):
+        if rule.stage and rule.name not in reached:
+            text = (
+                f'the stage "{rule.name}" is unreachable: no chain leads to it, so it runs only if '
+                f'a person adds the label "{rule.stage}". Name it in a next.'
+            )
+            yield warning("dispatch.stage.unreachable", text, "dispatch", "rules", index)
 
 
 def _check_agent_blocks(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:

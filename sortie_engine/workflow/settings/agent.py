@@ -79,7 +79,7 @@ class SelfReview(Section):
     enabled: Flag = False
     """After its last turn, the agent reviews its own change."""
     verification_commands: tuple[Text, ...] = ()
-    """Shell commands whose results the review sees."""
+    """Shell commands whose results the review sees. Default: `workspace.verify`."""
     max_iterations: Annotated[Positive, Field(le=10)] = 3
     """Rounds of review."""
     verification_timeout_ms: Positive = 120_000

@@ -1,9 +1,10 @@
 """The `dispatch` block."""
 
+import re
 from functools import cached_property
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from sortie_engine.workflow import limits
 from sortie_engine.workflow.patterns import glob
@@ -17,6 +18,10 @@ from sortie_engine.workflow.settings.fields import (
     Section,
     Text,
 )
+
+HANDOFF = "handoff"
+"""The target that ends a chain, unless a rule has this name."""
+_OUTCOME = re.compile(r"[a-z][a-z0-9_-]{0,49}")
 
 
 class PriorityMatch(Section):
@@ -67,6 +72,25 @@ class Match(Section):
         return not any(value for _, value in self)
 
 
+def _next(value: object) -> object:
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, dict) or not value:
+        raise ValueError("must be a rule's name, or a map such as {changes: build, fine: handoff}")
+    for outcome, target in value.items():
+        if not isinstance(outcome, str):
+            raise ValueError(f"has an outcome that YAML reads as {outcome}. Put it in quotes")
+        if outcome == "blocked":
+            raise ValueError('cannot name the outcome "blocked", which is a question to a person')
+        if not _OUTCOME.fullmatch(outcome):
+            raise ValueError(
+                f'has the outcome "{outcome}". Use one word in lower case, a-z, 0-9, - or _'
+            )
+        if not isinstance(target, str) or not target:
+            raise ValueError(f'must give "{outcome}" the name of a rule, or {HANDOFF}')
+    return value
+
+
 class Rule(Section):
     """Any other key is a block of settings, named after the agent kind that the rule runs."""
 
@@ -84,8 +108,21 @@ class Rule(Section):
     """The repository for the issues that this rule takes, in place of `workspace.repo`."""
     stage: Name | None = None
     """A label that selects this rule."""
-    next: str = ""
-    """The rule that takes the issue after a successful run."""
+    next: Annotated[str | dict[str, str], BeforeValidator(_next)] = ""
+    """The rule that takes the issue after a successful run, or a map from outcomes to rules."""
+    approval: Flag = False
+    """Posts the stage's result on the issue, and goes on only once a member has approved it."""
+    create_issue: Flag = False
+    """Lets the agent file sub-issues, for which its issue then waits."""
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """The target of each outcome that `next` names."""
+        return self.next if isinstance(self.next, dict) else {}
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.outcomes.values()) or [str(self.next)] * bool(self.next)
 
 
 class DefaultRule(Section):
@@ -115,12 +152,17 @@ class Dispatch(Section):
         return {rule.name: rule for rule in reversed(self.rules) if rule.name}
 
     def chain(self, first: Rule) -> list[str]:
-        """The names of a rule and of those that follow it through `next`."""
-        chain, rule = {first.name: first}, self.by_name.get(first.next)
-        while rule and rule.name not in chain:
-            chain[rule.name] = rule
-            rule = self.by_name.get(rule.next)
-        return list(chain)
+        """The names of a rule and of all that can follow it through `next`, the nearest first."""
+        reached, names = [first], {first.name: None}
+        for rule in reached:
+            for target in (t for t in rule.targets if t in self.by_name and t not in names):
+                reached.append(self.by_name[target])
+                names[target] = None
+        return list(names)
+
+    @cached_property
+    def has_branches(self) -> bool:
+        return any(rule.outcomes for rule in self.rules)
 
     @cached_property
     def chains(self) -> list[list[str]]:

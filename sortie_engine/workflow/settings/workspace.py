@@ -8,6 +8,7 @@ from sortie_engine.workflow.settings.fields import (
     Count,
     Flag,
     Integer,
+    Positive,
     Script,
     Section,
     VariableName,
@@ -27,6 +28,10 @@ class WorkspaceSettings(Section):
     """The folder that holds the workspaces. Default: `~/.local/state/sortie/workspaces`."""
     repo: Flag | str = False
     """A repository to clone, branch and push: its URL, or `true` for the tracker's own."""
+    verify: Script = ""
+    """Shell script that Sortie runs in the sandbox on changed work, before it is published."""
+    verify_timeout_ms: Positive = 1_200_000
+    """Time limit for that script."""
     retention_days: Annotated[Count, AfterValidator(_retention)] = 0
     """Deletes a workspace this long after its last run. 0 keeps it until the issue ends."""
 

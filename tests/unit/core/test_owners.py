@@ -20,6 +20,8 @@ RECORD_OWNERS = {
     "history": "runs/history",
     "workspace": "runs/workspace",
     "pull": "pulls/reactions",
+    "epic": "epics/parent",
+    "origin": "epics/child",
     "outbox": "outbox",
     "wake_at": "decide",
 }

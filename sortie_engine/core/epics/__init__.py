@@ -1,0 +1,1 @@
+"""An issue that an agent has split, and its sub-issues. They tell each other how they stand."""
