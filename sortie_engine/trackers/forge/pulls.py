@@ -3,18 +3,16 @@
 import asyncio
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Literal
 
 from sortie_engine.control.ports.forge import Forge, Proposal
-from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import TrackerContext
 from sortie_engine.core.issue import Access, Actor, among, same
 from sortie_engine.core.pulls.model import Check, Pull
-from sortie_engine.logs import log
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads, repositories
 from sortie_engine.trackers.forge.client import access, label_dropped, project_hidden
+from sortie_engine.trackers.refusals import logging_lasting_refusal, logging_refusal
 from sortie_engine.trackers.rest import Answered, Params, Rest, understood, unless_absent
 
 Mergeability = Literal["clean", "dirty", "blocked", "unknown"]
@@ -97,20 +95,20 @@ class ForgePulls(Forge):
             data = await self.send(repo, "POST", "/pulls", fields | self.title_fields(proposal))
             number = data["number"]
             for label in proposal.labels:
-                with logging_refusal("label", label):
+                with logging_refusal("pull request label", label):
                     path = f"/issues/{number}/labels"
                     body = {"labels": [await self.label_reference(repo, label)]}
                     data["labels"] = await self.send(repo, "POST", path, body)
                     if not among(label, payloads.labels(data)):
                         raise label_dropped(label)
             for name in proposal.reviewers:
-                with logging_refusal("reviewer", name):
+                with logging_refusal("pull request reviewer", name):
                     await self._add_reviewer(repo, number, name)
             return await self._parsed(repo, data)
 
     async def request_review(self, repo: str, number: int, logins: tuple[str, ...]) -> None:
         for login in logins:
-            with logging_lasting_refusal("reviewer", login):
+            with logging_lasting_refusal("pull request reviewer", login):
                 await self._add_reviewer(repo, number, login)
 
     async def _add_reviewer(self, repo: str, number: int, name: str) -> None:
@@ -176,7 +174,7 @@ class ForgePulls(Forge):
             if payloads.has_marker(on_lines + conversation, marker):
                 return
         body = payloads.marked(text, marker)
-        with logging_lasting_refusal("reply", thread):
+        with logging_lasting_refusal("pull request reply", thread):
             if await self.post_reply(repo, number, thread, body):
                 return
         await self.send(repo, "POST", f"/issues/{number}/comments", {"body": body})
@@ -209,23 +207,3 @@ def status_check(data: Json, sha: str, state: str) -> Check:
     """Turns a commit status into a check."""
     url = data.get("target_url") or ""
     return Check(f"status/{sha}/{data['id']}", data["context"], result_of(state), state, url)
-
-
-@contextmanager
-def logging_refusal(kind: str, name: str) -> Iterator[None]:
-    """Logs a refused label or reviewer and goes on, since the pull request matters more."""
-    try:
-        yield
-    except TrackerError as fault:
-        log("warn", f"pull request {kind} refused", value=name, error=fault.message)
-
-
-@contextmanager
-def logging_lasting_refusal(kind: str, name: str) -> Iterator[None]:
-    """Like `logging_refusal`, but lets a temporary failure through, so that it is tried again."""
-    try:
-        yield
-    except TrackerError as fault:
-        if fault.kind in ("transport_error", "api_error"):
-            raise
-        log("warn", f"pull request {kind} refused", value=name, error=fault.message)

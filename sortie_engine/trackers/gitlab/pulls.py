@@ -14,15 +14,11 @@ from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import accounts, repositories
 from sortie_engine.trackers.forge.client import project_hidden
 from sortie_engine.trackers.forge.payloads import has_marker
-from sortie_engine.trackers.forge.pulls import (
-    Mergeability,
-    Strategy,
-    logging_lasting_refusal,
-    logging_refusal,
-)
+from sortie_engine.trackers.forge.pulls import Mergeability, Strategy
 from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of
 from sortie_engine.trackers.gitlab.attachments import GitLabAttachments
+from sortie_engine.trackers.refusals import logging_lasting_refusal, logging_refusal
 from sortie_engine.trackers.rest import Answered, understood, unless_absent
 
 _EVENTS = ("merge_requests", "note", "pipeline", "push")
@@ -116,7 +112,7 @@ class GitLabPulls(Forge):
             if has_marker(await api.pages(f"{path}/notes"), marker):
                 return
         if thread.isalnum():
-            with logging_lasting_refusal("reply", thread):
+            with logging_lasting_refusal("pull request reply", thread):
                 await api.send("POST", f"{path}/discussions/{thread}/notes", note)
                 return
         await api.send("POST", f"{path}/notes", note)
@@ -131,7 +127,7 @@ class GitLabPulls(Forge):
             wanted = await _reviewer_ids(api, logins, logging_lasting_refusal)
             present = [entry["user"]["id"] for entry in await api.pages(f"{path}/reviewers")]
         if new := [user_id for user_id in wanted if user_id not in present]:
-            with logging_lasting_refusal("reviewer", ", ".join(logins)):
+            with logging_lasting_refusal("pull request reviewer", ", ".join(logins)):
                 # The list replaces the old one, and the free tier keeps only its first entry.
                 await api.send("PUT", path, {"reviewer_ids": present + new})
 
@@ -192,7 +188,7 @@ async def _reviewer_ids(
 ) -> list[int]:
     ids = []
     for login in logins:
-        with tolerating("reviewer", login):
+        with tolerating("pull request reviewer", login):
             if not (member := await api.member(login)):
                 raise TrackerError("payload_error", "no member of the project has that name.")
             ids.append(member["id"])
