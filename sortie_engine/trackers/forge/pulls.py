@@ -50,6 +50,10 @@ class ForgePulls(Forge):
         """The fields that give a new pull request its title, and make it a draft."""
 
     @abstractmethod
+    async def change_draft(self, repo: str, data: Json, is_draft: bool) -> None:
+        """Makes the pull request, which has just been read, what it is not yet."""
+
+    @abstractmethod
     async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None: ...
 
     @abstractmethod
@@ -91,8 +95,7 @@ class ForgePulls(Forge):
                 if data["head"]["ref"] == proposal.branch and not _is_from_a_fork(data):
                     path, text = f"/pulls/{data['number']}", {"body": proposal.body}
                     return await self._parsed(repo, await self.send(repo, "PATCH", path, text))
-            fields = {"head": proposal.branch, "base": proposal.base, "body": proposal.body}
-            data = await self.send(repo, "POST", "/pulls", fields | self.title_fields(proposal))
+            data = await self.create_pull(repo, proposal)
             number = data["number"]
             for label in proposal.labels:
                 with logging_refusal("pull request label", label):
@@ -105,6 +108,16 @@ class ForgePulls(Forge):
                 with logging_refusal("pull request reviewer", name):
                     await self._add_reviewer(repo, number, name)
             return await self._parsed(repo, data)
+
+    async def create_pull(self, repo: str, proposal: Proposal) -> Any:
+        fields = {"head": proposal.branch, "base": proposal.base, "body": proposal.body}
+        return await self.send(repo, "POST", "/pulls", fields | self.title_fields(proposal))
+
+    async def set_draft(self, repo: str, number: int, is_draft: bool) -> None:
+        with logging_lasting_refusal("pull request draft", f"{repo}#{number}"), understood():
+            data = await self.get(repo, f"/pulls/{number}")
+            if data["state"] == "open" and bool(data.get("draft")) != is_draft:
+                await self.change_draft(repo, data, is_draft)
 
     async def request_review(self, repo: str, number: int, logins: tuple[str, ...]) -> None:
         for login in logins:

@@ -14,6 +14,7 @@ from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis, parse_ti
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import accounts, payloads, reviews
 from sortie_engine.trackers.forge.client import label_changes
+from sortie_engine.trackers.forge.drafts import DraftPrefix
 from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy, status_check
 from sortie_engine.trackers.gitea.attachments import GiteaAttachments
 from sortie_engine.trackers.gitea.client import (
@@ -29,6 +30,7 @@ from sortie_engine.trackers.rest import Answered, Rest, understood, unless_absen
 
 _EVENTS = ("pull_request", "push", "status")  # The first includes reviews, comments and labels.
 _THREAD = re.compile(r"(?P<side>new|old):(?P<line>[0-9]{1,9}):(?P<path>.+)", re.DOTALL)
+_DRAFT = DraftPrefix("WIP:", r"WIP:|\[WIP\]")
 _MERGE_CHECK_TAKES = 5 * SECOND
 _PUSH_CHECK_TIMEOUT_S = 5  # A run waits for it.
 # Actions reports a job that was cancelled as a failure. The words depend on its version.
@@ -72,7 +74,15 @@ class GiteaPulls(ForgePulls):
         return await self.pages(repo, "/pulls", {"state": "open"})
 
     def title_fields(self, proposal: Proposal) -> Json:
-        return {"title": f"WIP: {proposal.title}" if proposal.is_draft else proposal.title}
+        return {
+            "title": _DRAFT.applied(proposal.title, True) if proposal.is_draft else proposal.title
+        }
+
+    async def change_draft(self, repo: str, data: Json, is_draft: bool) -> None:
+        change = {"title": _DRAFT.applied(data["title"], is_draft)}
+        changed = await self.send(repo, "PATCH", f"/pulls/{data['number']}", change)
+        if changed["draft"] != is_draft:
+            raise _DRAFT.ignored()
 
     async def label_reference(self, repo: str, label: str) -> str | int:
         return await ensure_label(self._rest, self.path(repo), label)

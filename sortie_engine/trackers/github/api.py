@@ -14,7 +14,7 @@ _PUBLIC = "https://api.github.com"
 # https://docs.github.com/rest/using-the-rest-api/rate-limits-for-the-rest-api
 _PUBLIC_PACE = ((80, MINUTE), (500, HOUR))
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-_DENIALS = {"FORBIDDEN", "INSUFFICIENT_SCOPES", "NOT_FOUND"}
+_DENIALS = {"FORBIDDEN", "INSUFFICIENT_SCOPES", "NOT_FOUND", "UNPROCESSABLE"}
 
 
 def _api_root(endpoint: str) -> str:
@@ -62,7 +62,7 @@ class Api:
             return data and data["repository"]
 
     async def operate(self, query: str, variables: Json) -> Any:
-        """Runs a GraphQL query or mutation, and returns its data. None if the token may not."""
+        """Runs a GraphQL query or mutation, and returns its data. None for a lasting refusal."""
         body = {"query": query, "variables": variables}
         try:
             url = self._endpoint.removesuffix("/v3") + "/graphql"

@@ -1,13 +1,16 @@
 """The client for GitHub's pull requests."""
 
 import asyncio
+from dataclasses import replace
+from typing import Any
 from urllib.parse import quote
 
 from sortie_engine.control.ports.forge import Proposal
-from sortie_engine.control.ports.tracker import TrackerContext
+from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Account, Change, digest
 from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import MINUTE, SECOND, Millis, parse_time
+from sortie_engine.logs import log
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import accounts, repositories, reviews
 from sortie_engine.trackers.forge.client import is_issue_id, label_changes
@@ -50,6 +53,13 @@ _THREADS = """query($owner: String!, $name: String!, $number: Int!, $after: Stri
 _REACT = """mutation($subject: ID!) {
   addReaction(input: {subjectId: $subject, content: EYES}) { clientMutationId }
 }"""
+_TO_DRAFT = """mutation($pull: ID!) {
+  convertPullRequestToDraft(input: {pullRequestId: $pull}) { clientMutationId }
+}"""
+_TO_READY = """mutation($pull: ID!) {
+  markPullRequestReadyForReview(input: {pullRequestId: $pull}) { clientMutationId }
+}"""
+_NO_DRAFTS = "draft pull requests are not supported"
 _THREADS_QUIET_AFTER = 15 * MINUTE
 _RESOLVED_CACHE_MAX = 1000
 
@@ -88,6 +98,22 @@ class GitHubPulls(ForgePulls):
 
     def title_fields(self, proposal: Proposal) -> Json:
         return {"title": proposal.title, "draft": proposal.is_draft}
+
+    async def create_pull(self, repo: str, proposal: Proposal) -> Any:
+        """Some plans have no drafts in private repositories, and only the refusal tells."""
+        try:
+            return await super().create_pull(repo, proposal)
+        except Answered as fault:
+            if not proposal.is_draft or _NO_DRAFTS not in fault.message.lower():
+                raise
+            log("warn", "pull request draft refused", value=repo, error=fault.message)
+        return await super().create_pull(repo, replace(proposal, is_draft=False))
+
+    async def change_draft(self, repo: str, data: Json, is_draft: bool) -> None:
+        mutation = _TO_DRAFT if is_draft else _TO_READY  # The REST API can do neither.
+        if not await self._api(repo).operate(mutation, {"pull": data["node_id"]}):
+            text = "the repository has no drafts, or the token may not write to its contents."
+            raise TrackerError("payload_error", text)
 
     async def mergeability(self, repo: str, data: Json) -> Mergeability:
         if data["mergeable"] is None:

@@ -13,6 +13,7 @@ from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import accounts, repositories
 from sortie_engine.trackers.forge.client import project_hidden
+from sortie_engine.trackers.forge.drafts import DraftPrefix
 from sortie_engine.trackers.forge.payloads import has_marker
 from sortie_engine.trackers.forge.pulls import Mergeability, Strategy
 from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
@@ -23,6 +24,7 @@ from sortie_engine.trackers.rest import Answered, understood, unless_absent
 
 _EVENTS = ("merge_requests", "note", "pipeline", "push")
 _STILL_CHECKING = ("checking", "unchecked", "preparing", "approvals_syncing")
+_DRAFT = DraftPrefix("Draft:", r"Draft:|\[Draft\]|\(Draft\)")
 _MERGE_DECLINED = (405, 406, 409, 422)
 # A comment moves `updated_at` only if that is older than this: see ThrottledTouch in GitLab's code.
 _TOUCH_INTERVAL = MINUTE
@@ -58,7 +60,7 @@ class GitLabPulls(Forge):
                     return _pull(
                         repo, await api.send("PUT", f"/merge_requests/{data['iid']}", text)
                     )
-            title = f"Draft: {proposal.title}" if proposal.is_draft else proposal.title
+            title = _DRAFT.applied(proposal.title, True) if proposal.is_draft else proposal.title
             fields = {"target_branch": proposal.base, "title": title, **branch, **text}
             labels = [(await api.spellings(label))[0] for label in proposal.labels]
             more = {
@@ -66,6 +68,15 @@ class GitLabPulls(Forge):
                 "reviewer_ids": await _reviewer_ids(api, proposal.reviewers, logging_refusal),
             }
             return _pull(repo, await api.send("POST", "/merge_requests", fields | more))
+
+    async def set_draft(self, repo: str, number: int, is_draft: bool) -> None:
+        api, path = self._api(repo), f"/merge_requests/{number}"
+        with logging_lasting_refusal("pull request draft", f"{repo}!{number}"), understood():
+            data = await api.get(path)
+            if data["state"] == "opened" and data["draft"] != is_draft:
+                change = {"title": _DRAFT.applied(data["title"], is_draft)}
+                if (await api.send("PUT", path, change))["draft"] != is_draft:
+                    raise _DRAFT.ignored()
 
     async def pull(self, repo: str, number: int) -> Pull | None:
         with unless_absent(), understood():
