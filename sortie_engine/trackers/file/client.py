@@ -1,15 +1,16 @@
 """Reads the issues file. Sortie never writes to it, but keeps its own changes in the store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sortie_engine.control.ports.store import Conflict, Key, Put
-from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest, same, state_category
 from sortie_engine.core.times import Millis, parse_time, rfc3339
 from sortie_engine.protocol import decode, encode
+from sortie_engine.trackers.file.created import CreatedEntries
 from sortie_engine.trackers.file.entries import Entry, read_entries
 
 _FILE_TIME_RESOLUTION: Millis = 50
@@ -23,6 +24,7 @@ class _Overlay:
     state: str
     labels: tuple[str, ...]
     comments: tuple[Comment, ...] = ()
+    blocker_ids: tuple[str, ...] = ()
 
 
 class FileTracker(Tracker):
@@ -30,6 +32,7 @@ class FileTracker(Tracker):
         self._context, self._path = context, Path(context.block["path"]).absolute()
         self._entries: dict[str, Entry] = {}
         self._stamp: tuple[int, int] | None = None
+        self._created = CreatedEntries(context)
 
     def _read(self) -> dict[str, Entry]:
         try:
@@ -58,9 +61,9 @@ class FileTracker(Tracker):
         while True:
             item = await self._context.store.get(key)
             stored = decode(_Overlay, item.body) if item else plain
-            current = (
-                stored if stored.basis == plain.basis else replace(plain, comments=stored.comments)
-            )
+            current = stored
+            if stored.basis != plain.basis:
+                current = replace(plain, comments=stored.comments, blocker_ids=stored.blocker_ids)
             if (changed := change(current)) == stored:
                 return changed
             with suppress(Conflict):
@@ -68,42 +71,55 @@ class FileTracker(Tracker):
                 await self._context.store.write([put])
                 return changed
 
-    def _entry(self, issue_id: str) -> Entry:
-        if not (entry := self._read().get(issue_id)):
+    async def _find(self, issue_id: str) -> Entry | None:
+        return self._read().get(issue_id) or await self._created.get(issue_id)
+
+    async def _all(self) -> dict[str, Entry]:
+        """The file's entries, then those that Sortie created and the file has not taken over."""
+        written = self._read()
+        return written | {e.id: e for e in await self._created.all() if e.id not in written}
+
+    async def _entry(self, issue_id: str) -> Entry:
+        if not (entry := await self._find(issue_id)):
             raise TrackerError("not_found", f"{self._path} has no issue {issue_id}.")
         return entry
 
     async def _change(self, issue_id: str, change: Callable[[_Overlay], _Overlay]) -> None:
-        await self._overlay(self._entry(issue_id), change)
+        await self._overlay(await self._entry(issue_id), change)
 
     async def _issue(self, entry: Entry) -> Issue:
         issue, overlay = entry.issue(), await self._overlay(entry)
-        blockers = tuple([await self._blocker(link) for link in issue.blocked_by or ()])
+        links = list(issue.blocked_by or ())
+        for blocker_id in overlay.blocker_ids:
+            # One that has left the file is dropped, since nobody could finish it or unlink it.
+            if other := await self._find(blocker_id):
+                links.append(Link(other.id, other.identifier))
+        blockers = tuple([await self._blocker(link) for link in dict.fromkeys(links)])
         return replace(issue, state=overlay.state, labels=overlay.labels, blocked_by=blockers)
 
     async def _blocker(self, link: Link) -> Link:
-        """Gives a blocker its current state, if it is an issue in the same file."""
-        entry = self._entries.get(link.id)
+        """Gives a blocker its current state, if it is one of this tracker's issues."""
+        entry = await self._find(link.id)
         return replace(link, state=(await self._overlay(entry)).state) if entry else link
 
     async def issue(self, issue_id: str) -> Issue | None:
-        entry = self._read().get(issue_id)
+        entry = await self._find(issue_id)
         return await self._issue(entry) if entry else None
 
     async def id_of(self, identifier: str) -> str:
-        entries = self._read()
+        entries = await self._all()
         named = (entry.id for entry in entries.values() if same(entry.identifier, identifier))
         return identifier if identifier in entries else next(named, identifier)
 
     async def changed_issues(self, since: Millis) -> list[Issue]:
-        return [await self._issue(entry) for entry in self._read().values()]
+        return [await self._issue(entry) for entry in (await self._all()).values()]
 
     async def active_issues(self) -> list[Issue]:
         settings = self._context.config.tracker
         return [i for i in await self.changed_issues(0) if state_category(i, settings) == "active"]
 
     async def comments(self, issue_id: str) -> list[Comment]:
-        entry = self._entry(issue_id)
+        entry = await self._entry(issue_id)
         own = (await self._overlay(entry)).comments
         written = (comment.comment() for comment in entry.comments)
         return sorted([*written, *own], key=lambda comment: parse_time(comment.created_at))
@@ -130,3 +146,13 @@ class FileTracker(Tracker):
             return replace(overlay, comments=tuple(edited))
 
         await self._change(issue_id, edit)
+
+    async def create_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        return await self._issue(await self._created.add(new, parent, (await self._all()).values()))
+
+    async def link(self, child: Issue, parent: Issue, blockers: Sequence[Issue]) -> None:
+        def block(overlay: _Overlay) -> _Overlay:
+            ids = (*overlay.blocker_ids, *(blocker.id for blocker in blockers))
+            return replace(overlay, blocker_ids=tuple(dict.fromkeys(ids)))
+
+        await self._change(child.id, block)

@@ -2,12 +2,12 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import (
     Access,
     Account,
@@ -15,13 +15,15 @@ from sortie_engine.core.issue import (
     Change,
     Comment,
     Issue,
+    Link,
     among,
     same,
     state_category,
 )
 from sortie_engine.core.times import SECOND, Millis, parse_time, rfc3339
-from sortie_engine.trackers import Json
+from sortie_engine.trackers import Json, new_issues
 from sortie_engine.trackers.forge import accounts, payloads, states
+from sortie_engine.trackers.refusals import logging_lasting_refusal
 from sortie_engine.trackers.rest import Params, Rest, understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
@@ -47,6 +49,16 @@ class ForgeTracker(Tracker):
     @abstractmethod
     async def lacking_rights(self, repository: Json) -> list[str]:
         """A message for each right that the token needs on the repository but lacks."""
+
+    @abstractmethod
+    async def file_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        """Creates the issue, with those of its labels that the forge takes at once."""
+
+    @abstractmethod
+    async def blocking_issues(self, issue_id: str) -> list[Json]: ...
+
+    @abstractmethod
+    async def add_blocker(self, issue: Issue, blocker: Issue) -> None: ...
 
     async def pages(self, path: str, params: Params | None = None) -> list[Json]:
         sized = {**(params or {}), self.page_parameter: self.page_size}
@@ -106,6 +118,14 @@ class ForgeTracker(Tracker):
     async def changed_issues(self, since: Millis) -> list[Issue]:
         return await self.listed({"state": "all", "since": rfc3339(since)})
 
+    async def blockers(self, issue: Issue) -> tuple[Link, ...]:
+        return await self.blockers_of(issue.id)
+
+    async def blockers_of(self, issue_id: str) -> tuple[Link, ...]:
+        items = await self.blocking_issues(issue_id)
+        with understood():
+            return tuple(payloads.link(data, self.settings) for data in items)
+
     async def access(self, actor: Actor) -> Access:
         return await access(self.rest, self.repo, actor)
 
@@ -163,6 +183,22 @@ class ForgeTracker(Tracker):
         path = f"{self.repo}/issues/comments/{comment_id}/reactions"
         with unless_absent():
             await self.rest.send("POST", path, {"content": "eyes"})
+
+    async def create_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        return await new_issues.with_labels(self, await self.file_issue(new, parent), new)
+
+    async def post_issue(self, new: NewIssue, **more: object) -> Issue:
+        body = {"title": new.title, "body": new.description, **more}
+        with understood():
+            return self.parse_issue(await self.rest.send("POST", f"{self.repo}/issues", body))
+
+    async def link(self, child: Issue, parent: Issue, blockers: Sequence[Issue]) -> None:
+        for blocker in blockers:
+            with logging_lasting_refusal("issue link", blocker.identifier), understood():
+                # Both forges refuse a repeat, and Gitea does so with a 500.
+                present = await self.blocking_issues(child.id)
+                if all(data["html_url"] != blocker.url for data in present):
+                    await self.add_blocker(child, blocker)
 
     async def label_names(self) -> tuple[str, ...]:
         with understood():

@@ -69,9 +69,15 @@ def issue(data: Json, tracker: TrackerSettings) -> Issue:
     )
 
 
+def place_of(url: str) -> tuple[str, str, str]:
+    """The owner, repository and number in an issue's address, which has no former name."""
+    *_, owner, repo, _kind, number = url.split("/")
+    return owner, repo, number
+
+
 def name_at(url: str, project: str) -> str:
     """What to call the issue at that address, which may be another repository's."""
-    *_, owner, repo, _kind, number = url.split("/")
+    owner, repo, number = place_of(url)
     return number if same(f"{owner}/{repo}", project) else f"{owner}/{repo}#{number}"
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
-from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import NewIssue, TrackerContext, TrackerError
 from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same, state_category
 from sortie_engine.core.times import SECOND, parse_time, rfc3339
 from sortie_engine.trackers import Json
@@ -67,7 +67,7 @@ class Gitea(ForgeTracker):
     async def ready_issue(self, issue_id: str) -> Issue | None:
         async def blockers_if_readable() -> tuple[Link, ...] | None:
             with suppress(TrackerError):  # They are asked for again if they matter.
-                return await self._blockers(issue_id)
+                return await self.blockers_of(issue_id)
             return None
 
         issue, blockers = await asyncio.gather(self.issue(issue_id), blockers_if_readable())
@@ -82,14 +82,22 @@ class Gitea(ForgeTracker):
         issues = await self.listed({"state": "open"})
         return [issue for issue in issues if state_category(issue, self.settings) == "active"]
 
-    async def blockers(self, issue: Issue) -> tuple[Link, ...]:
-        return await self._blockers(issue.id)
+    async def blocking_issues(self, issue_id: str) -> list[Json]:
+        with unless_absent():
+            return await counted_pages(self.rest, f"{self.repo}/issues/{issue_id}/dependencies")
+        return []  # The repository has dependencies turned off.
 
-    async def _blockers(self, issue_id: str) -> tuple[Link, ...]:
-        with unless_absent(), understood():
-            items = await counted_pages(self.rest, f"{self.repo}/issues/{issue_id}/dependencies")
-            return tuple(payloads.link(data, self.settings) for data in items)
-        return ()  # The repository has dependencies turned off.
+    async def add_blocker(self, issue: Issue, blocker: Issue) -> None:
+        owner, repo, number = payloads.place_of(blocker.url)
+        body = {"owner": owner, "repo": repo, "index": int(number)}
+        await self.rest.send("POST", f"{self.repo}/issues/{issue.id}/dependencies", body)
+
+    async def file_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        """Gitea has no sub-issues. A dependency in their place would hold the parent back."""
+        # It takes labels by id. The parent's list has those of the organization too.
+        known = await self.rest.get(f"{self.repo}/issues/{parent.id}/labels")
+        ids = [label_id for label in new.labels for label_id in label_ids(known, label)]
+        return await self.post_issue(new, labels=ids)
 
     async def comments(self, issue_id: str) -> list[Comment]:
         return self.parse_comments(await self.rest.pages(f"{self.repo}/issues/{issue_id}/comments"))

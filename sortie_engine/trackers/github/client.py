@@ -1,10 +1,11 @@
 """The client for GitHub's issues."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from sortie_engine.control.ports.tracker import TrackerContext
+from sortie_engine.control.ports.tracker import NewIssue, TrackerContext
 from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import Json
@@ -19,7 +20,8 @@ from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
 from sortie_engine.trackers.github import query
 from sortie_engine.trackers.github.api import Api, site_of
 from sortie_engine.trackers.github.attachments import GitHubAttachments
-from sortie_engine.trackers.rest import understood
+from sortie_engine.trackers.refusals import logging_lasting_refusal
+from sortie_engine.trackers.rest import Answered, understood
 
 _EVENTS = ("issues", "issue_comment")
 _KINDS: dict[str, Literal["labeled", "unlabeled", "reopened", "edited", "assigned"]] = {
@@ -29,6 +31,7 @@ _KINDS: dict[str, Literal["labeled", "unlabeled", "reopened", "edited", "assigne
     "reopened": "reopened",
     "renamed": "edited",
 }
+_PARENT_REFUSED = (403, 422)  # For a lack of rights, or a parent that is full or nested too deeply.
 _EDITS = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { issue(number: $number) {
     editedAt: lastEditedAt editor { __typename login }
@@ -66,10 +69,38 @@ class GitHub(ForgeTracker):
         with understood():
             return any(item["html_url"] == issue.url for item in found["items"])
 
-    async def blockers(self, issue: Issue) -> tuple[Link, ...]:
-        items = await self.pages(f"/issues/{issue.id}/dependencies/blocked_by")
+    async def blocking_issues(self, issue_id: str) -> list[Json]:
+        return await self.pages(f"/issues/{issue_id}/dependencies/blocked_by")
+
+    async def add_blocker(self, issue: Issue, blocker: Issue) -> None:
+        path = f"{self.repo}/issues/{issue.id}/dependencies/blocked_by"
+        await self.rest.send("POST", path, {"issue_id": await self._global_id(blocker)})
+
+    async def _global_id(self, issue: Issue) -> int:
+        """Links name an issue by this, and not by its number."""
         with understood():
-            return tuple(payloads.link(data, self.settings) for data in items)
+            return int((await self.rest.get(f"{self.repo}/issues/{issue.id}"))["id"])
+
+    async def file_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        parent_id = await self._global_id(parent)
+        try:
+            return await self.post_issue(new, labels=new.labels, parent_issue_id=parent_id)
+        except Answered as fault:
+            if fault.status not in _PARENT_REFUSED:
+                raise
+        # GitHub does not promise that it files nothing when it refuses the parent.
+        for issue in await self.listed({"state": "all", "sort": "created"}, first_page_only=True):
+            if issue.description.strip() == new.description.strip():
+                return issue
+        return await self.post_issue(new, labels=new.labels)
+
+    async def link(self, child: Issue, parent: Issue, blockers: Sequence[Issue]) -> None:
+        with logging_lasting_refusal("issue link", parent.identifier), understood():
+            data = await self.rest.get(f"{self.repo}/issues/{child.id}")
+            if not data.get("parent_issue_url"):
+                path = f"{self.repo}/issues/{parent.id}/sub_issues"
+                await self.rest.send("POST", path, {"sub_issue_id": data["id"]})
+        await super().link(child, parent, blockers)
 
     async def account(self) -> Account | None:
         return await self._api.account()

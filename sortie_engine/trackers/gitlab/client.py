@@ -1,10 +1,12 @@
 """The client for GitLab's issues."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from http import HTTPStatus
 
-from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import (
     Access,
     Account,
@@ -17,7 +19,7 @@ from sortie_engine.core.issue import (
     state_category,
 )
 from sortie_engine.core.times import Millis, rfc3339
-from sortie_engine.trackers import Json
+from sortie_engine.trackers import Json, new_issues
 from sortie_engine.trackers.forge import accounts, states
 from sortie_engine.trackers.forge.client import (
     is_issue_id,
@@ -30,7 +32,8 @@ from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
 from sortie_engine.trackers.gitlab import payloads, query
 from sortie_engine.trackers.gitlab.api import PAGE_SIZE, PLANNER, Api, connect, site_of
 from sortie_engine.trackers.gitlab.attachments import GitLabAttachments
-from sortie_engine.trackers.rest import Params, understood, unless_absent
+from sortie_engine.trackers.refusals import logging_lasting_refusal
+from sortie_engine.trackers.rest import Answered, Params, understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _EVENTS = ("issues", "confidential_issues", "note", "confidential_note")
@@ -192,6 +195,40 @@ class GitLab(Tracker):
 
     async def react(self, issue_id: str, comment_id: str) -> None:
         await self._api.react(f"/issues/{issue_id}/notes/{comment_id}")
+
+    async def create_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        """Files an issue beside the parent, since GitLab's own children are tasks."""
+        with understood():
+            body = {
+                "title": new.title,
+                "description": payloads.without_quick_actions(new.description),
+                "labels": ",".join([(await self._api.spellings(name))[0] for name in new.labels]),
+                "confidential": (await self._api.get(f"/issues/{parent.id}"))["confidential"],
+            }
+            issue = payloads.issue(await self._api.send("POST", "/issues", body), self._settings)
+        return await new_issues.with_labels(self, issue, new)
+
+    async def link(self, child: Issue, parent: Issue, blockers: Sequence[Issue]) -> None:
+        for blocker in blockers:
+            with logging_lasting_refusal("issue link", blocker.identifier):
+                try:
+                    await self._add_link(child, "is_blocked_by", blocker)
+                except Answered as fault:
+                    if fault.status != HTTPStatus.FORBIDDEN:  # The free tier's answer.
+                        raise
+                    await self._add_link(child, "relates_to", blocker)
+        with logging_lasting_refusal("issue link", parent.identifier):
+            await self._add_link(child, "relates_to", parent)
+
+    async def _add_link(self, issue: Issue, kind: str, other: Issue) -> None:
+        with understood():  # By number, since the workflow may have the project's former path.
+            project_id = (await self._api.get(f"/issues/{other.id}"))["project_id"]
+        body = {"target_project_id": project_id, "target_issue_iid": other.id, "link_type": kind}
+        try:
+            await self._api.send("POST", f"/issues/{issue.id}/links", body)
+        except Answered as fault:
+            if fault.status != HTTPStatus.CONFLICT:  # Two issues can have only one link.
+                raise
 
     async def verify(self) -> list[str]:
         project = self._settings.project

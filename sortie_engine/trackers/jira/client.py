@@ -3,16 +3,17 @@
 import json
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Account, Actor, Change, Comment, Issue, among, same
 from sortie_engine.core.times import Millis
-from sortie_engine.trackers import Json
+from sortie_engine.trackers import Json, new_issues
 from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
-from sortie_engine.trackers.jira import mentions, payloads
+from sortie_engine.trackers.jira import children, mentions, payloads
 from sortie_engine.trackers.jira.api import Api
 from sortie_engine.trackers.jira.attachments import (
     JiraAttachments,
@@ -28,7 +29,7 @@ from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 PAGE_SIZE = 100
 _ID_OR_KEY = re.compile(r"([A-Za-z]\w*-)?\d+", re.ASCII)
-_COMMENT_MAX_CHARS = 32_767
+_TEXT_MAX_CHARS = 32_767
 _USERS_MAX = "1000"  # As many as a search for people looks at.
 _SERVICE_ACCOUNTS = "@serviceaccount.atlassian.com"
 _PERMISSIONS = ("EDIT_ISSUES", "TRANSITION_ISSUES", "ADD_COMMENTS", "EDIT_OWN_COMMENTS")
@@ -38,7 +39,10 @@ class Jira(Tracker):
     """The requests that Jira Cloud and Data Center answer alike."""
 
     user_parameter: str
+    user_key: str  # What names an account in a request's body.
     hooks_path: str
+    types_key: str  # These two hold the lists of what a new issue may be, and may be given.
+    fields_key: str
 
     def __init__(self, context: TrackerContext) -> None:
         self._context, self.api = context, Api(context)
@@ -86,6 +90,17 @@ class Jira(Tracker):
     def hook_options(self, secret: str) -> Json:
         """The fields of a webhook that differ between the editions."""
 
+    @abstractmethod
+    def epic_fields(self, epic: Issue, screen: dict[str, Json]) -> Json:
+        """The fields that put a new issue under the epic, given those that it may have."""
+
+    async def issue_fields(self) -> str:
+        """The fields to ask for when reading an issue."""
+        return payloads.FIELDS
+
+    async def name_parents(self, items: list[Json]) -> None:
+        """Prepares issues for `payloads.issue`, so that an epic reads as a parent."""
+
     async def pages(self, path: str, key: str, params: Params) -> list[Json]:
         """Every item of a list. Jira may send short pages, so only the total marks the end."""
         items: list[Json] = []
@@ -98,7 +113,7 @@ class Jira(Tracker):
                     return items
         raise too_long(path)
 
-    async def _project(self, part: str = "") -> Any:
+    async def project(self, part: str = "") -> Any:
         try:
             return await self.api.get(f"/project/{self.key}{part}")
         except TrackerError as fault:
@@ -130,7 +145,7 @@ class Jira(Tracker):
 
     async def _statuses(self) -> dict[str, str]:
         """The names of the project's statuses, by id."""
-        issue_types = await self._project("/statuses")
+        issue_types = await self.project("/statuses")
         with understood():
             return {s["id"]: s["name"] for kind in issue_types for s in kind["statuses"]}
 
@@ -138,32 +153,34 @@ class Jira(Tracker):
         with understood():
             self._site = self._site or (await self.api.get("/serverInfo"))["baseUrl"]
             await self.name_mentions([data["fields"].get("description") for data in items])
+            await self.name_parents(items)
             return [payloads.issue(data, self._site, self.settings) for data in items]
 
     async def issue(self, issue_id: str) -> Issue | None:
         if not _ID_OR_KEY.fullmatch(issue_id):
             return None
+        asked = {"fields": await self.issue_fields()}
         try:
-            data = await self.api.get(f"/issue/{issue_id}", {"fields": payloads.FIELDS})
+            data = await self.api.get(f"/issue/{issue_id}", asked)
         except TrackerError as fault:
             if fault.kind != "not_found":
                 raise
             # A token that has lost its access gets 404 too. In that case, one of these raises.
             await self._confirm_login()
-            await self._project()
+            await self.project()
             return None
         with understood():
             home = data["fields"]["project"]
             # A project whose key was changed still answers to the old one.
             is_ours = (
                 same(home["key"], self.settings.project)
-                or home["id"] == (await self._project())["id"]
+                or home["id"] == (await self.project())["id"]
             )
         return (await self._parsed([data]))[0] if is_ours else None
 
     async def _listed(self, condition: str) -> list[Issue]:
         jql = f"{self.in_project} AND {condition} ORDER BY key"
-        if not (found := await self.search(jql, payloads.FIELDS)):
+        if not (found := await self.search(jql, await self.issue_fields())):
             await self._confirm_login()
         return await self._parsed(found)
 
@@ -199,7 +216,7 @@ class Jira(Tracker):
         """
         with understood():
             if self._is_service_desk is None:
-                self._is_service_desk = (await self._project())["projectTypeKey"] == "service_desk"
+                self._is_service_desk = (await self.project())["projectTypeKey"] == "service_desk"
             if not self._is_service_desk:
                 return "write"
             params = {"project": self.key, self.user_parameter: actor.login}
@@ -231,15 +248,17 @@ class Jira(Tracker):
         files = tuple(file for file in files if file.source not in hidden)
         return [replace(comment, attachments=shown_in(comment, files)) for comment in read]
 
-    def _comment_body(self, text: str, marker: str) -> Json:
-        """The request body for a comment, with the text cut until it fits Jira's limit."""
-        kept, notice = text[:_COMMENT_MAX_CHARS], "…\n\n(Cut to fit Jira's limit.)"
+    def fitted(self, text: str, ending: str = "") -> Any:
+        """Rich text for Markdown, cut until it fits Jira's limit. The ending is kept whole."""
+        kept, notice = text[:_TEXT_MAX_CHARS], "…\n\n(Cut to fit Jira's limit.)\n\n"
         while True:
-            body = self.from_markdown(text if kept == text else kept + notice)
-            if (size := _java_length(json.dumps(body, ensure_ascii=False))) <= _COMMENT_MAX_CHARS:
-                break
-            kept = kept[: int(len(kept) * max(0.9 * _COMMENT_MAX_CHARS / size, 0.5))]
-        return {"body": body, "properties": payloads.comment_properties(marker)}
+            body = self.from_markdown((text if kept == text else kept + notice) + ending)
+            if (size := _java_length(json.dumps(body, ensure_ascii=False))) <= _TEXT_MAX_CHARS:
+                return body
+            kept = kept[: int(len(kept) * max(0.9 * _TEXT_MAX_CHARS / size, 0.5))]
+
+    def _comment_body(self, text: str, marker: str) -> Json:
+        return {"body": self.fitted(text), "properties": payloads.comment_properties(marker)}
 
     async def comment(self, issue_id: str, text: str, marker: str) -> str:
         body = self._comment_body(text, marker)
@@ -278,6 +297,13 @@ class Jira(Tracker):
                 edits = [{"remove": own} for own in data["fields"]["labels"] if same(own, label)]
         if edits:
             await self.api.send("PUT", f"/issue/{issue_id}", {"update": {"labels": edits}})
+
+    async def create_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        issue = await new_issues.read_back(self, await children.create(self, new, parent))
+        return await new_issues.with_labels(self, issue, new)
+
+    async def link(self, child: Issue, parent: Issue, blockers: Sequence[Issue]) -> None:
+        await children.link(self, child, parent, blockers)
 
     def attachments(self) -> JiraAttachments:
         return JiraAttachments(self.api, self._thread, is_cloud=self.settings.api_version != "2")
@@ -336,5 +362,4 @@ def _java_length(text: str) -> int:
 
 def _required_field_count(transition: Json) -> int:
     """How many fields the transition's screen requires. Sortie cannot fill any in."""
-    fields = transition.get("fields", {}).values()
-    return sum(field["required"] and not field.get("hasDefaultValue") for field in fields)
+    return sum(map(payloads.needs_a_value, transition.get("fields", {}).values()))

@@ -1,18 +1,26 @@
 """Where Jira Cloud and Data Center differ."""
 
 from typing import Any
+from urllib.parse import quote
 
+from cachetools import LRUCache
+
+from sortie_engine.control.ports.tracker import TrackerContext
+from sortie_engine.core.issue import Issue
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.jira import adf_reader, adf_writer, mentions, wiki
+from sortie_engine.trackers.jira import adf_reader, adf_writer, mentions, payloads, wiki
 from sortie_engine.trackers.jira.client import PAGE_SIZE, Jira
 from sortie_engine.trackers.jira.deliveries import EVENTS
-from sortie_engine.trackers.rest import PAGES_MAX, too_long, understood, unless_absent
+from sortie_engine.trackers.rest import PAGES_MAX, Answered, too_long, understood, unless_absent
+
+_EPICS_CACHE_MAX = 1000
 
 
 class Cloud(Jira):
     """Jira Cloud: API version 3, with rich text in Atlassian Document Format."""
 
     user_parameter, hooks_path = "accountId", "/rest/webhooks/1.0/webhook"
+    user_key, types_key, fields_key = "id", "issueTypes", "fields"
 
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
         params = {"jql": jql, "fields": fields, "maxResults": str(PAGE_SIZE)}
@@ -47,6 +55,9 @@ class Cloud(Jira):
     def to_markdown(self, body: Any) -> str:
         return adf_reader.markdown(body)
 
+    def epic_fields(self, epic: Issue, screen: dict[str, Json]) -> Json:
+        return {"parent": {"id": epic.id}}
+
     def hook_options(self, secret: str) -> Json:
         return {
             "events": EVENTS,
@@ -61,6 +72,12 @@ class DataCenter(Jira):
     """Jira Data Center: API version 2, with rich text in wiki markup."""
 
     user_parameter, hooks_path = "username", "/rest/jira-webhook/1.0/webhooks"
+    user_key, types_key, fields_key = "name", "values", "values"
+
+    def __init__(self, context: TrackerContext) -> None:
+        super().__init__(context)
+        self._epic_link: str | None = None  # The field's id. Empty on a site without epics.
+        self._epic_ids = LRUCache[str, str](_EPICS_CACHE_MAX)
 
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
         return await self.pages("/search", "issues", {"jql": jql, "fields": fields})
@@ -94,6 +111,36 @@ class DataCenter(Jira):
 
     def to_markdown(self, body: Any) -> str:
         return wiki.markdown(body)
+
+    def epic_fields(self, epic: Issue, screen: dict[str, Json]) -> Json:
+        field = payloads.custom_field(screen.values(), payloads.EPIC_LINK)
+        return {field: epic.identifier} if field else {}
+
+    async def issue_fields(self) -> str:
+        if self._epic_link is None:
+            with unless_absent(), understood():
+                fields = await self.api.get("/field")
+                self._epic_link = payloads.custom_field(fields, payloads.EPIC_LINK)
+        return ",".join(filter(None, (payloads.FIELDS, self._epic_link)))
+
+    async def name_parents(self, items: list[Json]) -> None:
+        for fields in (data["fields"] for data in items):
+            if (key := fields.get(self._epic_link)) and not fields.get("parent"):
+                fields["parent"] = {"id": await self._epic_id(key), "key": key}
+
+    async def _epic_id(self, key: str) -> str:
+        """Epic Link holds only the key, which has to do for an epic that is hidden."""
+        if not (found := self._epic_ids.get(key)):
+            found = key
+            try:
+                found = (await self.api.get(f"/issue/{quote(key, safe='')}", {"fields": "id"}))[
+                    "id"
+                ]
+            except Answered as fault:
+                if fault.status not in (403, 404):
+                    raise
+            self._epic_ids[key] = found
+        return found
 
     def hook_options(self, secret: str) -> Json:
         configuration = {"FILTERS": self.in_project, "EXCLUDE_BODY": "false", "SECRET": secret}

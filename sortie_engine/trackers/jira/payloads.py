@@ -1,6 +1,6 @@
 """Reads Jira's answers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from sortie_engine.core.issue import (
@@ -24,6 +24,9 @@ FIELDS = (
     "summary,description,status,labels,priority,creator,reporter,assignee,"
     "issuetype,parent,issuelinks,project,created,updated,attachment"
 )
+# The types of Data Center's fields for epics, whose ids differ from site to site.
+EPIC_LINK = "com.pyxis.greenhopper.jira:gh-epic-link"
+EPIC_NAME = "com.pyxis.greenhopper.jira:gh-epic-label"
 _MARKER_PROPERTY = "sortie.marker"
 
 
@@ -80,9 +83,26 @@ def _description(body: Any) -> str:
 
 
 def _blocks(link: Json) -> bool:
-    kind = link["type"]
-    is_blocking = same("Blocks", kind["name"]) or same("is blocked by", kind.get("inward"))
-    return is_blocking and "inwardIssue" in link
+    return is_blocking(link["type"]) and "inwardIssue" in link
+
+
+def is_blocking(link_type: Json) -> bool:
+    return same("Blocks", link_type["name"]) or same("is blocked by", link_type.get("inward"))
+
+
+def is_relating(link_type: Json) -> bool:
+    return same("Relates", link_type["name"]) or same("relates to", link_type.get("inward"))
+
+
+def needs_a_value(field: Json) -> bool:
+    """Whether a screen refuses to go on without this field."""
+    return bool(field["required"] and not field.get("hasDefaultValue"))
+
+
+def custom_field(fields: Iterable[Json], kind: str) -> str:
+    """The id of the field of that type, in a screen's list or in the site's. Empty if none is."""
+    found = (field for field in fields if (field.get("schema") or {}).get("custom") == kind)
+    return next((field.get("fieldId") or field["id"] for field in found), "")
 
 
 def _link(data: Json, tracker: TrackerSettings) -> Link:

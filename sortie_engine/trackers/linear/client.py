@@ -1,18 +1,20 @@
 """The client for one team's issues in Linear."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
-from sortie_engine.control.ports.tracker import Tracker, TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link, among, same
 from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
-from sortie_engine.trackers import Json
+from sortie_engine.trackers import Json, new_issues
 from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
 from sortie_engine.trackers.linear import payloads
 from sortie_engine.trackers.linear.api import PUBLIC_ENDPOINT, Api
 from sortie_engine.trackers.linear.attachments import LinearAttachments
 from sortie_engine.trackers.named_states import missing_states, no_such_state
+from sortie_engine.trackers.refusals import logging_lasting_refusal
 from sortie_engine.trackers.rest import understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
@@ -178,6 +180,27 @@ class Linear(Tracker):
             if fault.kind == "payload_error" and (label_id := await self._label_id(label)):
                 return label_id  # Another issue needed it at the same moment.
             raise
+
+    async def create_issue(self, new: NewIssue, parent: Issue) -> Issue:
+        # By the parent's own ids, since labels in different groups may share a name.
+        labels = await self._list_of(parent.id, "labels", "id name")
+        with understood():
+            values = {
+                "teamId": (await self._team())[0],
+                "parentId": parent.id,
+                "title": new.title,
+                "description": payloads.without_mentions(new.description),
+                "labelIds": [label["id"] for label in labels if among(label["name"], new.labels)],
+            }
+        issue_id = await self._api.mutate("issueCreate", values, get="issue")
+        return await new_issues.with_labels(self, await new_issues.read_back(self, issue_id), new)
+
+    async def link(self, child: Issue, parent: Issue, blockers: Sequence[Issue]) -> None:
+        for blocker in blockers:
+            with logging_lasting_refusal("issue link", blocker.identifier):
+                if all(present.id != blocker.id for present in await self.blockers(child)):
+                    values = {"issueId": blocker.id, "type": "blocks", "relatedIssueId": child.id}
+                    await self._api.mutate("issueRelationCreate", values)
 
     def attachments(self) -> LinearAttachments:
         return LinearAttachments(self._api, self._settings.endpoint or PUBLIC_ENDPOINT)

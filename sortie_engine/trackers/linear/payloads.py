@@ -113,7 +113,11 @@ def marked(text: str, marker: str) -> str:
     start = ""
     if found := _LEADING_MENTION.match(text):
         start, text = f"{found[1]} ", text[found.end() :]
-    return start + _PROFILE.sub("\\1\u200b", text) + f"\n\n`sortie:{marker}`"
+    return start + without_mentions(text) + f"\n\n`sortie:{marker}`"
+
+
+def without_mentions(text: str) -> str:
+    return _PROFILE.sub("\\1\u200b", text)
 
 
 COMMENT = "id body createdAt user { id app } externalUser { id } botActor { id type }"
