@@ -13,6 +13,7 @@ from tests.fakes.jira import FakeJiraCloud, FakeJiraDataCenter
 from tests.fakes.linear import FakeLinear
 from tests.support import emulators
 from tests.support.gitea import GiteaServer
+from tests.support.issues_file import IssuesFile
 from tests.support.parts import ROOT
 from tests.support.service import Sortie
 from tests.support.shop import Shop
@@ -110,6 +111,11 @@ def linear():
         yield site
 
 
+@pytest.fixture
+def issues_file(tmp_path):
+    return IssuesFile(tmp_path / "issues.json")
+
+
 @pytest.fixture(params=FORGES)
 def site(request):
     """A tracker, and the means to act on it as people would."""
@@ -122,7 +128,8 @@ async def connect(site, tmp_path):
     async with AsyncExitStack() as stack:
 
         async def opened(**settings):
-            flow = workflow(tmp_path, tracker=site.settings | settings)
+            blocks = getattr(site, "blocks", {})
+            flow = workflow(tmp_path, tracker=site.settings | settings, **blocks)
             return (await stack.enter_async_context(assembly.visit(flow, scratch=True))).tracker
 
         yield opened

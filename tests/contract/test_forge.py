@@ -9,6 +9,7 @@ from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor
 from sortie_engine.core.times import HOUR
+from tests.fakes.server import Reply
 from tests.support.forges import Visitor
 from tests.support.openapi import assert_answers_fit
 from tests.support.waiting import until
@@ -77,6 +78,53 @@ async def test_a_branch_has_one_pull_request_whose_body_alone_is_replaced(site, 
     title, *rest = site.pull_text(pull.number)
     assert title.endswith("Show prices") is True
     assert rest == ["Second try", ["member"]]
+
+
+async def test_a_pull_request_goes_to_draft_and_back_with_its_text_intact(site, forge, repo, pull):
+    before = site.pull_text(pull.number)
+    for is_draft in (False, True, True, False, False):
+        await forge.set_draft(repo, pull.number, is_draft)
+        assert site.is_draft(pull.number) is is_draft
+        assert (await forge.pull(repo, pull.number)).is_draft is is_draft
+    assert site.pull_text(pull.number) == before
+
+
+async def test_a_closed_or_absent_pull_request_is_not_made_a_draft(site, forge, repo, pull):
+    site.close_pull(pull.number)
+    for number in (pull.number, 999):
+        await forge.set_draft(repo, number, True)
+    assert site.is_draft(pull.number) is False
+
+
+@pytest.mark.parametrize(
+    ("site", "prefix"), [("gitea", "[wip] WIP:"), ("gitlab", "[draft] (Draft)")], indirect=["site"]
+)
+async def test_a_draft_in_a_persons_spelling_is_made_ready(site, forge, repo, prefix):
+    site.push(BRANCH, "menu.txt", "tea 2\n")
+    pull = await forge.propose(repo, replace(PROPOSAL, title=f"{prefix} Draft a WIP: sign"))
+    assert site.is_draft(pull.number) is True
+    await forge.set_draft(repo, pull.number, False)
+    assert site.is_draft(pull.number) is False
+    assert site.pull_text(pull.number)[0] == "Draft a WIP: sign"
+
+
+@pytest.mark.parametrize("site", ["github"], indirect=True)
+async def test_where_drafts_are_refused_the_pull_request_is_opened_ready(site, forge, repo, caplog):
+    site.has_drafts = False
+    site.push(BRANCH, "menu.txt", "tea 2\n")
+    pull = await forge.propose(repo, replace(PROPOSAL, is_draft=True, labels=("agent",)))
+    await forge.set_draft(repo, pull.number, True)
+    assert (pull.state, pull.is_draft, pull.labels) == ("open", False, ("agent",))
+    assert site.is_draft(pull.number) is False
+    assert caplog.messages.count("pull request draft refused") == 2
+
+
+@pytest.mark.parametrize("site", ["github", "gitlab"], indirect=True)
+async def test_an_outage_while_changing_a_draft_is_raised(site, forge, repo, pull):
+    site.interfere = lambda request: request.method != "GET" and Reply(502)
+    with pytest.raises(TrackerError) as raised:
+        await forge.set_draft(repo, pull.number, True)
+    assert raised.value.kind == "api_error"
 
 
 async def test_a_closed_pull_request_is_neither_merged_nor_used_again(site, forge, repo, pull):

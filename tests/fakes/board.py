@@ -70,6 +70,10 @@ class Ticket:
     history: list = field(default_factory=list)
     blockers: list = field(default_factory=list)
     attachments: list = field(default_factory=list)  # Jira's, as it shows them.
+    parent: "Ticket | None" = None
+    issue_type: str = "Task"  # Jira's, as are the next two.
+    security: str = ""
+    related: list = field(default_factory=list)  # The ids of other tickets.
 
     @property
     def key(self):
@@ -197,6 +201,20 @@ class Board(FakeServer):
             )
             self._changed(ticket, "commented", remark)
         return remark
+
+    def all_issues(self):
+        with self._lock:
+            return {t.id: t.title for t in self.tickets.values() if not t.is_deleted}
+
+    def file(self, title, body, labels, **fields):
+        """Creates a ticket through the API, whose labels are never states."""
+        at, number = now(), len(self.tickets) + 1
+        ticket = Ticket(
+            self.new_id(), number, title, body, self.account, at, at, "new", (*labels,), **fields
+        )
+        self.tickets[ticket.id] = ticket
+        self._changed(ticket, "created")
+        return ticket
 
     def labels(self, issue_id):
         with self._lock:

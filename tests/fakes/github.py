@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from tests.fakes import github_shapes as shapes
 from tests.fakes.forge import FakeForge
+from tests.fakes.github_links import Links
 from tests.fakes.github_pulls import Pulls
 from tests.fakes.github_shapes import NOT_FOUND, Ticket, now, route
 from tests.fakes.github_upkeep import Grant, Upkeep
@@ -18,7 +19,7 @@ _ISSUE = "/repos/{owner}/{repo}/issues/{issue_number}"
 _BY_ID = "/repositories/1"
 
 
-class FakeGitHub(Pulls, Upkeep, FakeForge):
+class FakeGitHub(Links, Pulls, Upkeep, FakeForge):
     default_page_size = 30
 
     def __init__(self, latency=0):
@@ -168,6 +169,11 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
         ticket.comments = [c for c in ticket.comments if str(c["id"]) != comment_id]
         self._changed(ticket, "deleted", "issue_comment")
 
+    def all_issues(self):
+        gone = self._deleted | self._transferred
+        kept = (t for t in self.tickets.values() if not t.is_pull_request and t.number not in gone)
+        return {str(ticket.number): ticket.title for ticket in kept}
+
     def labels(self, number):
         return set(self.tickets[int(number)].labels)
 
@@ -272,10 +278,6 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
     def _events(self, request, ticket):
         return self._paged(request, ticket.events)
 
-    @route("GET", f"{_ISSUE}/dependencies/blocked_by")
-    def _blockers(self, request, ticket):
-        return self._paged(request, ticket.blockers, self._show)
-
     @route("GET", "/repos/{owner}/{repo}/collaborators/{username}/permission")
     def _permission(self, request, username):
         role = self.roles.get(username, "read")  # As on a public repository.
@@ -309,6 +311,8 @@ class FakeGitHub(Pulls, Upkeep, FakeForge):
         if "addReaction" in request.body["query"]:
             self._reactions[request.body["variables"]["subject"].removeprefix("V")] = ["eyes"]
             return Reply(200, {"data": {"addReaction": {"clientMutationId": None}}})
+        if "pullRequestId" in request.body["query"]:
+            return self._change_draft(request.body["query"], request.body["variables"]["pull"])
         ticket = self.tickets[request.body["variables"]["number"]]
         if "reviewThreads" in request.body["query"]:
             found = {"pullRequest": self._review_threads(ticket)}

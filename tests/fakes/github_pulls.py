@@ -25,6 +25,8 @@ class PullRequest:
 
 
 class Pulls:
+    has_drafts = True  # False for a private repository on a plan without them.
+
     def report(self, sha, name, result, log="", app="github-actions"):
         """A check run. `result` may also be one of GitHub's conclusions."""
         conclusion, number = _CONCLUSIONS.get(result, result), next(self._ids)
@@ -149,6 +151,20 @@ class Pulls:
         ticket = self.tickets[int(number)]
         return ticket.title, ticket.body, ticket.pull.reviewers
 
+    def is_draft(self, number):
+        return self.tickets[int(number)].pull.is_draft
+
+    def _change_draft(self, mutation, node_id):
+        ticket = self.tickets[int(node_id.removeprefix("I_"))]
+        is_draft = "convertPullRequestToDraft" in mutation
+        name = "convertPullRequestToDraft" if is_draft else "markPullRequestReadyForReview"
+        if ticket.closed_at or not self.has_drafts:
+            error = {"type": "UNPROCESSABLE", "message": "It cannot be changed."}
+            return Reply(200, {"data": {name: None}, "errors": [error]})
+        ticket.pull.is_draft = is_draft
+        self._changed(ticket, "converted_to_draft" if is_draft else "ready_for_review")
+        return Reply(200, {"data": {name: {"clientMutationId": None}}})
+
     def _pull(self, ticket):
         pull, repository = ticket.pull, shapes.repository(self.project)
         if is_open := not ticket.closed_at:
@@ -216,6 +232,9 @@ class Pulls:
         body = request.body
         if body["head"] not in self.refs or self._open_pulls(f"acme:{body['head']}"):
             return Reply(422, {"message": "Validation Failed"})
+        if body.get("draft") and not self.has_drafts:
+            text = "Draft pull requests are not supported in this repository."
+            return Reply(422, {"message": text})
         pull = PullRequest(body["head"], body["base"], body.get("draft", False), "")
         fields = {"by": self.account, "is_pull_request": True, "pull": pull}
         number = self.open_issue(body["title"], body["body"], **fields)

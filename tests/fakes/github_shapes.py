@@ -41,6 +41,7 @@ class Ticket:
     comments: list = field(default_factory=list)
     events: list = field(default_factory=list)
     blockers: list = field(default_factory=list)
+    parent: int | None = None
 
 
 def urls(names):
@@ -148,6 +149,7 @@ def issue(project, ticket):
             "total_blocking": 0,
         },
     }
+    shown |= {"parent_issue_url": f"{api}/issues/{ticket.parent}"} if ticket.parent else {}
     links = dict.fromkeys(("diff_url", "html_url", "patch_url", "url"), url)
     return shown | {"pull_request": links} if ticket.is_pull_request else shown
 

@@ -16,6 +16,7 @@ from tests.fakes.server import Reply
 PROJECT, TOKEN = "acme/retail/shop", "tracker-token-1"
 _ROOT = "/api/v4/projects/"
 _EVENTS = "issues confidential_issues note confidential_note merge_requests pipeline push".split()
+_OPPOSITES = {"blocks": "is_blocked_by", "is_blocked_by": "blocks"}
 
 
 class FakeGitLab(MergeRequests, FakeForge):
@@ -170,6 +171,9 @@ class FakeGitLab(MergeRequests, FakeForge):
         ticket = self.tickets[int(number)]
         ticket.notes = [note for note in ticket.notes if str(note["id"]) != comment_id]
 
+    def all_issues(self):
+        return {str(t.number): t.title for t in self.tickets.values() if not t.is_deleted}
+
     def labels(self, number):
         return set(self.tickets[int(number)].labels)
 
@@ -242,6 +246,16 @@ class FakeGitLab(MergeRequests, FakeForge):
             tickets.sort(key=lambda ticket: ticket.updated_at, reverse=True)
         return self._paged(request, tickets, self._show)
 
+    @route("POST", "/issues")
+    def _create(self, request):
+        body = request.body
+        labels = list(filter(None, body["labels"].split(","))) * (self.roles[self.account] >= 15)
+        text, is_confidential = self._without_commands(body["description"]), body["confidential"]
+        number = self.open_issue(
+            body["title"], text, labels, self.account, is_confidential=is_confidential
+        )
+        return Reply(201, self._show(self.tickets[int(number)]))
+
     @route("GET", "/issues/{iid}")
     def _get(self, request, ticket):
         return Reply(200, self._show(ticket))
@@ -264,6 +278,20 @@ class FakeGitLab(MergeRequests, FakeForge):
     @route("GET", "/issues/{iid}/links")
     def _links(self, request, ticket):
         return Reply(200, [self._show(other) | {"link_type": how} for how, other in ticket.links])
+
+    @route("POST", "/issues/{iid}/links")
+    def _add_link(self, request, ticket):
+        how = request.body.get("link_type", "relates_to")
+        other = self.tickets.get(int(request.body["target_issue_iid"]))
+        if not other or request.body["target_project_id"] != shapes.PROJECT_ID:
+            return NOT_FOUND
+        if how != "relates_to" and not self.is_premium:
+            return Reply(403, {"message": "Blocked issues not available for current license"})
+        if any(linked is other for _, linked in ticket.links):  # Of whatever type.
+            return Reply(409, {"message": "Issue(s) already assigned"})
+        ticket.links.append((how, other))
+        other.links.append((_OPPOSITES.get(how, how), ticket))
+        return Reply(201, {"link_type": how})
 
     @route("GET", "/issues/{iid}/resource_label_events")
     @route("GET", "/merge_requests/{iid}/resource_label_events")

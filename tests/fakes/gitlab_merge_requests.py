@@ -124,6 +124,10 @@ class MergeRequests:
         ticket = self.merge_requests[number]
         return ticket.title, ticket.body, list(ticket.reviewers)
 
+    def is_draft(self, number):
+        title = self.merge_requests[int(number)].title
+        return title.lower().startswith(("draft:", "[draft]", "(draft)"))
+
     def close_pull(self, number):
         self._set_state(self.merge_requests[number], "closed", "member")
 
@@ -154,7 +158,7 @@ class MergeRequests:
         return [ticket for ticket in opened if branch in (None, ticket.branch)]
 
     def _merge_request(self, ticket):
-        is_open, is_draft = ticket.state == "opened", ticket.title.startswith("Draft:")
+        is_open, is_draft = ticket.state == "opened", self.is_draft(ticket.number)
         obstacles = {
             "not_open": not is_open,
             "draft_status": is_draft,

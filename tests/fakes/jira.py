@@ -39,6 +39,11 @@ class Jira(Board):
         self.index = None  # Set it to copies of the tickets, and search lags behind.
         self.unreachable = set()  # The statuses that no transition leads to.
         self.denied = set()  # Project permissions.
+        self.issue_types = dict.fromkeys(shapes.LEVELS, STATES)  # Each with its statuses.
+        self.link_types = [shapes.RELATES, shapes.BLOCKS]  # None are left if linking is off.
+        # What a new issue may be given besides, and whether each is required.
+        self.screen = {"description": False, "labels": False, "security": False, "reporter": True}
+        self.screen |= {"parent" if self.is_cloud else shapes.EPIC_LINK: False}
         self.scopes = {"read:jira-work", "write:jira-work", "read:jira-user"}
         self.failed_login_headers = {"X-Seraph-LoginReason": "AUTHENTICATED_FAILED"}
 
@@ -157,7 +162,11 @@ class Jira(Board):
 
     @route("GET", f"/project/{PROJECT}/statuses")
     def _statuses(self, request):
-        return Reply(200, [{"name": "Task", "statuses": list(map(shapes.status, STATES))}])
+        def show(name):
+            statuses = map(shapes.status, self.issue_types[name])
+            return shapes.issue_type(name, False) | {"statuses": list(statuses)}
+
+        return Reply(200, list(map(show, self.issue_types)))
 
     @route("GET", "/user/assignable/search")
     def _assignable(self, request):
@@ -166,6 +175,73 @@ class Jira(Board):
         else:
             found = [name for name in STAFF if name.startswith(request.query["username"])]
         return Reply(200, [shapes.user(name, self.is_cloud) for name in found])
+
+    @route("GET", "/field")
+    def _fields(self, request):
+        ids = ("summary", shapes.EPIC_NAME, shapes.EPIC_LINK)
+        listed = [{"id": key, "schema": shapes.field_schema(key)} for key in ids]
+        return Reply(200, [{"id": "issuekey"}, *listed])
+
+    def _type_named(self, type_id):
+        return next(n for n in self.issue_types if shapes.issue_type(n, False)["id"] == type_id)
+
+    def _screen(self, type_name):
+        level, always = shapes.LEVELS[type_name], ("project", "issuetype", "summary")
+        own = {-1: {"parent": True}, 1: {} if self.is_cloud else {shapes.EPIC_NAME: True}}
+        return dict.fromkeys(always, True) | self.screen | own.get(level, {})
+
+    @route("GET", f"/issue/createmeta/{PROJECT}/issuetypes")
+    def _creatable(self, request):
+        names = list(self.issue_types) * ("CREATE_ISSUES" not in self.denied)
+        key = "issueTypes" if self.is_cloud else "values"
+        return self._page(request, key, names, lambda n: shapes.issue_type(n, self.is_cloud))
+
+    @route("GET", rf"/issue/createmeta/{PROJECT}/issuetypes/(?P<type_id>\d+)")
+    def _creation_fields(self, request, type_id):
+        def show(key):
+            about = {"fieldId": key, "name": key.title(), "schema": shapes.field_schema(key)}
+            return about | {"required": screen[key], "hasDefaultValue": False}
+
+        screen = self._screen(self._type_named(type_id))
+        return self._page(request, "fields" if self.is_cloud else "values", list(screen), show)
+
+    @route("POST", "/issue")
+    def _create(self, request):
+        fields = request.body["fields"]
+        screen = self._screen(name := self._type_named(fields["issuetype"]["id"]))
+        errors = dict.fromkeys(fields.keys() - screen, "It is not on the appropriate screen.")
+        errors |= {key: "It is required." for key in screen.keys() - fields if screen[key]}
+        parent = self.find(fields.get("parent", {}).get("id") or fields.get(shapes.EPIC_LINK))
+        if parent and shapes.LEVELS[parent.issue_type] != shapes.LEVELS[name] + 1:
+            errors["parent"] = "It does not belong to the appropriate hierarchy."
+        if len(fields["summary"].encode("utf-16-le")) > 2 * 255 or "\n" in fields["summary"]:
+            errors["summary"] = "It must be one line of at most 255 characters."
+        if self._is_bad(fields.get("description", "")):
+            errors["description"] = "It is not valid."
+        if errors:
+            return Reply(400, {"errorMessages": [], "errors": errors})
+        security = parent.security if name == "Sub-task" else fields.get("security", {}).get("id")
+        more = {"issue_type": name, "parent": parent, "security": security or ""}
+        ticket = self.file(
+            fields["summary"], fields["description"], fields.get("labels", ()), **more
+        )
+        return Reply(201, {"id": ticket.id, "key": ticket.key})
+
+    @route("GET", "/issueLinkType")
+    def _link_types(self, request):
+        return Reply(200, {"issueLinkTypes": self.link_types}) if self.link_types else _NOT_FOUND
+
+    @route("POST", "/issueLink")
+    def _add_link(self, request):
+        """The inward issue is the one that blocks. A repeat succeeds, and adds nothing."""
+        if "LINK_ISSUES" in self.denied:
+            return _NOT_FOUND
+        inward, outward = (self.find(request.body[f"{s}wardIssue"]["id"]) for s in ("in", "out"))
+        if request.body["type"]["id"] == shapes.RELATES["id"]:
+            outward.related = list(dict.fromkeys([*outward.related, inward.id]))
+        elif not any(other is inward for other in outward.blockers):
+            self.block(outward.id, inward.id)
+        return Reply(201)
 
     @route("GET", "/issue/(?P<ticket>[^/]+)")
     def _issue(self, request, ticket):

@@ -8,6 +8,11 @@ from tests.fakes.board import DONE, PROJECT, STATES
 _ZONE = timezone(timedelta(hours=-8))
 _FIELD_NAMES = {"state": "status", "body": "description", "title": "summary", "project": "Key"}
 _CLAUSE = re.compile(r"(project|status|id|labels|updated) (=|>=|IN) (.+)", re.IGNORECASE)
+EPIC_LINK, EPIC_NAME = "customfield_10101", "customfield_10103"
+# In Jira's order. "Épopée" is an epic, on a site in French.
+LEVELS = {"Épopée": 1, "Epic": 1, "Bug": 0, "Task": 0, "Sub-task": -1}
+BLOCKS = {"id": "1", "name": "Blocks", "inward": "is blocked by", "outward": "blocks"}
+RELATES = {"id": "3", "name": "Relates", "inward": "relates to", "outward": "relates to"}
 
 
 def time(at):
@@ -30,10 +35,33 @@ def project(key, kind):
     return {"id": "1" if key == PROJECT else "2", "key": key, "projectTypeKey": kind}
 
 
-def _link(side, other):
-    kind = {"name": "Blocks", "inward": "is blocked by", "outward": "blocks"}
+def issue_type(name, is_cloud):
+    shown = {"id": str(10_000 + list(LEVELS).index(name)), "name": name}
+    shown["subtask"] = LEVELS[name] < 0
+    return shown | ({"hierarchyLevel": LEVELS[name]} if is_cloud else {})
+
+
+def field_schema(field_id):
+    kind = {EPIC_LINK: "gh-epic-link", EPIC_NAME: "gh-epic-label"}.get(field_id)
+    return {"custom": f"com.pyxis.greenhopper.jira:{kind}"} if kind else {"system": field_id}
+
+
+def _brief(other):
     fields = {"summary": other.title, "status": status(other.state)}
-    return {"type": kind, side: {"id": other.id, "key": other.key, "fields": fields}}
+    return {"id": other.id, "key": other.key, "fields": fields}
+
+
+def _link(side, other, kind=BLOCKS):
+    return {"type": kind, side: _brief(other)}
+
+
+def _parent(site, ticket):
+    """Data Center has `parent` for sub-tasks alone."""
+    if not ticket.parent:
+        return {}
+    if site.is_cloud or LEVELS[ticket.issue_type] < 0:
+        return {"parent": _brief(ticket.parent)}
+    return {EPIC_LINK: ticket.parent.key}
 
 
 def issue(site, ticket, wanted="*all"):
@@ -47,11 +75,14 @@ def issue(site, ticket, wanted="*all"):
         "creator": user(ticket.author, site.is_cloud),
         "reporter": user(ticket.author, site.is_cloud),
         "assignee": user(ticket.assignee, site.is_cloud) if ticket.assignee else None,
-        "issuetype": {"id": "10002", "name": "Task"},
+        "issuetype": issue_type(ticket.issue_type, site.is_cloud),
+        "security": {"id": ticket.security} if ticket.security else None,
+        **_parent(site, ticket),
         "project": project(ticket.project, site.project_type),
         "issuelinks": [
             *(_link("inwardIssue", other) for other in ticket.blockers),
             *(_link("outwardIssue", other) for other in blocked),
+            *(_link("inwardIssue", site.tickets[other], RELATES) for other in ticket.related),
         ],
         "attachment": ticket.attachments,
         "created": time(ticket.created),

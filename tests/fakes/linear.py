@@ -130,6 +130,7 @@ def _issue(ticket):
         "trashed": ticket.is_deleted or None,
         "state": _state(ticket.state),
         "team": _team(ticket.project),
+        "parent": ticket.parent and _issue(ticket.parent),
         "labels": _connection(ticket.labels, _label),
         "inverseRelations": _connection(
             ticket.blockers, lambda other: {"type": "blocks", "issue": _issue(other)}
@@ -255,6 +256,26 @@ class _Root:
     def webhooks(self, info, **given):
         hooks = [hook | {"team": {"id": hook["teamId"]}} for hook in self._hooks().values()]
         return _connection(hooks)(info, **given)
+
+    def issue_create(self, _, **given):
+        site, values = self._site, given["input"]
+        if values["teamId"] != _uuid(PROJECT):
+            raise failure("Entity not found: Team")
+        names = {_uuid(name): name for name in site.label_names()}
+        labels = [names[key] for key in values.get("labelIds", ())]
+        parent = self._ticket(values["parentId"]) if "parentId" in values else None
+        # Linear keeps a document, not the Markdown, so an issue's key comes back as a link.
+        text = re.sub(
+            rf"\b{PROJECT}-\d+", r"[\g<0>](https://linear.example.com)", values["description"]
+        )
+        ticket = site.file(values["title"], text, labels, parent=parent)
+        return {"success": True, "issue": _issue(ticket)}
+
+    def issue_relation_create(self, _, **given):
+        values = given["input"]
+        if values["type"] == "blocks":  # It reads "issue blocks related issue".
+            self._site.block(values["relatedIssueId"], values["issueId"])
+        return {"success": True}
 
     def issue_update(self, _, **given):
         site, ticket, values = self._site, self._ticket(given["id"]), given["input"]

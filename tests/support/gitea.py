@@ -202,6 +202,14 @@ class GiteaSite:
     def edit_comment(self, comment_id, body, by="member"):
         self.call("PATCH", f"/issues/comments/{comment_id}", {"body": body}, by)
 
+    def all_issues(self):
+        found = {}
+        for page in itertools.count(1):
+            if not (listed := self.call("GET", f"/issues?state=all&type=issues&page={page}")):
+                break
+            found |= {str(issue["number"]): issue["title"] for issue in listed}
+        return found
+
     def labels(self, number):
         return {label["name"] for label in self.call("GET", f"/issues/{number}")["labels"]}
 
@@ -320,6 +328,9 @@ class GiteaSite:
     def dismiss(self, number, review_id):
         path = f"/pulls/{number}/reviews/{review_id}/dismissals"
         self.call("POST", path, {"message": "Settled"}, "owner")
+
+    def is_draft(self, number):
+        return self.call("GET", f"/pulls/{number}")["draft"]
 
     def pull_text(self, number):
         pull = self.call("GET", f"/pulls/{number}")
