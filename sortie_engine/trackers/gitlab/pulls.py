@@ -13,20 +13,18 @@ from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import accounts, repositories
 from sortie_engine.trackers.forge.client import project_hidden
+from sortie_engine.trackers.forge.drafts import DraftPrefix
 from sortie_engine.trackers.forge.payloads import has_marker
-from sortie_engine.trackers.forge.pulls import (
-    Mergeability,
-    Strategy,
-    logging_lasting_refusal,
-    logging_refusal,
-)
+from sortie_engine.trackers.forge.pulls import Mergeability, Strategy
 from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of
 from sortie_engine.trackers.gitlab.attachments import GitLabAttachments
+from sortie_engine.trackers.refusals import logging_lasting_refusal, logging_refusal
 from sortie_engine.trackers.rest import Answered, understood, unless_absent
 
 _EVENTS = ("merge_requests", "note", "pipeline", "push")
 _STILL_CHECKING = ("checking", "unchecked", "preparing", "approvals_syncing")
+_DRAFT = DraftPrefix("Draft:", r"Draft:|\[Draft\]|\(Draft\)")
 _MERGE_DECLINED = (405, 406, 409, 422)
 # A comment moves `updated_at` only if that is older than this: see ThrottledTouch in GitLab's code.
 _TOUCH_INTERVAL = MINUTE
@@ -62,7 +60,7 @@ class GitLabPulls(Forge):
                     return _pull(
                         repo, await api.send("PUT", f"/merge_requests/{data['iid']}", text)
                     )
-            title = f"Draft: {proposal.title}" if proposal.is_draft else proposal.title
+            title = _DRAFT.applied(proposal.title, True) if proposal.is_draft else proposal.title
             fields = {"target_branch": proposal.base, "title": title, **branch, **text}
             labels = [(await api.spellings(label))[0] for label in proposal.labels]
             more = {
@@ -70,6 +68,15 @@ class GitLabPulls(Forge):
                 "reviewer_ids": await _reviewer_ids(api, proposal.reviewers, logging_refusal),
             }
             return _pull(repo, await api.send("POST", "/merge_requests", fields | more))
+
+    async def set_draft(self, repo: str, number: int, is_draft: bool) -> None:
+        api, path = self._api(repo), f"/merge_requests/{number}"
+        with logging_lasting_refusal("pull request draft", f"{repo}!{number}"), understood():
+            data = await api.get(path)
+            if data["state"] == "opened" and data["draft"] != is_draft:
+                change = {"title": _DRAFT.applied(data["title"], is_draft)}
+                if (await api.send("PUT", path, change))["draft"] != is_draft:
+                    raise _DRAFT.ignored()
 
     async def pull(self, repo: str, number: int) -> Pull | None:
         with unless_absent(), understood():
@@ -116,7 +123,7 @@ class GitLabPulls(Forge):
             if has_marker(await api.pages(f"{path}/notes"), marker):
                 return
         if thread.isalnum():
-            with logging_lasting_refusal("reply", thread):
+            with logging_lasting_refusal("pull request reply", thread):
                 await api.send("POST", f"{path}/discussions/{thread}/notes", note)
                 return
         await api.send("POST", f"{path}/notes", note)
@@ -131,7 +138,7 @@ class GitLabPulls(Forge):
             wanted = await _reviewer_ids(api, logins, logging_lasting_refusal)
             present = [entry["user"]["id"] for entry in await api.pages(f"{path}/reviewers")]
         if new := [user_id for user_id in wanted if user_id not in present]:
-            with logging_lasting_refusal("reviewer", ", ".join(logins)):
+            with logging_lasting_refusal("pull request reviewer", ", ".join(logins)):
                 # The list replaces the old one, and the free tier keeps only its first entry.
                 await api.send("PUT", path, {"reviewer_ids": present + new})
 
@@ -192,7 +199,7 @@ async def _reviewer_ids(
 ) -> list[int]:
     ids = []
     for login in logins:
-        with tolerating("reviewer", login):
+        with tolerating("pull request reviewer", login):
             if not (member := await api.member(login)):
                 raise TrackerError("payload_error", "no member of the project has that name.")
             ids.append(member["id"])
