@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from sortie_engine.http import certificates
 from sortie_engine.protocol import SandboxJob
 from sortie_engine.runner.clock import AwakeClock
 from sortie_engine.runner.journal import Journal
@@ -85,6 +86,7 @@ def trusted_server(rig):
     authority = Authority()
     (file := rig.home / "ca.pem").write_bytes(authority.certificate)
     os.environ["SSL_CERT_FILE"] = str(file)
+    certificates.cache_clear()  # An earlier test may have loaded them, before this process forked.
     return authority.server(PRIVATE)
 
 

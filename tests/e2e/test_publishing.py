@@ -378,8 +378,8 @@ def test_a_push_that_hangs_holds_up_no_other_issue_and_can_be_stopped(shop):
     assert "sortie/1" not in shop.person.git("ls-remote", "origin")
 
 
-def test_work_waits_for_room_on_a_disk_that_another_agent_has_filled(shop):
-    (disk := shop.folder / "disk").mkdir()
+def test_work_waits_for_room_on_a_disk_that_another_agent_has_filled(shop, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", disk]).returncode:
         pytest.skip("a file system cannot be mounted here")
     try:

@@ -41,7 +41,7 @@ def test_from_an_empty_folder_to_a_pull_request_by_the_readme(sortie, gitea):
         before = diagnosis(sortie)
         assert before.pop("webhook").startswith("note: No delivery has come yet")
         assert {text[:2] for text in before.values()} == {"ok"}, before
-        assert before.keys() == {"workflow", "store", "tracker", "code", "agent"}
+        assert before.keys() == {"workflow", "store", "tracker", "code", "agent", "sandbox"}
 
         sortie.instances.append(Instance(sortie, sortie.port, ()))
         until(sortie.instance.is_up)
@@ -64,6 +64,8 @@ def test_doctor_names_each_broken_part_with_its_fix_and_shows_no_secret(sortie, 
     assert "a-wrong-token" not in str(said)
 
     sortie.configure(github, agent={"kind": "claude-code", "command": [str(part("Claude Code"))]})
+    assert diagnosis(sortie)["agent"].startswith("ok: claude-code: ")
+    sortie.configure(github, agent=sortie.settings["agent"], sandbox={"enabled": False})
     expected = "fail: Claude Code refuses" if os.geteuid() == 0 else "ok: claude-code: "
     assert diagnosis(sortie)["agent"].startswith(expected)
     sortie.configure(github, worker={"ssh_hosts": [f"127.0.0.1:{free_port()}"]})

@@ -85,7 +85,7 @@ def test_listed_variables_a_hook_and_a_huge_prompt_arrive_whole_and_on_no_comman
     assert env["HOME"] == "/mnt/home"
     assert not env.keys() & {"UNLISTED", "BARRED", "CLAUDE_CONFIG_DIR"}
     assert sortie.output("hook") == "/mnt/home /mnt/home/work/1 one []\n"
-    assert sortie.output("prompt").partition("\n\n## Tools")[0] == text
+    assert sortie.output("prompt").partition("\n\nYou work in a sandbox")[0] == text
 
 
 def test_the_host_clones_a_private_repository_and_pushes_for_a_pull_request(

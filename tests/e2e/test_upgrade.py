@@ -630,6 +630,10 @@ def test_an_old_runner_that_cannot_use_its_agents_new_adapter_is_replaced(
             "succeeded",
         ]
         assert not model.steps
+        (crashes,) = sortie.folder.glob("*.runs/crashes.log")
+        assert crashes.read_text().count("Traceback") == 1  # The old runner's, in that adapter.
+        assert "opencode_server.py" in crashes.read_text()
+        crashes.unlink()
 
 
 # Going back
