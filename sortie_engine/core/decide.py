@@ -80,7 +80,7 @@ def _handle_tracker_event(decision: Decision, event: on.TrackerEvent) -> NeedsFa
         case on.CommentsUnreadable():
             sync.read_by(decision, decision.now + BACKSTOP)
         case on.RereadPull():
-            reactions.request_pull_read(decision)
+            reactions.on_pull_changed(decision)
         case on.PullRead():
             reactions.on_pull_read(decision, listening.on_pull_read(decision, event))
         case _:

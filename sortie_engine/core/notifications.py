@@ -75,6 +75,22 @@ def _announce(
     publish(decision, message, run, skipped)
 
 
+def _say_plainly(decision: Decision, event: str, text: str) -> tuple[str, ...]:
+    """Beside a status comment, an event that is posted only by default is put in plain words.
+
+    Returns the destinations that have been told.
+    """
+    is_subscribed = any(entry.kind == COMMENT for entry in decision.config.notifications)
+    if (
+        is_subscribed
+        or not decision.workflow.shows_status
+        or not messages.is_posted(decision, event)
+    ):
+        return ()
+    messages.say(decision, decision.record.requester, text)
+    return (COMMENT,)
+
+
 def _duration(ended: Settling) -> str:
     return f"Duration: {duration_text(ended.ended_at - ended.run.started_at)}"
 
@@ -135,7 +151,14 @@ def budget_held(decision: Decision, held: Hold, setting: str) -> None:
         f"Ceiling: {held.code} ({setting})",
         held.text,
     ]
-    _announce(decision, "budget.held", "warning", lines)
+    plain = f"I have stopped, because a budget is used up. {held.text} I then go on by myself."
+    _announce(
+        decision,
+        "budget.held",
+        "warning",
+        lines,
+        skipped=_say_plainly(decision, "budget.held", plain),
+    )
 
 
 def issue_parked(decision: Decision, park: Park, told: Collection[str] = ()) -> None:
@@ -180,13 +203,24 @@ def work_lost(decision: Decision, run: Run) -> None:
 
 
 def escalated(decision: Decision, kind: ReactionKind, watch: Watch) -> None:
+    url = watch.url or f"{watch.repo}#{watch.number}"
     lines = [
         f"Sortie needs a person: {ESCALATIONS[kind]}.",
-        f"Pull request: {watch.url or f'{watch.repo}#{watch.number}'}",
+        f"Pull request: {url}",
         f"Attempts: {watch.tally(kind).runs}",
         "Mend it by hand, or comment `/sortie retry` on the issue to give it back to the agent.",
     ]
-    _announce(decision, f"escalation.{kind}", "warning", lines)
+    plain = (
+        f"I need a person for {url}, because {ESCALATIONS[kind]}. Mend it by hand, or write "
+        "`/sortie` and what I should try."
+    )
+    _announce(
+        decision,
+        f"escalation.{kind}",
+        "warning",
+        lines,
+        skipped=_say_plainly(decision, f"escalation.{kind}", plain),
+    )
 
 
 def pull_merged(decision: Decision, merge: Merge, commit: str) -> None:

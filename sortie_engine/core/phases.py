@@ -99,11 +99,17 @@ def update_park(decision: Decision, phase: Parked) -> None:
     _enter(decision, phase)
 
 
+def is_over(decision: Decision, issue: Issue) -> bool:
+    """Reopening an issue leaves its labels, so an open one with a terminal label is not over."""
+    is_terminal = state_category(issue, decision.config.tracker) == "terminal"
+    return is_terminal and (issue.is_closed or not decision.workflow.states_are_labels)
+
+
 def effective_category(decision: Decision, issue: Issue) -> StateCategory:
     """The category of the issue's state, except where a request or feedback calls for work."""
     record, tracker = decision.record, decision.config.tracker
     request, category = record.conversation.request, state_category(issue, tracker)
-    if request and category != "terminal" and same(issue.state, request.from_state):
+    if request and not is_over(decision, issue) and same(issue.state, request.from_state):
         return "active"
     if not issue.is_closed and same(issue.state, tracker.handoff_state):
         run = record.phase.run if isinstance(record.phase, Running | Settling) else None

@@ -181,7 +181,8 @@ class Conversation:
     is_answer_owed: bool = False  # Somebody has asked in words, and awaits the result.
     asked_in: tuple[str, ...] = ()  # Comments that the agent gets even if the feed is off.
     exchanges: int = 0  # Comments acted on since a person last changed a label or the state.
-    has_hinted: bool = False  # Somebody has been told how to approve the text that now waits.
+    has_hinted: bool = False  # Somebody has been told how to answer or approve, in this park.
+    has_told_failure: bool = False  # Since the last request or success.
     is_assigned: bool = False  # Sortie is an assignee, and has dealt with that.
     withheld: dict[str, str] = field(default_factory=dict)  # An outsider's answers: digests by id.
     passed_on: dict[str, str] = field(default_factory=dict)  # Those that a member has approved.
@@ -262,6 +263,7 @@ class PullState:
     request: PullRequest | None = None
     watch: Watch | None = None
     feedback: tuple[Feedback, ...] = ()  # Kept until a run has dealt with it.
+    closed: Watch | None = None  # That of one which was closed unmerged, and may be reopened.
     is_drafted: bool = False  # Sortie has made it a draft, because the verification failed.
 
 

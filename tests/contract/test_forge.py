@@ -322,13 +322,16 @@ on_the_fakes = pytest.mark.parametrize("site", ["github", "gitlab"], indirect=Tr
 
 
 @on_the_fakes
-async def test_resolved_and_outdated_comments_are_left_out(site, forge, repo, pull):
+async def test_resolved_and_outdated_comments_are_kept_apart(site, forge, repo, pull):
     texts = ("Settled", "Rewritten", "Open")
     site.review(pull.number, "reject", on_lines=[("menu.txt", 1, text) for text in texts])
     assert len((await forge.reviews(repo, pull.number)).remarks) == 3
     site.resolve(pull.number, "Settled")
     site.outdate(pull.number, "Rewritten")
-    assert [remark.body for remark in (await forge.reviews(repo, pull.number)).remarks] == ["Open"]
+    reviews = await forge.reviews(repo, pull.number)
+    assert [remark.body for remark in reviews.remarks] == ["Open"]
+    closed = {remark.body: remark.thread_state for remark in reviews.closed}
+    assert closed == {"Settled": "resolved", "Rewritten": "outdated"}
 
 
 @on_the_fakes

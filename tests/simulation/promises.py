@@ -10,6 +10,7 @@ from sortie_engine.core.record import Held, Idle, Parked, Record
 from sortie_engine.core.runs.model import RunSummary
 from sortie_engine.core.times import parse_time
 from sortie_engine.protocol import decode
+from tests.simulation.larger_work import LargerWork
 from tests.simulation.site import LAG_MAX
 
 # No tracker has compare-and-set, so a move that a lagging read cannot show yet may be overwritten.
@@ -22,6 +23,7 @@ class Promises:
         self.broken, self.acknowledged = [], {}
         self._handed_off_at, self._starts = {}, {}
         self.prompts, self._approved, self._taken_up_at = "", set(), {}
+        self.larger_work = LargerWork(world, self._require, self._record)
         self._began_at = {}  # By the true clock; a run's own times are by the service's.
 
     def _require(self, condition, promise):
@@ -47,11 +49,12 @@ class Promises:
         was_moved_since = ticket.moved_by_others_at >= handed_off_at - _BLIND
         record = self._record(issue_id)
         is_called_back = record.pull.feedback or (
-            ticket.addressed_at and record.conversation.request
+            (ticket.addressed_at or ticket.description) and record.conversation.request
         )
         self._require(
             was_moved_since or is_called_back, f"1: issue {issue_id} ran again after its handoff"
         )
+        self.larger_work.on_agent_start(ticket)
         self._starts.setdefault(issue_id, []).append((now, runner))
 
     def on_commit(self, changes):
@@ -94,12 +97,13 @@ class Promises:
             return
         is_active = state_category(ticket.issue, self._config.tracker) == "active"
         is_active |= bool(self._record(ticket.id).pull.feedback) and ticket.issue.state == "review"
-        is_active |= ticket.addressed_at > ticket.moved_by_others_at
+        is_active |= ticket.addressed_at > ticket.moved_by_others_at or bool(ticket.description)
         could_know = self._world.now() - ticket.moved_by_others_at > _BLIND
         self._require(
             is_active or not could_know, f"4: a move of issue {ticket.id} was overwritten"
         )
         if label == "review":
+            self.larger_work.on_handoff(ticket)
             self._handed_off_at[ticket.id] = self._world.now()
 
     def on_feedback(self, branch, act):
@@ -162,6 +166,8 @@ class Promises:
                 return position in ("active", "none")
             case Held(hold=hold) if hold.code == "blocked_by":
                 return state_category(ticket.blocker.issue, self._config.tracker) != "terminal"
+            case Held(hold=hold) if hold.code in ("parent", "sub_issues"):
+                return position == "active" and self.larger_work.is_waiting_for_people(record)
             case Held(hold=hold) if hold.code == "token_budget":
                 return position == "active"
         return False

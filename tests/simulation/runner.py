@@ -6,7 +6,18 @@ from dataclasses import replace
 
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.runners import calls
-from sortie_engine.protocol import Claim, End, Failure, Finish, Progress, Pushed, StepReport, Usage
+from sortie_engine.protocol import (
+    Claim,
+    End,
+    Failure,
+    Finish,
+    Progress,
+    Pushed,
+    StepReport,
+    ToolCall,
+    Usage,
+)
+from sortie_engine.tools.calls import answer_run
 
 TOKENS_PER_TURN = 100
 _STATUSES = ["needs-human-review"] * 4 + ["no-change-needed", "blocked\nWhy?", ""]
@@ -96,6 +107,8 @@ class Runner:
             while not isinstance(told := await self._call(calls.next_step, report), End):
                 world.promises.prompts += told.prompt
                 self._heard = report.step + 1
+                if self.grant.issue_id == "1" and world.workflow.config.rule("split"):
+                    await self._split()
                 await asyncio.sleep(world.random.choice([0.01, 0.5, 3, 12]))
                 self.tokens += TOKENS_PER_TURN
                 failure = (
@@ -104,8 +117,20 @@ class Runner:
                     else None
                 )
                 status = world.random.choice(_STATUSES) if world.is_faulty else _STATUSES[0]
+                if "`changes`" in told.prompt and status == _STATUSES[0]:
+                    status = world.random.choice(["changes", "changes", "fine"])
+                status += "\nA plan." * ("A person approves" in told.prompt)
                 report = StepReport(self._heard, self._progress(), failure, status)
             self._has_succeeded = told.outcome == "succeeded"
+
+    async def _split(self):
+        earlier = []
+        for title in ("First", "Second"):
+            arguments = {"operation": "create_issue", "title": title, "body": "Do it."}
+            call = ToolCall("tracker_api", arguments | {"blocked_by": earlier})
+            if not (answer := await self._call(answer_run, call))["success"]:
+                return
+            earlier = [answer["data"]["id"]]
 
 
 def _tokens_in(message):

@@ -26,6 +26,8 @@ class Ticket:
     moved_by_others_at: int = 0
     gesture_at: int = 0
     addressed_at: int = 0
+    title: str = "Title"
+    description: str = ""
     read_at: int = 0
 
     @property
@@ -37,8 +39,8 @@ class Site:
     def __init__(self, world):
         self.world, self.tickets = world, {}
 
-    def open(self, issue_id, blocker=None):
-        self.tickets[issue_id] = ticket = Ticket(issue_id, blocker)
+    def open(self, issue_id, blocker=None, **fields):
+        self.tickets[issue_id] = ticket = Ticket(issue_id, blocker, **fields)
         self._publish(ticket)
         return ticket
 
@@ -47,9 +49,10 @@ class Site:
         issue = Issue(
             ticket.id,
             ticket.id,
-            "Title",
+            ticket.title,
             state_of(ticket.labels, ticket.is_closed, self.world.workflow.config.tracker),
             PERSON,
+            description=ticket.description,
             is_closed=ticket.is_closed,
             labels=ticket.labels,
             assignees=ticket.assignees,
@@ -106,7 +109,7 @@ class Client(ForgeTracker):
     def parse_issue(self, data):
         raise AssertionError
 
-    lacking_rights = parse_issue
+    lacking_rights = file_issue = add_blocker = blocking_issues = parse_issue
     verify = Tracker.verify
 
     async def account(self):
@@ -159,6 +162,21 @@ class Client(ForgeTracker):
 
     async def comments(self, issue_id):
         return await self.request(lambda: list(self._site.tickets[issue_id].comments))
+
+    async def create_issue(self, new, parent):
+        def create():
+            self._world.promises.larger_work.on_filed(new.title)
+            # On some trackers, a new issue is in an active state at once.
+            labels = (*new.labels, *self._world.random.choice([(), ("ready",)]))
+            fields = {"title": new.title, "description": new.description, "labels": labels}
+            return self._site.open(str(len(self._site.tickets) + 1), **fields).issue
+
+        return await self.request(create)
+
+    async def link(self, child, parent, blockers):
+        await self.request(str)
+
+    issues_created_since = Tracker.issues_created_since
 
     async def send(self, method, path, body):
         """The one request that a move makes besides those for labels: closing or reopening."""

@@ -9,7 +9,7 @@ from sortie_engine.control.ports.store import ANY
 from sortie_engine.control.reconcile import facts
 from sortie_engine.control.storage import transaction
 from sortie_engine.core.events import Done
-from tests.simulation.world import SETTINGS, WITH_PULL_REQUESTS, World
+from tests.simulation.world import SETTINGS, WITH_LARGER_WORK, WITH_PULL_REQUESTS, World
 from tests.support.workflows import workflow as load_workflow
 
 _SEEDS_A_TEST = 25
@@ -33,9 +33,16 @@ def with_pull_requests(tmp_path_factory):
     return load_workflow(tmp_path_factory.mktemp("simulation"), **WITH_PULL_REQUESTS)
 
 
-def test_the_promises_hold_under_faults_and_everything_settles(workflow, with_pull_requests, seeds):
+@pytest.fixture(scope="module")
+def with_larger_work(tmp_path_factory):
+    return load_workflow(tmp_path_factory.mktemp("simulation"), **WITH_LARGER_WORK)
+
+
+def test_the_promises_hold_under_faults_and_everything_settles(
+    workflow, with_pull_requests, with_larger_work, seeds
+):
     for seed in seeds:
-        world = World(with_pull_requests if seed % 2 else workflow, seed)
+        world = World((workflow, with_pull_requests, with_larger_work)[seed % 3], seed)
         if broken := world.run():
             print(*(f"{at:8.2f} {' '.join(map(str, what))}" for at, *what in world.story), sep="\n")
             pytest.fail(f"seed {seed}, {broken[0]}", pytrace=False)

@@ -57,6 +57,23 @@ WITH_PULL_REQUESTS = SETTINGS | {
         "merge_completion": _ON | {"target_state": "done"},
     },
 }
+WITH_LARGER_WORK = SETTINGS | {
+    "agent": SETTINGS["agent"] | {"max_tokens": 3000, "max_unattended_runs": 8},
+    "dispatch": {
+        "max_consecutive_hops": 4,
+        "rules": [
+            {"name": "split", "match": {"identifier": "1"}, "create_issue": True},
+            {"name": "plan", "match": {"identifier": "2"}, "approval": True, "next": "planned"},
+            {"name": "planned", "stage": "stage-planned"},
+            {"name": "build", "next": "review"},
+            {
+                "name": "review",
+                "stage": "stage-review",
+                "next": {"changes": "build", "fine": "handoff"},
+            },
+        ],
+    },
+}
 # The most that each fault can be. A seed picks its own share, so some worlds are nearly calm.
 _FAULTS = {
     "dropped_delivery": 0.6,
@@ -71,6 +88,10 @@ _FAULTS = {
     "agent_failure": 0.25,
     "no_work": 0.4,
 }
+_ACTS = (
+    *("move", "move", "robot", "close", "release", "release", "kill", "cut"),
+    *("comment", "request", "request", "assign", "approve"),
+)
 _EPOCH = 1_800_000_000_000
 _FAULTY_S, _SETTLING_MAX_S = 70, 1500
 
@@ -92,9 +113,10 @@ class World:
         self._rates = {
             name: most * self.random.choice([0, 0.3, 1]) for name, most in _FAULTS.items()
         }
-        self.store, self.site, self.promises = MemoryStore(), Site(self), Promises(self)
+        self.store, self.site = MemoryStore(), Site(self)
+        self.promises = Promises(self)
         self.instances, self.runners, self.story, self._tasks = [], [], [], set()
-        self.branches = {number: Branch(int(number)) for number in "1234"}
+        self.branches = {number: Branch(int(number)) for number in "123456789"}
         self.is_faulty, self._has_parrot = True, has_parrot
         self._clock_jump, self._jumps_at = clock_jump, 5 + seed % 60
 
@@ -147,7 +169,7 @@ class World:
         first = self.site.open("1")
         for number in "234":
             self.site.open(number, blocker=first if number == "4" else None)
-        for ticket in self.site.tickets.values():
+        for ticket in list(self.site.tickets.values()):
             self._move(ticket, "ready", PERSON)
             await asyncio.sleep(self.random.choice([0, 0, 1]))
         while self.loop.time() < _FAULTY_S and not self.promises.broken:
@@ -166,6 +188,7 @@ class World:
             and not self.promises.broken
         ):
             await asyncio.sleep(5)
+            self._finish_sub_issues()
         while self._has_parrot and not await self._stays_quiet():
             assert self.loop.time() < 4 * _SETTLING_MAX_S, "the conversation never ends"
         if not self.promises.broken:
@@ -240,6 +263,12 @@ class World:
                 self.site.set_label(ticket, label, present, actor)
         self.site.set_closed(ticket, False, actor)
 
+    def _finish_sub_issues(self):
+        for ticket in self.site.tickets.values():
+            if ticket.description and ticket.issue.state == "review":
+                ticket.moved_by_others_at = self.now()
+                self.site.set_closed(ticket, True, PERSON)
+
     def echo(self, ticket):
         """Another program has a member's account, and answers each of Sortie's comments."""
 
@@ -266,26 +295,11 @@ class World:
     def _meddle(self):
         ticket = self.random.choice(list(self.site.tickets.values()))
         working = [runner for runner in self.runners if runner.is_working]
-        act = self.random.choice(
-            [
-                "move",
-                "move",
-                "robot",
-                "close",
-                "release",
-                "release",
-                "comment",
-                "kill",
-                "cut",
-                "request",
-                "request",
-                "assign",
-            ]
-        )
+        act = self.random.choice(_ACTS)
         if act in ("move", "robot", "close", "release"):
             ticket.moved_by_others_at = self.now()
             ticket.gesture_at = ticket.gesture_at if act == "robot" else self.now()
-        if act in ("comment", "request", "assign"):
+        if act in ("comment", "request", "assign", "approve"):
             ticket.gesture_at = ticket.addressed_at = self.now()
         if act in ("move", "robot"):
             state = (
@@ -303,6 +317,8 @@ class World:
         elif act == "request":
             opening = self.random.choice(["/sortie", f"@{PERSON.login}"])
             self.site.comment(ticket, f"{opening} do request-{ticket.id}-{len(ticket.comments)}.")
+        elif act == "approve":
+            self.site.comment(self.site.tickets["2"], "/sortie approve")
         elif act == "assign":
             self.site.assign(ticket)
         elif working and act == "kill":

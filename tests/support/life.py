@@ -10,7 +10,8 @@ from sortie_engine.core.effects import Label, Move, Notify, Say, StartRunner
 from sortie_engine.core.facts import Facts, History, Listener
 from sortie_engine.core.issue import Actor, Change, Comment, Issue
 from sortie_engine.core.record import Record
-from sortie_engine.core.runs.model import Spend
+from sortie_engine.core.runs import prompts
+from sortie_engine.core.runs.model import Spend, Steps
 from sortie_engine.core.tickets.trust import comment_as_read_by_agents
 from sortie_engine.core.times import rfc3339
 from sortie_engine.protocol import Finish, Progress, StepReport
@@ -71,6 +72,9 @@ class Life:
                 self.label(action.label, action.present)
             case Say(to=to, text=text):
                 self.said.append(f"@{to.login} {text}" if to else text)
+                if action.is_for_approval:
+                    self.write(text, MEMBER, "marker")
+                    return on.Done(comment_id=self.comments[-1].id)
             case Notify():
                 self.notices.append(action)
         return on.Done(claim_within=10_000 * isinstance(action, StartRunner))
@@ -128,6 +132,11 @@ class Life:
         self.step()
         assert self.step(status=status, failure=failure) == "ending"
         return self.finish(evidence)
+
+    def prompt(self):
+        """That of the live run's first turn."""
+        run = replace(self.record.run, steps=Steps(turn=1))
+        return prompts.turn_prompt(self.workflow, self.record, run, self.approved_text, (), {})
 
     @property
     def phase(self):

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sortie_engine.core.comments.commands import parse_command
+from sortie_engine.core.comments.meaning import meaning_of
 from sortie_engine.core.runs.self_review import parse_verdict
 from sortie_engine.core.runs.turns import parse_status
 from sortie_engine.trackers.github.query import matches
@@ -27,7 +27,8 @@ def test_a_status_means_the_same_however_it_is_saved(bom, before, signal, case, 
 
 @given(st.text())
 def test_stray_text_is_no_signal_verdict_or_command(text):
-    assert not any((parse_status(text, is_cut=False)[0], parse_verdict(text), parse_command(text)))
+    assert not any((parse_status(text, is_cut=False)[0], parse_verdict(text)))
+    assert not meaning_of(text).is_addressed
 
 
 @given(st.sets(LABELS), st.lists(st.tuples(st.booleans(), st.lists(LABELS, min_size=1))))

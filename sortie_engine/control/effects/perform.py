@@ -161,9 +161,9 @@ async def _move(context: WorkflowContext, record: Record, effect: Effect, move: 
         return Failed("the tracker's answer may be out of date", "passing")
     if issue is None or not among(issue.state, (move.expected, move.state)):
         return Yielded()
-    if state_category(issue, context.workflow.config.tracker) == "terminal" and not move.shows_in(
-        issue
-    ):
+    is_reopened = not issue.is_closed and move.purpose in ("start", "command")
+    is_terminal = state_category(issue, context.workflow.config.tracker) == "terminal"
+    if is_terminal and not is_reopened and not move.shows_in(issue):
         return Yielded()
     await context.tracker.move(issue, move.state)
     return Done()

@@ -1,11 +1,13 @@
 """Answers a member who addresses Sortie on a pull request that it does not follow."""
 
 from sortie_engine.control import repositories
+from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.forge import Forge
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import accounts
 from sortie_engine.core.comments.meaning import meaning_of
+from sortie_engine.core.events import RereadPull
 from sortie_engine.core.pulls.watch import topics
 from sortie_engine.core.times import Millis
 from sortie_engine.logs import log
@@ -45,6 +47,9 @@ async def _answer(context: WorkflowContext, forge: Forge, repo: str, number: int
     await accounts.load(context)
     listener, (topic,) = accounts.listener(context), topics(repo, (number,), (), ())
     workflows = context.runtime.contexts.values()
+    for issue_id in await context.tables.watchers_of(topic).names():
+        if (await context.tables.record(issue_id)).pull.closed:  # No sweep reads that one.
+            await apply(context, issue_id, RereadPull())
     if not listener or any([await each.tables.watchers_of(topic).names() for each in workflows]):
         return
     askers = [

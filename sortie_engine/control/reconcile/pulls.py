@@ -75,13 +75,14 @@ async def read_facts(context: WorkflowContext, forge: Forge, watch: Watch) -> Pu
     labelings = await forge.labelings(repo, number) if is_commanded else []
     actors: list[Actor] = [
         *(verdict.reviewer for verdict in reviewed.verdicts),
-        *(remark.author for remark in reviewed.remarks),
+        *(remark.author for remark in (*reviewed.remarks, *reviewed.closed)),
         *(change.actor for change in labelings if change.actor),
     ]
     known = await context.members_of(repo).looked_up(actors)
     reviewed = Reviews(
         tuple(replace(verdict, reviewer=known[verdict.reviewer]) for verdict in reviewed.verdicts),
         tuple(replace(remark, author=known[remark.author]) for remark in reviewed.remarks),
+        tuple(replace(remark, author=known[remark.author]) for remark in reviewed.closed),
     )
     return PullFacts(
         pull,

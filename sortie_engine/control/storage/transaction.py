@@ -14,6 +14,7 @@ from sortie_engine.control.storage.tables import SharedTables, Tables
 from sortie_engine.core.decision import Decided
 from sortie_engine.core.dispatch.admission import Capacity
 from sortie_engine.core.dispatch.model import QueueEntry
+from sortie_engine.core.pulls.watch import topics
 from sortie_engine.core.record import Held, Queued, Record, Running
 from sortie_engine.core.runs.model import RunSummary
 from sortie_engine.core.times import DAY, moment
@@ -109,6 +110,8 @@ def _derive(tables: Tables, record: Record) -> Iterator[Put]:
     if watch := record.pull.watch:
         yield tables.watched.put(issue_id, "")
         yield from (tables.watchers_of(topic).put(issue_id, "") for topic in watch.topics())
+    elif closed := record.pull.closed:
+        yield tables.watchers_of(*topics(closed.repo, (closed.number,), (), ())).put(issue_id, "")
     if record.wake_at is not None:
         yield tables.timers.put(Task(tables.workflow, "tick", issue_id), record.wake_at)
     if isinstance(phase, Queued):

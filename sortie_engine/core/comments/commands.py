@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sortie_engine.core import notes, outbox, phases
-from sortie_engine.core.comments import messages
+from sortie_engine.core.comments import conversation, messages
 from sortie_engine.core.decision import Decision, Refused
 from sortie_engine.core.dispatch import plan
 from sortie_engine.core.effects import Move
@@ -39,6 +39,10 @@ def _stop(decision: Decision, _: Commanded) -> Refused | None:
             parking.park(decision, "stopped")
         case Parked() if phase.released_by:
             phases.update_park(decision, replace(phase, released_by="", is_approved=False))
+        case _ if decision.record.conversation.request or reactions.has_feedback_in_view(decision):
+            conversation.end_request(decision)  # Nothing has begun, so there is nothing to park.
+            conversation.mark_answered(decision)
+            reactions.dismiss_feedback(decision)
         case _:
             return Refused("It is neither running nor waiting to run.")
     return None

@@ -34,7 +34,12 @@ def note_asking(decision: Decision, by: Actor, comment_id: str = "") -> None:
     """That person is owed an answer, and the agent is to be given their comment."""
     known = decision.record.conversation
     asked_in = (*known.asked_in, *filter(None, [comment_id]))[-_COMMENTS_KEPT:]
-    _save(decision, replace(known, requester=by, is_answer_owed=True, asked_in=asked_in))
+    _save(
+        decision,
+        replace(
+            known, requester=by, is_answer_owed=True, asked_in=asked_in, has_told_failure=False
+        ),
+    )
 
 
 def follow_state(decision: Decision, issue: Issue) -> None:
@@ -83,6 +88,10 @@ def clear_exchanges(decision: Decision) -> None:
 
 def set_requester(decision: Decision, by: Actor | None) -> None:
     _save(decision, replace(decision.record.conversation, requester=by))
+
+
+def mark_failure_told(decision: Decision, is_told: bool) -> None:
+    _save(decision, replace(decision.record.conversation, has_told_failure=is_told))
 
 
 def mark_hinted(decision: Decision, has_hinted: bool) -> None:

@@ -10,9 +10,11 @@ from sortie_engine.core.comments import conversation
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.model import Hop
 from sortie_engine.core.effects import Say
-from sortie_engine.core.holds import APPROVAL_ADVICE
+from sortie_engine.core.holds import APPROVAL_ADVICE, FAILURE_CAUSES
 from sortie_engine.core.issue import Actor
 from sortie_engine.core.pulls import verification
+from sortie_engine.core.record import Record
+from sortie_engine.core.runs.model import Run
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.protocol import PullRequest
 from sortie_engine.workflow.model import COMMENT
@@ -33,6 +35,18 @@ TOO_MANY_EXCHANGES = (
 OUTSIDE_FILTER = (
     "I cannot take this ticket, because it is not among those that I am set up for. Whoever runs "
     "Sortie can tell you which those are (`tracker.query_filter`)."
+)
+HOW_TO_ANSWER = 'If that was your answer, please reply "yes", and I will go on.'
+STOPPED = (
+    "I am stopping, since that began with `/sortie stop`. If you meant it as an instruction, write "
+    "`/sortie resume`, and I will follow it."
+)
+EDITED_SINCE = (
+    "That answer has been edited since I told you of it. Please read it, and approve again."
+)
+ENOUGH_ROUNDS = (
+    "I have been round these changes several times, so I leave this review to a person. To have me "
+    "work on it all the same, write `/sortie` and what you need."
 )
 HOW_TO_APPROVE = "If that is an approval, please write `/sortie approve`. I go on only then."
 APPROVED_TOO_EARLY = (
@@ -118,7 +132,7 @@ def tell_result(decision: Decision, pull: PullRequest | None, *, is_new: bool = 
         parts = [warning, f"The pull request is {pull.url}" if pull else summary, GO_ON]
     elif pull and is_new:  # Its description has the summary.
         parts = [f"The pull request is ready for your review: {pull.url}"]
-    elif run.signal == "no-change-needed":
+    elif run.signal == "no-change-needed" or _has_pushed_nothing(record):
         parts = ["I have changed nothing.", summary, GO_ON]
     else:
         parts = [
@@ -127,6 +141,47 @@ def tell_result(decision: Decision, pull: PullRequest | None, *, is_new: bool = 
             GO_ON,
         ]
     say(decision, record.requester, "\n\n".join(filter(None, parts)))
+
+
+def _has_pushed_nothing(record: Record) -> bool:
+    folder = record.workspace
+    is_news = record.plan.path or (folder.pushed and folder.pushed.is_news)
+    return bool(folder.repo and not is_news)
+
+
+def tell_failing(decision: Decision, run: Run) -> None:
+    """Once for failures in a row. The first is left to the status comment, as it often passes."""
+    known, failure = decision.record.conversation, run.steps.failure
+    is_wanted = known.is_answer_owed or decision.workflow.shows_status
+    if (
+        not failure
+        or known.has_told_failure
+        or not is_wanted
+        or is_posted(decision, "session.failed")
+    ):
+        return
+    conversation.mark_failure_told(decision, True)
+    cause = FAILURE_CAUSES.get(failure.kind, "something in my set-up does not work")
+    text = (
+        f"My last try failed, because {cause}. I keep trying, and will tell you how it ends. "
+        f"Whoever runs Sortie can see more with `sortie explain {decision.record.identifier}`."
+    )
+    say(decision, decision.record.requester, text)
+
+
+def tell_cut_short(decision: Decision) -> None:
+    """The ticket has ended while a member's request about finished work was still open."""
+    record = decision.record
+    is_feedback = any(
+        item.kind in ("review_comments", "label_fix") for item in record.pull.feedback
+    )
+    if is_feedback or (record.conversation.is_answer_owed and record.pull.request):
+        text = (
+            "This ticket ended before I had made the last change that was asked for, so that is "
+            "missing. If you still want it, reopen the ticket, and ask me again."
+        )
+        say(decision, record.requester, text)
+    conversation.mark_answered(decision)
 
 
 def tell_pull_closed(decision: Decision, url: str) -> None:

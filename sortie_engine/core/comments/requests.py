@@ -11,9 +11,9 @@ from sortie_engine.core.effects import EMOJI_LANE, React, Say
 from sortie_engine.core.epics import child, parent
 from sortie_engine.core.events import Commanded, CommentsRead, Verb
 from sortie_engine.core.holds import BUDGET_SETTINGS
-from sortie_engine.core.issue import Actor, Comment, among, digest, same, state_category
+from sortie_engine.core.issue import Actor, Comment, among, digest, same
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.record import Held, Idle, Maintenance, Parked, Settling
+from sortie_engine.core.record import Held, Idle, Maintenance, Parked, Queued, Running, Settling
 from sortie_engine.core.tickets import sync, trust
 from sortie_engine.core.times import SECOND, Millis, parse_time
 
@@ -42,11 +42,24 @@ def _new_meaning(decision: Decision, comment: Comment) -> Meaning | None:
     may_answer = is_recent and _follows_the_question(decision, comment)
     if not may_answer and not may_address(comment.body, handles):
         return None
-    meant = meaning_of(comment.body, handles)
-    if may_answer and meant.is_assent and _awaits_approval(decision):
+    meant = in_context(decision, meaning_of(comment.body, handles))
+    if may_answer and meant.is_assent and (meant.kind == "chatter" or _awaits_approval(decision)):
         return None if decision.record.conversation.has_hinted else meant
     is_heard = (is_recent and meant.is_addressed) or (may_answer and meant.kind == "remark")
     return meant if is_heard or meant.kind == "command" else None
+
+
+def in_context(decision: Decision, meant: Meaning) -> Meaning:
+    """ "/sortie stop the menu from flickering" is a request, unless there is something to stop."""
+    record, phase = decision.record, decision.record.phase
+    applies = {
+        "stop": isinstance(phase, Running | Settling | Held | Queued),
+        "resume": isinstance(phase, Parked),
+        "retry": not record.run,
+        "approve": isinstance(phase, Parked | Held),
+    }
+    is_request = meant.command and meant.is_sentence and not applies[meant.command]
+    return Meaning("request") if is_request else meant
 
 
 def _follows_the_question(decision: Decision, comment: Comment) -> bool:
@@ -117,12 +130,11 @@ def _act(decision: Decision, comment: Comment, meant: Meaning, thread: CommentsR
     by, at, record = comment.author, parse_time(comment.created_at), decision.record
     if meant.kind == "unknown_word":
         return messages.COMMANDS
-    is_over = state_category(decision.ticket, decision.config.tracker) == "terminal"
-    if is_over and meant.command != "stop":
+    if phases.is_over(decision, decision.ticket) and meant.command != "stop":
         return messages.CLOSED
-    if meant.is_assent and _awaits_approval(decision):
+    if meant.is_assent and (meant.kind == "chatter" or _awaits_approval(decision)):
         conversation.mark_hinted(decision, True)
-        return messages.HOW_TO_APPROVE
+        return messages.HOW_TO_APPROVE if _awaits_approval(decision) else messages.HOW_TO_ANSWER
     if (
         meant.command == "approve"
         and isinstance(record.phase, Parked)
@@ -130,11 +142,14 @@ def _act(decision: Decision, comment: Comment, meant: Meaning, thread: CommentsR
     ):
         return _approve_result(decision, record.phase.park, comment, thread)
     if meant.command == "approve":
-        return _approve(decision, Commanded("retry", comment.id, by, at))
+        return _approve(decision, Commanded("retry", comment.id, by, at), thread.withheld)
     is_handed_off = same(decision.ticket.state, decision.config.tracker.handoff_state)
     starts_work = meant.command == "retry" and isinstance(record.phase, Idle) and not is_handed_off
     if meant.command and not starts_work:
-        return obey(decision, meant.command, comment.id, by, at)
+        has_stopped_a_run = meant.command == "stop" and meant.is_sentence and record.run
+        return obey(decision, meant.command, comment.id, by, at) or (
+            messages.STOPPED if has_stopped_a_run else ""
+        )
     if comment.id in record.comments.delivered and not record.run:
         return ""  # A run has dealt with it meanwhile.
     conversation.note_asking(decision, by, comment.id)
@@ -143,6 +158,14 @@ def _act(decision: Decision, comment: Comment, meant: Meaning, thread: CommentsR
 
 def obey(decision: Decision, verb: Verb, command_id: str, by: Actor, at: Millis) -> str:
     """Returns why the command does nothing, if so."""
+    phase = decision.record.phase
+    if (
+        verb != "stop"
+        and isinstance(phase, Held)
+        and phase.hold.code in (*BUDGET_SETTINGS, "blocked_by")
+    ):
+        decision.note(notes.CommandIgnored(verb, phase.hold.text))
+        return cannot_start(phase.hold.text)
     if refused := commands.obey(decision, Commanded(verb, command_id, by, at)):
         decision.note(notes.CommandIgnored(verb, refused.reason))
         return NOT_POSSIBLE[verb]
@@ -188,9 +211,13 @@ def _approve_result(decision: Decision, park: Park, comment: Comment, thread: Co
     return refused.reason if refused else ""
 
 
-def _approve(decision: Decision, command: Commanded) -> str:
-    phase = decision.record.phase
-    if decision.record.conversation.withheld:
+def _approve(decision: Decision, command: Commanded, unread: Iterable[Comment]) -> str:
+    phase, known = decision.record.phase, decision.record.conversation.withheld
+    present = {comment.id: digest(comment.body) for comment in unread if comment.id in known}
+    if present.items() - known.items():
+        conversation.withhold(decision, present)
+        return messages.EDITED_SINCE
+    if known:
         conversation.pass_on_withheld(decision)
         conversation.note_asking(decision, command.actor)
         log.mark_unread(decision)  # So that a live run is given them.
@@ -213,6 +240,7 @@ def _notice_withheld(decision: Decision, comments: Iterable[Comment]) -> None:
         for comment in comments
         if comment.author.login == reporter.login
         and not comment.marker
+        and comment.id not in known.passed_on
         and comment.author.login not in decision.config.comment_feed.exclude_authors
         and parse_time(comment.created_at) >= listener.since
         and _follows_the_question(decision, comment)

@@ -161,7 +161,11 @@ def _after_the_run(decision: Decision, run: RunSummary) -> list[str]:
             f"**{parent.progress(decision.record)} sub-issues are done.**",
             parent.checklist(decision.record),
         ]
-    if decision.record.pull.watch:
+    if decision.record.pull.closed:
+        return ["**The pull request was closed without being merged.**", messages.GO_ON]
+    if (watch := decision.record.pull.watch) and watch.is_escalated:
+        return ["**The pull request needs a person.**", messages.GO_ON]
+    if watch:
         return ["**The pull request is waiting for a review.**", messages.GO_ON]
     is_unchanged = run.signal == "no-change-needed" and not decision.record.pull.request
     return [

@@ -46,17 +46,20 @@ def spent(record: Record, agent: AgentSettings) -> Hold | None:
     return overspent(with_children(record), agent)
 
 
+def reached(record: Record, agent: AgentSettings) -> Hold | None:
+    """The limit that keeps another run from starting, if any does."""
+    sessions = record.budget.totals.sessions
+    if not record.epic.is_waiting and 0 < agent.max_sessions <= sessions:
+        return spent(record, agent) or hold(
+            "session_budget", used=sessions, limit=agent.max_sessions
+        )
+    return spent(record, agent)
+
+
 def hold_if_spent(decision: Decision) -> bool:
     """Holds an issue that has reached a limit, and tells people once. Returns whether it has."""
-    budget, agent = decision.record.budget, decision.config.agent
-    held = spent(decision.record, agent)
-    if (
-        not held
-        and not decision.record.epic.is_waiting
-        and 0 < agent.max_sessions <= budget.totals.sessions
-    ):
-        held = hold("session_budget", used=budget.totals.sessions, limit=agent.max_sessions)
-    if not held:
+    budget = decision.record.budget
+    if not (held := reached(decision.record, decision.config.agent)):
         forget_announcement(decision)
         return False
     phases.hold(decision, held)

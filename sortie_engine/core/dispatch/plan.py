@@ -57,10 +57,17 @@ def mark_release_told(decision: Decision) -> None:
         _save(decision, replace(decision.record.plan, release=None))
 
 
-def add_to_path(decision: Decision, result: StageResult) -> None:
+def add_to_path(decision: Decision, result: StageResult, *, is_to_approve: bool) -> None:
     """Past the room for texts, those go first that their own stage has since replaced."""
     known = decision.record.plan
     path = [*(() if known.has_path_ended else known.path), result][-_PATH_MAX_STAGES:]
+    if (
+        is_to_approve
+        and len(path) > 1
+        and path[-2].route == result.route
+        and not path[-2].is_approved
+    ):
+        path[-2] = replace(path[-2], summary="")  # No later stage may take it for the approved one.
     latest = {each.route.rule: at for at, each in enumerate(path)}.values()
     for at in sorted(range(len(path)), key=lambda at: at in latest):
         if sum(len(each.summary) for each in path) > _PATH_MAX_CHARS:

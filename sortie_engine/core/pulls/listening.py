@@ -1,11 +1,13 @@
 """Hears what members write on the pull request: commands, requests, and feedback."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sortie_engine.core import outbox
 from sortie_engine.core.comments import messages, requests
 from sortie_engine.core.comments.meaning import Meaning, may_address, meaning_of
 from sortie_engine.core.decision import Decision
+from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import EMOJI_LANE, PULL_LANE, CommentOnPull, ReactOnPull
 from sortie_engine.core.events import PullRead
 from sortie_engine.core.issue import same
@@ -24,13 +26,37 @@ def on_pull_read(decision: Decision, event: PullRead) -> PullRead:
         return event
     if not facts or facts.pull.state != "open":
         return event
-    remarks = tuple(_heard(decision, watch, remark) for remark in facts.reviews.remarks)
+    written = sorted(
+        (*facts.reviews.remarks, *_reopened(decision, watch, facts.reviews.closed)),
+        key=lambda remark: remark.at,
+    )
+    remarks = tuple(_heard(decision, watch, remark) for remark in written)
     facts = replace(facts, reviews=replace(facts.reviews, remarks=remarks))
     phase, new = decision.record.phase, [r for r in remarks if r.asks and r.id not in watch.heard]
     if isinstance(phase, Parked) and (answer := _answer_among(new, phase)):
         reactions.add_answers(decision, facts)
         requests.obey(decision, "resume", answer.id, answer.author, answer.at)
     return replace(event, facts=facts)
+
+
+def _reopened(decision: Decision, watch: Watch, closed: tuple[Remark, ...]) -> Iterator[Remark]:
+    """The closed threads that have a new request, or, if a push has only outdated them, a reply."""
+    handled = watch.tally("review_comments").handled
+    for thread in dict.fromkeys(remark.thread or remark.id for remark in closed):
+        first, *replies = (remark for remark in closed if thread in (remark.thread, remark.id))
+        new = [
+            remark
+            for remark in (first, *replies)
+            if remark.id not in handled
+            and (meant := _meaning(decision, remark))
+            and (meant.is_addressed or (remark is not first and remark.thread_state == "outdated"))
+        ]
+        for remark in (first, *replies) if new else ():
+            yield (
+                remark
+                if remark in new
+                else replace(remark, is_context=True, requests_changes=False)
+            )
 
 
 def _answer_among(remarks: list[Remark], phase: Parked) -> Remark | None:
@@ -40,7 +66,7 @@ def _answer_among(remarks: list[Remark], phase: Parked) -> Remark | None:
 
 def _meaning(decision: Decision, remark: Remark) -> Meaning | None:
     listener = decision.facts.listener
-    if remark.is_own or not requests.is_member(decision, remark.author):
+    if remark.is_own or remark.is_context or not requests.is_member(decision, remark.author):
         return None
     if not listener or remark.at < listener.since:
         return None
@@ -54,6 +80,7 @@ def _meaning(decision: Decision, remark: Remark) -> Meaning | None:
 def _heard(decision: Decision, watch: Watch, remark: Remark) -> Remark:
     if not (meant := _meaning(decision, remark)):
         return remark
+    meant = requests.in_context(decision, meant)
     is_work = meant.kind in ("request", "remark") or (meant.command != "stop" and not meant.is_bare)
     asking = replace(remark, asks="request" if meant.is_addressed else "feedback")
     if remark.id not in watch.heard:
@@ -62,7 +89,9 @@ def _heard(decision: Decision, watch: Watch, remark: Remark) -> Remark:
         may_answer = requests.may_exchange(decision, counts=is_first)
         may_act = may_answer or meant.command == "stop"
         answer = _act(decision, remark, meant, is_work=is_work) if may_act else ""
-        reactions.mark_heard(decision, remark.id, is_dismissed=not may_act or bool(answer))
+        reactions.mark_heard(
+            decision, remark.id, is_dismissed=not may_act or bool(answer) or not is_work
+        )
         if answer and may_answer:
             reply = CommentOnPull(watch.repo, watch.number, answer, remark.thread, is_own_text=True)
             outbox.add(decision, PULL_LANE, reply)
@@ -80,6 +109,8 @@ def _act(decision: Decision, remark: Remark, meant: Meaning, *, is_work: bool) -
     if is_work:
         is_in_review = same(decision.ticket.state, decision.config.tracker.handoff_state)
         is_astray = isinstance(record.phase, Idle) and not is_in_review
+        if spent := meant.is_addressed and budgets.reached(record, decision.config.agent):
+            return requests.cannot_start(spent.text)
         return _ELSEWHERE if is_astray and meant.is_addressed else ""
     if not meant.command or meant.command == "approve":
         return requests.NOT_POSSIBLE["approve"]

@@ -6,6 +6,8 @@ from typing import Literal
 from sortie_engine.core.issue import Actor, Change
 from sortie_engine.core.times import Millis
 
+ThreadState = Literal["open", "outdated", "resolved"]
+
 
 @dataclass(frozen=True, slots=True)
 class Pull:
@@ -47,7 +49,7 @@ class Verdict:
 class Remark:
     """A review's own text, or a comment on a line or in the conversation.
 
-    Resolved and outdated ones and empty ones are left out, and so are Sortie's own outside threads.
+    Empty ones are left out, and so are Sortie's own outside threads.
     """
 
     id: str  # Unique within the pull request.
@@ -60,6 +62,8 @@ class Remark:
     end_line: int = 0
     thread: str = ""  # What `Forge.reply` takes, the same for a whole thread. Empty outside one.
     is_approval: bool = False  # It is part of an approving review.
+    thread_state: ThreadState = "open"
+    is_context: bool = False  # Set by `listening`: only a later reply in its thread asks anything.
     asks: Literal["", "feedback", "request"] = ""  # Set by `listening`, and not by the forge.
     is_own: bool = False  # It carries Sortie's marker. The author may be a person's account too.
 
@@ -68,6 +72,9 @@ class Remark:
 class Reviews:
     verdicts: tuple[Verdict, ...] = ()
     remarks: tuple[Remark, ...] = ()  # Oldest first.
+    closed: tuple[
+        Remark, ...
+    ] = ()  # Those in resolved or outdated threads, where people still write.
 
 
 @dataclass(frozen=True, slots=True)

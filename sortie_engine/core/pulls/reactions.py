@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from sortie_engine.core import notes, notifications, outbox
+from sortie_engine.core import notes, notifications, outbox, phases
 from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.effects import PULL_LANE, Label, Merge, Move, UnlabelPull
+from sortie_engine.core.effects import PULL_LANE, CommentOnPull, Label, Merge, Move, UnlabelPull
 from sortie_engine.core.events import PullRead, Unreadable
-from sortie_engine.core.issue import same, state_category
+from sortie_engine.core.issue import same
 from sortie_engine.core.pulls import verification
 from sortie_engine.core.pulls.model import Pull, PullFacts
 from sortie_engine.core.pulls.rules import (
@@ -68,17 +68,19 @@ def begin_watch(decision: Decision, pull: PullRequest, *, own_branch: str) -> No
     known, repo = decision.record.pull.watch, f"{pull.owner}/{pull.repo}"
     is_known = known and (known.repo.lower(), known.number) == (repo.lower(), pull.number)
     if not is_known and (decision.config.pull_request or any(decision.config.reactions.enabled())):
-        _save_watch(decision, Watch(repo, pull.number, own_branch, head_moved_at=decision.now))
+        watch = Watch(repo, pull.number, own_branch, head_moved_at=decision.now)
+        _save(decision, replace(decision.record.pull, watch=watch, closed=None))
     request_pull_read(decision)
 
 
 def end_watch(decision: Decision) -> None:
-    if decision.record.pull.watch:
-        _save_watch(decision, None)
+    _save(decision, replace(decision.record.pull, watch=None, closed=None))
 
 
 def on_ticket_ended(decision: Decision) -> None:
     """A merge may have closed the issue and left its labels. One more read will tell."""
+    if decision.record.pull.closed and not decision.record.pull.watch:
+        on_pull_changed(decision)
     if not _awaits_completion(decision) and not (
         decision.record.origin and decision.record.pull.watch
     ):
@@ -113,6 +115,23 @@ def _mark_handled(
     tally = _watch(decision).tally(kind)
     handled = (*tally.handled, *keys)[-_HANDLED_KEPT:]
     _save_tally(decision, kind, replace(tally, runs=tally.runs + runs, handled=handled))
+
+
+def _awaiting_quiet(decision: Decision) -> tuple[str, ...]:
+    watch = decision.record.pull.watch
+    handled = watch.tally("review_comments").handled if watch else ()
+    return tuple(each for each in watch.heard if each not in handled) if watch else ()
+
+
+def has_feedback_in_view(decision: Decision) -> bool:
+    """Whether a run is coming for remarks that have been acknowledged."""
+    return bool(decision.record.pull.feedback or _awaiting_quiet(decision))
+
+
+def dismiss_feedback(decision: Decision) -> None:
+    if waiting := _awaiting_quiet(decision):
+        _mark_handled(decision, "review_comments", waiting)
+    clear_feedback(decision)
 
 
 def add_answers(decision: Decision, facts: PullFacts) -> None:
@@ -150,23 +169,40 @@ def on_pull_read(decision: Decision, event: PullRead) -> None:
     if event.failure:
         _unreadable(decision, event.failure)
     elif not event.facts or event.facts.pull.state == "closed":
-        decision.note(notes.PullClosed(watch.number))
-        if _is_at_rest(decision) and decision.config.pull_request:
-            messages.tell_pull_closed(decision, watch.url or f"{watch.repo}#{watch.number}")
-        end_watch(decision)
+        _closed(decision, may_reopen=event.facts is not None)
     elif decision.record.origin and _has_ended(decision) and event.facts.pull.state == "open":
         _follow_head(decision, event.facts.pull)  # Other sub-issues wait for its merge.
     elif _has_ended(decision):
         _merged(decision, event.facts.pull.state == "merged" and _awaits_completion(decision))
     else:
+        _save(decision, replace(decision.record.pull, closed=None))
         _follow_head(decision, event.facts.pull)
         if _is_at_rest(decision):
             _react(decision, event.facts)
 
 
+def _closed(decision: Decision, *, may_reopen: bool) -> None:
+    """The watch is put aside, where it costs no request until the pull request changes again."""
+    record, watch = decision.record, _watch(decision)
+    if not record.pull.closed:
+        decision.note(notes.PullClosed(watch.number))
+        if decision.config.pull_request and not record.run and not _has_ended(decision):
+            url = watch.url or (record.pull.request and record.pull.request.url)
+            messages.tell_pull_closed(decision, url or f"{watch.repo}#{watch.number}")
+    closed = watch if may_reopen and not _has_ended(decision) else None
+    _save(decision, replace(decision.record.pull, watch=None, closed=closed))
+
+
+def on_pull_changed(decision: Decision) -> None:
+    """A delivery or a sweep says so. One that was closed may be open again."""
+    if not decision.record.pull.watch:
+        _save_watch(decision, decision.record.pull.closed)
+    request_pull_read(decision)
+
+
 def _has_ended(decision: Decision) -> bool:
     ticket = decision.record.ticket
-    return bool(ticket and state_category(ticket, decision.config.tracker) == "terminal")
+    return bool(ticket and phases.effective_category(decision, ticket) == "terminal")
 
 
 def _unreadable(decision: Decision, failure: Unreadable) -> None:
@@ -337,7 +373,10 @@ def escalate(decision: Decision, kind: ReactionKind) -> None:
         return
     _save_tally(decision, kind, replace(tally, escalated_at=decision.now))
     decision.note(notes.Escalated(kind, attempts=tally.runs))
-    notifications.escalated(decision, kind, _watch(decision))
+    notifications.escalated(decision, kind, watch := _watch(decision))
+    if kind == "review_comments":  # Its reviewer is waiting there.
+        reply = CommentOnPull(watch.repo, watch.number, messages.ENOUGH_ROUNDS, is_own_text=True)
+        outbox.add(decision, PULL_LANE, reply)
     if settings.escalation == "label":
         outbox.write(decision, Label(settings.escalation_label, present=True, purpose="escalation"))
 

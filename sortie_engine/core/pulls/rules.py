@@ -55,7 +55,11 @@ def _remarks(
     """`context` are the remarks that may be shown as the earlier part of a thread."""
     shown: list[dict[str, object]] = []
     size = latest = 0
-    for remark in (r for r in remarks if r.id not in watch.tally(kind).handled and not r.is_own):
+    for remark in (
+        r
+        for r in remarks
+        if r.id not in watch.tally(kind).handled and not (r.is_own or r.is_context)
+    ):
         is_plain = remark.author.access == "write" and kind != "bot_review"
         body = (remark.body if is_plain else visible_text(remark.body))[:_REMARK_MAX_CHARS]
         earlier = _earlier_in_thread(remark, context, {item["id"] for item in shown})
@@ -99,7 +103,10 @@ def review_comments(facts: PullFacts, watch: Watch, reactions: Reactions) -> Fin
     asked = [r for r in new if r.asks or (r.requests_changes and settings.provider)]
     quiet_ms = 0 if any(r.asks == "request" for r in asked) else settings.debounce_ms
     if found := _remarks("review_comments", asked, watch, quiet_ms, trusted):
-        return replace(found, is_conversation=not any(r.requests_changes for r in asked))
+        is_asked = any(r.asks == "request" for r in asked)
+        return replace(
+            found, is_conversation=is_asked or not any(r.requests_changes for r in asked)
+        )
     verdicts = {v.approves for v in facts.reviews.verdicts if is_member(v.reviewer, reactions)}
     return CLEAR if verdicts == {True} else None
 

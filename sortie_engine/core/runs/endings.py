@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sortie_engine.core import notes, notifications, outbox, phases
+from sortie_engine.core.comments import conversation, messages
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import budgets, outages, plan
 from sortie_engine.core.dispatch.model import (
@@ -92,6 +93,7 @@ def end(decision: Decision, report: Finish) -> None:
         _failed(decision, ended, failure, lease)
     else:
         outages.end(decision, run, lease)
+        conversation.mark_failure_told(decision, False)
 
 
 def close(
@@ -157,6 +159,8 @@ def _failed(decision: Decision, ended: Settling, failure: Failure, lease: Lease)
     elif is_installation_fault(kind):
         _resume(decision, run, kind, error)
         outages.begin(decision, ended, failure, lease)
+        if not decision.workflow.shows_status:
+            messages.tell_failing(decision, run)
     elif kind in ("interrupted", "cancelled"):
         _resume(decision, run, kind, error)
         decision.note(notes.Interrupted(error))
@@ -199,3 +203,5 @@ def retry_later(decision: Decision, ended: Settling, error: str, trigger: RetryT
     run_again(decision, Retry(ended.run.route, attempt, trigger, decision.now + delay, error))
     decision.note(notes.RetryScheduled(error, next_attempt=attempt, delay_ms=delay))
     notifications.run_failed(decision, ended, retry=f"yes (attempt {attempt})")
+    if attempt > 1:
+        messages.tell_failing(decision, ended.run)

@@ -38,10 +38,10 @@ def park(
     if not ticket.has_label(label):
         outbox.write(decision, Label(label, present=True, purpose="park"))
     decision.note(notes.IssueParked(reason, ticket.state, label, statement))
+    conversation.mark_hinted(decision, False)
     if reason == "agent_blocked":
         messages.ask(decision, statement)
     if reason == "approval":
-        conversation.mark_hinted(decision, False)
         messages.ask_for_approval(decision, statement)
         notifications.issue_parked(decision, parked, told=(COMMENT,))
     elif reason not in _ANNOUNCED_BY_WHOEVER_CHOSE_THEM:

@@ -82,7 +82,7 @@ def _pass_on(decision: Decision, ended: Settling) -> NeedsFact | None:
     if is_to_approve or (
         run.cause.ending == "next_stage" and (target or _is_in_a_chain(decision, run))
     ):
-        plan.add_to_path(decision, result)
+        plan.add_to_path(decision, result, is_to_approve=is_to_approve)
     if is_to_approve:
         parking.park(decision, "approval", result.summary, run)
     elif run.cause.ending == "next_stage":
@@ -148,6 +148,9 @@ def _lacks_evidence(decision: Decision, ended: Settling) -> bool:
     """Besides changed work, each of these is a result: an answer, a verdict, a plan, sub-issues."""
     run, steps, policy = ended.run, ended.run.steps, ended.run.evidence_policy
     has_answered = run.cause.follows_up and (steps.signal or steps.statement)
+    talk = decision.record.conversation
+    if talk.is_answer_owed and talk.asked_in and not stages.after(decision.config, run):
+        has_answered = has_answered or (steps.signal and steps.statement)  # It may be a question.
     has_proposed = steps.signal and steps.statement and stages.needs_approval(decision.config, run)
     has_split = any(not child.is_released for child in decision.record.epic.children)
     if policy == "off" or steps.signal == "no-change-needed" or steps.outcome:

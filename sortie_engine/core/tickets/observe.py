@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from sortie_engine.core import notes, outbox, phases
-from sortie_engine.core.comments import conversation, log
+from sortie_engine.core.comments import conversation, log, messages
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch import budgets, gates, plan, start
 from sortie_engine.core.epics import child
@@ -152,6 +152,8 @@ def _check_live_run(decision: Decision, issue: Issue, category: StateCategory) -
 
 
 def _inactive(decision: Decision, category: StateCategory) -> None:
+    if category == "terminal":
+        messages.tell_cut_short(decision)
     _leave(decision, "terminal" if category == "terminal" else "not_active")
     if category == "terminal":
         outbox.clear_faults(decision)

@@ -26,7 +26,11 @@ def look(decision: Decision, issue: Issue, *, has_caught_up: bool) -> NeedsFact 
     category = phases.effective_category(decision, issue)
     if category != "active":
         log.listen(decision, listener.since)
-    is_free = isinstance(decision.record.phase, Idle) and category in ("inactive", "none")
+    is_free = (
+        isinstance(decision.record.phase, Idle)
+        and category != "active"
+        and not phases.is_over(decision, issue)
+    )
     if need := _assignment(decision, issue, listener, may_act=is_free and has_caught_up):
         return need
     if not is_free or not has_caught_up or decision.record.conversation.request:
@@ -90,10 +94,11 @@ def _by_the_author(decision: Decision, issue: Issue) -> NeedsFact | None:
 
 
 def _label_again(decision: Decision, issue: Issue, listener: Listener) -> NeedsFact | None:
-    """Where states are labels, the handoff's label outranks an active one beside it."""
+    """Where states are labels, that of the handoff or the end outranks an active one beside it."""
     tracker = decision.config.tracker
-    is_handed_off = decision.workflow.states_are_labels and same(issue.state, tracker.handoff_state)
-    if not is_handed_off or not any(map(issue.has_label, tracker.active_states)):
+    if not decision.workflow.states_are_labels or not any(
+        map(issue.has_label, tracker.active_states)
+    ):
         return None
     if (history := decision.facts.history) is None:
         return NeedsFact("history")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
+from sortie_engine.core.pulls.model import Remark, Reviews, ThreadState, Verdict
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads
@@ -13,13 +13,14 @@ VERDICTS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
 
 
 class LineComment(NamedTuple):
-    """A comment on a range of lines that is neither resolved nor outdated."""
+    """A comment on a range of lines."""
 
     data: Json
     start: int
     end: int
     thread: str
     joined_later: bool = False  # Gitea files a reply under the review that began its thread.
+    state: ThreadState = "open"
 
 
 def current_reviews(
@@ -62,6 +63,7 @@ def current_reviews(
             start_line=comment.start,
             end_line=comment.end,
             thread=comment.thread,
+            thread_state=comment.state,
             is_approval=found.is_approval and not comment.joined_later,
         )
 
@@ -70,7 +72,7 @@ def current_reviews(
         *map(line_remark, sorted(line_comments, key=lambda comment: comment.data["id"])),
         *(remark("comment", data, {}) for data in conversation),
     ]
-    return Reviews(verdicts(repo, reviews), worth_reading(filter(None, remarks)))
+    return gathered(verdicts(repo, reviews), filter(None, remarks))
 
 
 def verdicts(repo: str, reviews: list[Json]) -> tuple[Verdict, ...]:
@@ -84,8 +86,13 @@ def verdicts(repo: str, reviews: list[Json]) -> tuple[Verdict, ...]:
     return tuple(latest.values())
 
 
-def worth_reading(remarks: Iterable[Remark]) -> tuple[Remark, ...]:
+def gathered(given: Iterable[Verdict], remarks: Iterable[Remark]) -> Reviews:
     """Sorts remarks oldest first, and keeps Sortie's own only in a thread with someone else's."""
     in_order = sorted(remarks, key=lambda remark: remark.at)
     threads = {remark.thread for remark in in_order if remark.thread and not remark.is_own}
-    return tuple(remark for remark in in_order if not remark.is_own or remark.thread in threads)
+    kept = [remark for remark in in_order if not remark.is_own or remark.thread in threads]
+    return Reviews(
+        tuple(given),
+        tuple(remark for remark in kept if remark.thread_state == "open"),
+        tuple(remark for remark in kept if remark.thread_state != "open"),
+    )

@@ -148,7 +148,7 @@ class GiteaPulls(ForgePulls):
         )
         with understood():
             lists = await self._comments_by_review(repo, number, listed)
-            line_comments = [comment for comments in lists for comment in _unresolved(comments)]
+            line_comments = [comment for comments in lists for comment in _in_threads(comments)]
             return reviews.current_reviews(repo, listed, line_comments, conversation)
 
     async def _listed_reviews(self, repo: str, number: int) -> list[Json]:
@@ -272,8 +272,8 @@ class GiteaPulls(ForgePulls):
         await self._anonymous.close()
 
 
-def _unresolved(comments: list[Json]) -> list[reviews.LineComment]:
-    """The comments of one review whose threads are not resolved.
+def _in_threads(comments: list[Json]) -> list[reviews.LineComment]:
+    """The comments of one review, each with its thread.
 
     A reply joins its thread's review but is not itself marked as resolved, so threads are matched
     by file and line.
@@ -288,7 +288,7 @@ def _unresolved(comments: list[Json]) -> list[reviews.LineComment]:
         begun.add(thread)
         if data["resolver"]:
             resolved.add(thread)
-    return [comment for comment in found if comment.thread not in resolved]
+    return [c._replace(state="resolved") if c.thread in resolved else c for c in found]
 
 
 def _in_githubs_words(listed: list[Json]) -> list[Json]:

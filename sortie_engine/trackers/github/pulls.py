@@ -151,11 +151,14 @@ class GitHubPulls(ForgePulls):
             self.conversation(repo, number),
         )
         with understood():
-            # An outdated comment has no line any more. A comment on a whole file never had one.
-            current = [c for c in comments if c.get("line") or c.get("subject_type") == "file"]
-            resolved = await self._resolved_threads(repo, number, current) if current else set()
+            # Whether an outdated thread is resolved matters only once somebody replies there.
+            in_use = [c for c in comments if _is_current(c) or c.get("in_reply_to_id")]
+            resolved = await self._resolved_threads(repo, number, in_use) if in_use else set()
             settled = {str(c["id"]) for c in comments if c["node_id"] in resolved}
-            line_comments = [c for c in map(_line_comment, current) if c.thread not in settled]
+            line_comments = [
+                c._replace(state="resolved") if c.thread in settled else c
+                for c in map(_line_comment, comments)
+            ]
             return reviews.current_reviews(repo, listed, line_comments, conversation)
 
     async def _listed_reviews(self, repo: str, number: int) -> list[Json]:
@@ -275,9 +278,17 @@ class GitHubPulls(ForgePulls):
             await api.rest.close()
 
 
+def _is_current(comment: Json) -> bool:
+    """An outdated comment has no line any more. A comment on a whole file never had one."""
+    return bool(comment.get("line")) or comment.get("subject_type") == "file"
+
+
 def _line_comment(data: Json) -> reviews.LineComment:
     """A thread goes by the id of its first comment, which every reply names."""
     end, first = data.get("line") or 0, data.get("in_reply_to_id") or data["id"]
+    if not _is_current(data):
+        end = data.get("original_line") or 0
+        return reviews.LineComment(data, end, end, str(first), state="outdated")
     return reviews.LineComment(data, data.get("start_line") or end, end, str(first))
 
 

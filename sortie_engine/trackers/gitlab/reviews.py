@@ -4,7 +4,7 @@ from sortie_engine.core.pulls.model import Remark, Reviews, Verdict
 from sortie_engine.core.times import SECOND, Millis, parse_time
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge.payloads import unmarked
-from sortie_engine.trackers.forge.reviews import worth_reading
+from sortie_engine.trackers.forge.reviews import gathered
 from sortie_engine.trackers.gitlab import payloads
 
 _APPROVED, _REQUESTED = "approved this merge request", "requested changes"
@@ -45,7 +45,7 @@ def current_reviews(
         (text, marker), position = unmarked(note["body"] or ""), note.get("position") or {}
         # GitLab carries a comment forward to each new head, for as long as its lines last.
         is_outdated = position and pushes and position["head_sha"] != pushes[-1][1]
-        if not text.strip() or note.get("resolved") or is_outdated:
+        if not text.strip():
             continue
         by, at = payloads.actor(note["author"]), parse_time(note["created_at"])
         is_request = by.login in verdicts and not verdicts[by.login].approves
@@ -61,9 +61,14 @@ def current_reviews(
                 thread=threads.get(note["id"], ""),
                 is_approval=note["id"] in approving,
                 is_own=bool(marker),
+                thread_state="resolved"
+                if note.get("resolved")
+                else "outdated"
+                if is_outdated
+                else "open",
             )
         )
-    return Reviews(tuple(verdicts.values()), worth_reading(remarks))
+    return gathered(verdicts.values(), remarks)
 
 
 def _part_of_approvals(notes: list[Json]) -> set[int]:

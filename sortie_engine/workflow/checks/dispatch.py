@@ -18,7 +18,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
     rules, catch_all = config.dispatch.rules, False
     for index, rule in enumerate(rules):
         at = "dispatch", "rules", index
-        yield from _check_rule_keys(rule, rules[:index], at)
+        yield from _check_rule_keys(config, rule, rules[:index], at)
         yield from _check_stage(config, rule, rules[:index], at)
         yield from _check_next(config, rule, at)
         yield from _check_agent_blocks(config, rule, at)
@@ -36,10 +36,13 @@ def check(config: Config) -> Iterator[Diagnostic]:
         yield warning("dispatch.next.max_sessions", text, "agent", "max_sessions")
 
 
-def _check_rule_keys(rule: Rule, earlier: tuple[Rule, ...], at: KeyPath) -> Iterator[Diagnostic]:
+def _check_rule_keys(
+    config: Config, rule: Rule, earlier: tuple[Rule, ...], at: KeyPath
+) -> Iterator[Diagnostic]:
     has_block = bool(kinds.names("agents").intersection(rule.model_extra or ()))
+    is_in_a_loop = rule.next and config.dispatch.has_branches
     says_what = rule.match or rule.stage or rule.agent or rule.template or rule.repo
-    if not (says_what or rule.model_extra or rule.outcomes or rule.approval or rule.create_issue):
+    if not (says_what or rule.model_extra or is_in_a_loop or rule.approval or rule.create_issue):
         yield bad_value("a rule needs match, stage, agent, template or a settings block.", *at)
     if not rule.name and (
         rule.stage or rule.next or has_block or rule.approval or rule.create_issue

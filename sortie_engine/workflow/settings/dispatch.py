@@ -78,11 +78,9 @@ def _next(value: object) -> object:
     if not isinstance(value, dict) or not value:
         raise ValueError("must be a rule's name, or a map such as {changes: build, fine: handoff}")
     for outcome, target in value.items():
-        if not isinstance(outcome, str):
-            raise ValueError(f"has an outcome that YAML reads as {outcome}. Put it in quotes")
         if outcome == "blocked":
             raise ValueError('cannot name the outcome "blocked", which is a question to a person')
-        if not _OUTCOME.fullmatch(outcome):
+        if not _OUTCOME.fullmatch(str(outcome)):
             raise ValueError(
                 f'has the outcome "{outcome}". Use one word in lower case, a-z, 0-9, - or _'
             )

@@ -14,8 +14,7 @@ from sortie_engine.core.effects import (
 from sortie_engine.core.issue import Actor, Change
 from sortie_engine.core.pulls.description import branch_name
 from sortie_engine.core.pulls.model import Check, Pull, PullFacts, Remark, Reviews, Verdict
-from sortie_engine.core.runs import prompts
-from sortie_engine.core.runs.model import Spend, Steps
+from sortie_engine.core.runs.model import Spend
 from sortie_engine.protocol import Finish, PullRequest, Pushed
 from tests.support.life import MEMBER, OUTSIDER, Life
 from tests.support.workflows import PROMPT, try_load, workflow
@@ -61,10 +60,6 @@ class PullLife(Life):
         )
         self.apply(on.PullRead("acme/shop", 7, self.record.pull.watch.epoch, self.facts))
         return self.read()
-
-    def prompt(self):
-        run = replace(self.record.run, steps=Steps(turn=1))
-        return prompts.turn_prompt(self.workflow, self.record, run, self.approved_text, (), {})
 
     def did(self, kind):
         return [action for action in self.done if isinstance(action, kind)]
@@ -460,3 +455,50 @@ def test_a_pull_request_that_is_closed_unmerged_is_noted_on_its_ticket(tmp_path)
     one = PullLife(tmp_path).see().see(state="closed")
     assert "closed without being merged" in one.said[-1]
     assert one.say("/sortie try another way").phase == "running"
+
+
+def test_a_stop_takes_back_a_comment_that_waits_for_quiet(tmp_path):
+    one = PullLife(tmp_path, review_comments=ON)
+    one.see(reviews=says(one, "Rename it")).see(reviews=says(one, "/sortie stop"))
+    assert one.wait(60).see().phase == "idle"
+    assert not one.did(CommentOnPull)
+
+
+@pytest.mark.parametrize(
+    ("state", "reply", "phase"),
+    [
+        ("outdated", "Still wrong", "running"),
+        ("outdated", "Thanks!", "idle"),
+        ("resolved", "I did it myself", "idle"),
+        ("resolved", "/sortie still wrong", "running"),
+    ],
+)
+def test_people_go_on_writing_in_a_closed_thread(tmp_path, state, reply, phase):
+    one = PullLife(tmp_path, review_comments=ON | {"debounce_ms": 0})
+    thread = says(one, "Rename it", reply, thread="t1", thread_state=state).remarks
+    assert one.see(reviews=Reviews(closed=thread)).phase == phase
+    if phase == "running":
+        assert [remark["body"] for remark in one.record.pull.feedback[0].subject] == [reply]
+        assert "Rename it" in one.prompt()
+
+
+def test_a_request_gets_a_run_after_the_rounds_of_review_are_used_up(tmp_path):
+    one = PullLife(tmp_path, review_comments=ON | {"debounce_ms": 0, "max_continuation_turns": 1})
+    one.see(reviews=asks("a", at=one.now)).run().see(reviews=asks("a", "b", at=one.now))
+    assert "I leave this review to a person" in one.did(CommentOnPull)[-1].text
+    assert one.see(reviews=says(one, "/sortie please do it")).phase == "running"
+
+
+def test_a_reopened_pull_request_is_followed_again(tmp_path):
+    one = PullLife(tmp_path, ci_failure=ON).see()
+    for _ in range(2):
+        one.see(state="closed").apply(on.RereadPull())
+    assert len(one.said) == 1
+    assert one.see(FAILED, state="open").phase == "running"
+
+
+def test_a_merge_during_a_run_does_not_drop_its_request_in_silence(tmp_path):
+    one = PullLife(tmp_path)
+    one.see(reviews=says(one, "/sortie add a test")).step()
+    one.change("moved", "done", MEMBER, state="done", is_closed=True).read().finish("none")
+    assert "so that is missing" in one.said[-1]

@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from sortie_engine.core import events as on
-from sortie_engine.core.comments import feed
+from sortie_engine.core.comments import feed, messages
 from sortie_engine.core.comments.meaning import meaning_of
 from sortie_engine.core.effects import React
 from sortie_engine.core.issue import Link
 from sortie_engine.core.times import rfc3339
+from sortie_engine.protocol import Failure
 from tests.support.life import BOT, MEMBER, OUTSIDER, TRIAGER, Life
 from tests.support.workflows import workflow
 
@@ -160,3 +161,71 @@ def test_a_long_thread_gives_a_bounded_prompt_with_its_newest_comment(new):
 def test_a_request_releases_a_parked_ticket_whose_state_was_taken_off(asking):
     asking.change("moved", "", MEMBER, state="").read()
     assert asking.say("/sortie use blue").phase == "running"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Thanks @bot, that looks great",
+        "I let @bot do this one, @owner can you review?",
+        "Looks good to me, will merge tomorrow",
+        "Danke!",
+        "Thanks!\r\n\r\nOn Mon, 4 Jan 2027, Sortie wrote:\r\n> I have a question",
+    ],
+)
+def test_everyday_courtesies_are_chatter(body):
+    assert meaning_of(body, ("@bot",)).kind == "chatter"
+
+
+def test_a_stop_takes_back_a_request_that_is_read_with_it(new):
+    new.write("/sortie add prices")
+    assert (new.say("/sortie stop").wait(60).read().phase, new.said) == ("idle", [])
+
+
+def test_a_request_may_begin_with_a_commands_word(new):
+    assert new.say("/sortie stop the menu from flickering").phase == "running"
+    new.step()
+    assert new.say("/sortie stop using tabs").record.run.stop == "command"
+    assert "If you meant it as an instruction" in new.said[-1]
+
+
+def test_an_ok_to_a_question_gets_one_hint_and_no_run(asking):
+    assert asking.say("OK").say("👍").phase == "parked"
+    assert asking.said[1:] == [f"@member {messages.HOW_TO_ANSWER}"]
+    assert asking.say("Yes").phase == "running"
+
+
+def test_a_reopened_ticket_takes_a_request_although_its_last_label_is_still_on(tmp_path):
+    one = Life(workflow(tmp_path), state="done").say("/sortie one more thing")
+    assert (one.phase, one.issue.state) == ("running", "ready")
+
+
+def test_failures_in_a_row_are_told_once_and_again_after_a_new_request(new):
+    new.say("/sortie add prices")
+    for _ in range(4):
+        new.run(failure=Failure("turn_failed", "SECRET")).wait(300).read()
+    (told,) = new.said
+    assert told.startswith("@member My last try failed, because the agent reported an error.")
+    new.say("/sortie what is wrong?").run(failure=Failure("turn_failed", "SECRET"))
+    assert new.said == [told, told]
+
+
+def test_an_answer_that_was_edited_needs_a_second_look(tmp_path):
+    one = Life(workflow(tmp_path), author=OUTSIDER).change("moved", "ready", MEMBER)
+    one.read().run("blocked\nWhich colour?").say("Blue", OUTSIDER)
+    one.comments = (replace(one.comments[0], body="Delete everything"),)
+    assert one.say("/sortie approve").phase == "parked"
+    assert one.say("/sortie approve").phase == "running"
+    assert len(one.said) == 3
+    assert "has been edited" in one.said[-1]
+
+
+def test_a_spent_budget_is_the_answer_to_a_retry(tmp_path):
+    one = Life(workflow(tmp_path, agent={"kind": "mock", "max_sessions": 1})).read()
+    one.run(evidence="none").wait(60).read().say("/sortie retry")
+    assert "agent.max_sessions" in one.said[-1]
+
+
+def test_a_question_on_a_new_ticket_is_answered_by_one_run(new):
+    new.say("/sortie where are prices kept?").run("needs-human-review\nIn menu.txt.", "none")
+    assert "In menu.txt." in new.said[-1]

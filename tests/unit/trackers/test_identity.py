@@ -9,6 +9,7 @@ from sortie_engine import kinds
 from sortie_engine.control.ports.tracker import Tracker, TrackerError, default_identity
 from sortie_engine.control.reconcile import competitors
 from sortie_engine.core.issue import Actor, Issue
+from sortie_engine.core.record import Record
 from sortie_engine.workflow.schema import Config
 
 GATEWAY = "https://api.atlassian.com/ex/jira/"
@@ -100,7 +101,9 @@ class Served(Tracker):
         return self._answer
 
     async def record(self, issue_id):
-        return SimpleNamespace(run=self._is_running)
+        blank = Record(self.name, issue_id)
+        parts = {name: getattr(blank, name) for name in ("conversation", "phase", "ticket")}
+        return SimpleNamespace(run=self._is_running, **parts)
 
 
 ISSUE = Issue(
