@@ -31,6 +31,12 @@ def has_unread(record: Record) -> bool:
     return not log.fingerprint or fingerprint(ticket) != log.fingerprint
 
 
+def has_more_comments(seen: Issue, known: Issue) -> bool:
+    return (seen.comment_count or 0) > (
+        known.comment_count or 0
+    ) and known.comment_count is not None
+
+
 def take_up(decision: Decision, issue: Issue) -> None:
     """Begins to follow the issue's comments. Commands from before this are never obeyed."""
     log = decision.record.comments

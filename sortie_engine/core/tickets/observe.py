@@ -58,7 +58,8 @@ def on_listed(decision: Decision, issue: Issue) -> None:
         start.enqueue(decision, issue)
     elif known and (has_moved(known, issue) or issue.updated > known.updated):
         sync.read_afresh(decision)
-    elif log.has_unread(decision.record):  # A service may have died between its two reads.
+    elif known and (log.has_unread(decision.record) or log.has_more_comments(issue, known)):
+        # A service may have died between its two reads, or a comment come in the same second.
         sync.read_by(decision, decision.now)
 
 
