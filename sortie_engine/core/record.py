@@ -169,6 +169,7 @@ class Request:
     from_state: str | None  # The issue counts as active in it, until it is seen to have left it.
     target: str  # The active state that it is to enter.
     ticket_updated_at: Millis = 0  # As it was made.
+    follows_up: bool = False  # An earlier run had finished its work by then.
     has_waited: bool = False  # No run could start at once, and all has been done about that.
 
 

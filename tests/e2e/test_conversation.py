@@ -73,6 +73,7 @@ def test_from_a_mention_to_the_merge(sortie, gitea, tmp_path, has_webhooks):
         assert on_the_ticket("ready for your review").startswith("@member ")
         assert "In which currency?" in prompts(model)[3]  # It is the same session.
         assert "Euros." in prompts(model)[3]
+        assert "asked you to go on" not in prompts(model)[3]
         news("member", number, pull)
         _, description, reviewers = gitea.pull_text(pull)
         assert f"## What changed\n\n{SUMMARY}\n\n## Checklist" in description

@@ -59,6 +59,10 @@ class Forge(Protocol):
         """Makes an open pull request a draft, or ready. A lasting refusal is only logged."""
         return
 
+    async def update_branch(self, repo: str, number: int, sha: str) -> None:
+        """Brings a pull request that is `behind` up to date, if its head is still `sha`."""
+        return
+
     async def pull(self, repo: str, number: int) -> Pull | None:
         """Reads a pull request. None only if the repository surely lacks it."""
 

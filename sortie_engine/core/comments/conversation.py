@@ -21,12 +21,10 @@ def _save(decision: Decision, conversation: Conversation) -> None:
 
 def begin_request(decision: Decision, request_id: str, by: Actor | None, target: str = "") -> None:
     """Makes the issue count as active in its present state."""
-    request = Request(
-        request_id,
-        decision.ticket.state,
-        target or decision.config.tracker.active_states[0],
-        decision.ticket.updated,
-    )
+    ticket, last_run = decision.ticket, decision.record.history.last_run
+    follows_up = bool(last_run and last_run.status == "succeeded" and last_run.signal != "blocked")
+    target = target or decision.config.tracker.active_states[0]
+    request = Request(request_id, ticket.state, target, ticket.updated, follows_up)
     _save(decision, replace(decision.record.conversation, request=request, requester=by))
 
 

@@ -18,8 +18,9 @@ class Pull:
     head_branch: str
     head_sha: str
     base_branch: str
-    # "blocked": no conflict, but a rule of the repository forbids the merge for now.
-    mergeability: Literal["clean", "dirty", "blocked", "unknown"] = "unknown"
+    # "blocked": no conflict, but a rule of the repository forbids the merge for now. "behind":
+    # that rule wants the branch brought up to date. "queued": it is in a merge queue or train.
+    mergeability: Literal["clean", "dirty", "blocked", "behind", "queued", "unknown"] = "unknown"
     is_draft: bool = False
     labels: tuple[str, ...] = ()
     merge_sha: str = ""
