@@ -1,9 +1,11 @@
 """The forge port: what Sortie asks of the service that holds the code and the pull requests."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from sortie_engine.control.ports.attachments import Attachments
+from sortie_engine.control.ports.tracker import Need, Right
 from sortie_engine.core.issue import Access, Account, Actor, Change
 from sortie_engine.core.pulls.model import Check, Pull, Reviews
 from sortie_engine.core.times import Millis
@@ -119,10 +121,19 @@ class Forge(Protocol):
         """Merges only if the head is still `sha`.
 
         Returns the merge commit, also if it was merged already; None if the head has moved, or
-        the pull request is closed or cannot be merged just now.
+        the pull request is closed or cannot be merged just now. Where a merge queue or train is
+        required, it joins that, and returns None.
         """
 
     async def delete_branch(self, repo: str, branch: str) -> None: ...
+
+    async def rights(self, repo: str, needs: Sequence[Need]) -> list[Right]:
+        """As `Tracker.rights`, for a repository."""
+        return [Right(need, "not checked", "This forge cannot tell.") for need in needs]
+
+    async def uninstall_webhook(self, repo: str, url: str) -> list[str]:
+        """Deletes the hooks that deliver to the address. Returns a line for each."""
+        return []
 
     async def install_webhook(self, repo: str, url: str, secret: str) -> list[str]:
         """Creates or updates the repository's webhook, and returns a line for each thing done.

@@ -32,6 +32,21 @@ class TrackerError(Exception):
         self.kind, self.message, self.retry_at = kind, message, retry_at
 
 
+Need = Literal[
+    "read issues", "label", "comment", "look up members", "file issues",
+    "push", "open pull requests", "read reviews", "read checks", "merge",
+]  # fmt: skip
+"""What a workflow may have to do. The first row is the tracker's, the second the forge's."""
+
+
+class Right(NamedTuple):
+    """Whether the login may do something, as far as that can be learnt without doing it."""
+
+    need: Need
+    verdict: Literal["proven", "missing", "not checked"]
+    text: str = ""  # The exact permission to grant, or why it cannot be checked.
+
+
 @dataclass(frozen=True, slots=True)
 class NewIssue:
     title: str
@@ -157,6 +172,14 @@ class Tracker(Protocol):
     async def verify(self) -> list[str]:
         """For `sortie doctor`: each problem with the login or the states, with its fix."""
         return []
+
+    async def rights(self, needs: Sequence[Need]) -> list[Right]:
+        """For `sortie doctor`: one answer for each need. It changes nothing on the tracker."""
+        return [Right(need, "not checked", "This tracker cannot tell.") for need in needs]
+
+    async def uninstall_webhook(self, url: str) -> list[str]:
+        """Deletes the hooks that deliver to the address. Returns a line for each."""
+        raise TrackerError("auth_error", "this tracker cannot remove a webhook.")
 
     async def install_webhook(self, url: str, secret: str) -> list[str]:
         """Creates or updates the hook, and any state labels. Returns a line for each thing done."""
