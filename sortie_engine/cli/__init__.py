@@ -20,6 +20,7 @@ COMMANDS = {
     "stop": "Stop an issue's run, and park it.",
     "retry": "Run an issue again now.",
     "release": "Release a parked issue.",
+    "approve": "Approve a stage's result, such as a plan.",
     "stats": "Sum up the runs that have ended.",
     "validate": "Check a workflow without touching the tracker.",
     "render": "Print a rendered template, or the prompt that an issue would get.",
@@ -33,7 +34,7 @@ COMMANDS = {
     "host": "Start runners on this machine. The service calls it over SSH.",
 }
 # The commands that share a module. Each of the others has one of its own name.
-_MODULES = {"stop": "actions", "retry": "actions", "release": "actions", "resume": "pause"}
+_MODULES = {**dict.fromkeys(("stop", "retry", "release", "approve"), "actions"), "resume": "pause"}
 _OWN_FLAGS = ("-h", "--help", "-V", "--version")
 
 

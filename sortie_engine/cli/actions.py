@@ -1,19 +1,20 @@
-"""`sortie stop`, `sortie retry` and `sortie release`: the actions on one issue."""
+"""`sortie stop`, `retry`, `release` and `approve`: the actions on one issue."""
+
+import sys
 
 import click
 
 from sortie_engine.cli.operator import Ask, operator_command, print_json
-from sortie_engine.cli.terminal import say
+from sortie_engine.cli.terminal import clean, say
 from sortie_engine.operations import catalog
 from sortie_engine.operations.answers.actions import CommandQueued
-from sortie_engine.operations.catalog import Operation
-from sortie_engine.operations.queries import IssueQuery
+from sortie_engine.operations.catalog import Operation, QueryT
 
 
 async def _act(
-    ask: Ask, as_json: bool, operation: Operation[IssueQuery, CommandQueued], issue: str
+    ask: Ask, as_json: bool, operation: Operation[QueryT, CommandQueued], issue: str, **more: str
 ) -> None:
-    answer = await ask(operation, identifier=issue)
+    answer = await ask(operation, identifier=issue, **more)
     if as_json:
         print_json(answer)
     else:
@@ -37,5 +38,22 @@ async def retry(ask: Ask, as_json: bool, issue: str) -> None:
 @operator_command
 @click.argument("issue")
 async def release(ask: Ask, as_json: bool, issue: str) -> None:
-    """Release a parked issue."""
+    """Release a parked issue. If a result awaits approval, its stage runs again."""
     await _act(ask, as_json, catalog.release, issue)
+
+
+@operator_command
+@click.argument("issue")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask. Only a terminal is asked anyway.")
+async def approve(ask: Ask, as_json: bool, issue: str, yes: bool) -> None:
+    """Print the result that awaits approval, such as a plan, and approve that text."""
+    detail = await ask(catalog.issue, identifier=issue)
+    parked = detail["parked"]
+    if not parked or parked["reason"] != "approval":
+        raise click.ClickException("Nothing here waits for approval.")
+    if not parked["text_digest"]:
+        raise click.ClickException(parked["release_text"])
+    click.echo(clean(parked["statement"]) + "\n", err=as_json)
+    if sys.stdin.isatty() and not yes:
+        click.confirm("Approve this", abort=True, err=as_json)
+    await _act(ask, as_json, catalog.approve, issue, text_digest=parked["text_digest"])

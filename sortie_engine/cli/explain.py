@@ -21,6 +21,11 @@ async def explain(ask: Ask, as_json: bool, issue: str) -> None:
         say(f"Sortie looks again on the next delivery, or by {answer['next_look_at']}.")
     for note in answer["notes"]:
         say(note, "yellow")
+    if path := answer["stage_path"]:
+        heading("Stages")
+        for number, stage in enumerate(path["stages"], 1):
+            say(f"{number}. {stage['rule']}: {stage['outcome_text']}", indent=2)
+        say(path["now_text"], indent=2)
     if answer["gates"]:
         heading("Gates")
     for gate in answer["gates"]:

@@ -40,8 +40,9 @@ async def logs(ask: Ask, as_json: bool, issue: str, follow: bool, run_id: str) -
         await asyncio.sleep(0 if page["more"] else 0.5)
     run = page["run"]
     if not as_json and run["status"] != "running":
+        chosen = f', with the outcome "{run["outcome"]}"' if run["outcome"] else ""
         say(
-            f"The run ended: {run['status']}. {run['error'] or run['agent_text']}".rstrip(),
+            f"The run ended: {run['status']}{chosen}. {run['error'] or run['agent_text']}".rstrip(),
             bold=True,
         )
 

@@ -41,6 +41,7 @@ from sortie_engine.operations.answers.issue import Explanation, IssueDetail
 from sortie_engine.operations.answers.rows import IssuePage
 from sortie_engine.operations.answers.state import Health, State
 from sortie_engine.operations.queries import (
+    ApprovalQuery,
     AttentionQuery,
     EventsQuery,
     GroupsQuery,
@@ -57,6 +58,7 @@ from sortie_engine.operations.views import (
     detail,
     explain,
     history,
+    parks,
     rows,
     shapes,
     state,
@@ -330,6 +332,8 @@ async def _command(
         raise Rejected(409, "not_applicable", answer.reason)
     # The CLI runs this in a process of its own, so the service is woken through the store.
     await marks.request(context, Task(context.name, "read", record.issue_id))
+    if verb in ("resume", "retry") and parks.digest_to_approve(record):
+        text = "It is not approved: the stage runs again."
     waiting = record.plan.retry
     return {**_queued(context, record, text), "attempt": waiting.attempt if waiting else None}
 
@@ -342,8 +346,14 @@ async def stop(contexts: Contexts, query: IssueQuery) -> CommandQueued:
 
 @_operation("POST /issues/{identifier}/release", IssueQuery, 202)
 async def release(contexts: Contexts, query: IssueQuery) -> CommandQueued:
-    """Releases a parked issue."""
+    """Releases a parked issue. If a result awaits approval, its stage runs again."""
     return await _command(contexts, query, "resume", "It is released.")
+
+
+@_operation("POST /issues/{identifier}/approve", ApprovalQuery, 202)
+async def approve(contexts: Contexts, query: ApprovalQuery) -> CommandQueued:
+    """Approves a stage's result. `text_digest` is that of the parked row whose text was read."""
+    return await _command(contexts, query, "approve", "It is approved.", query.text_digest)
 
 
 @_operation("POST /retries/{identifier}/run", IssueQuery, 202)

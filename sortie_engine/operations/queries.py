@@ -51,6 +51,12 @@ class IssueQuery(Query):
     identifier: ShortText
 
 
+class ApprovalQuery(IssueQuery):
+    """`text_digest` names the text that was read, so that a revised one is not approved unseen."""
+
+    text_digest: Annotated[ShortText, Field(min_length=1)]
+
+
 class ListQuery(PageQuery):
     list: ListOrAttention
 

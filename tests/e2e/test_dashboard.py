@@ -5,8 +5,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from sortie_engine import assembly
+from sortie_engine.core.holds import hold
+from sortie_engine.core.record import Held, Workspace
 from sortie_webhooks import dashboard
 from tests.support.browser import accessibility_findings, chromium
+from tests.support.larger_work import EPIC, FAILED, ORIGIN, give_a_record
 from tests.support.past import FIRST_ISSUE, give_a_past
 from tests.support.scripts import AWAIT_GATE, GATED, open_gate
 from tests.support.service import OPERATOR_TOKEN, Instance
@@ -16,6 +20,22 @@ expect.set_options(timeout=30_000)
 MARKUP = "<img src=x onerror=alert(1)> `<b>` & co"
 ASK = f"printf 'blocked\\nWhich screen? %s' '{MARKUP}' > .sortie/status"
 ASK_ONCE = f'[ -e "$SORTIE_OUT/asked" ] || {{ touch "$SORTIE_OUT/asked"; {ASK}; }}'
+
+STAGES = [
+    {"name": "plan", "match": {}, "approval": True, "next": "build"},
+    {"name": "build", "stage": "s-build", "next": "review"},
+    {"name": "review", "stage": "s-review", "next": {"changes": "build", "approved": "handoff"}},
+]
+PLAY_THE_STAGES = f"""
+echo >> "$SORTIE_OUT/runs"
+case $(wc -l < "$SORTIE_OUT/runs") in
+  1) printf 'needs-human-review\\nFirst plan' ;;
+  2) printf 'needs-human-review\\nSecond plan: %s' '{MARKUP}' ;;
+  4) printf 'changes\\nNo test.' ;;
+  6) printf 'approved\\nFine.' ;;
+  *) printf 'needs-human-review\\nBuilt.' ;;
+esac > .sortie/status
+"""
 
 
 @pytest.fixture
@@ -35,6 +55,16 @@ def past(sortie, github):
     mock = {"script": script, "tool_calls": [{"tool_name": "Bash", "error": True}]}
     sortie.configure(github, mock=mock, agent={"max_concurrent_agents": 1})
     return give_a_past(sortie, runs=60, issues=20, days=20)
+
+
+@pytest.fixture
+def epic(sortie, github):
+    sortie.serve(github, workspace={"verify": "make test"})
+    now, failed = assembly.wall_clock(), Workspace(verification=FAILED)
+    waiting = Held(hold("sub_issues", progress="1 of 3"), now)
+    give_a_record(sortie, "9", phase=waiting, epic=EPIC)
+    held = Held(hold("parent", cause="Waiting until #2 is done and merged."), now)
+    give_a_record(sortie, "3", phase=held, origin=ORIGIN, workspace=failed)
 
 
 def log_in(page, sortie, path=""):
@@ -102,6 +132,66 @@ def test_a_park_shows_its_question_as_text_and_is_released_by_keyboard(sortie, g
     until(lambda: github.labels(number) == {"review"})
 
 
+def test_a_plan_is_run_again_and_approved_and_the_path_shows_the_loop(sortie, github, page):
+    sortie.serve(github, mock={"script": PLAY_THE_STAGES}, dispatch={"rules": STAGES})
+    number = github.open_issue(labels=["ready"])
+    log_in(page, sortie)
+    card = page.get_by_role("article")
+    expect(card).to_contain_text("First plan")
+    expect(page.get_by_role("button", name="Release")).to_have_count(0)
+    card.get_by_role("button", name="Run the stage again #1").click()
+    expect(page.locator("#toast")).to_have_text("It is not approved: the stage runs again.")
+    expect(card).to_contain_text("Second plan: <img src=x onerror=alert(1)>")
+
+    page.goto(f"{sortie.instance.url}/ui/issues?list=parked")
+    page.get_by_role("link", name="Read the result of #1").click()
+    expect(page.get_by_text('Once that is approved, "build" follows.')).to_be_visible()
+    assert page.locator("main img, main b").count() == 0
+    assert_accessible(page)
+    page.get_by_role("button", name="Approve #1").click()
+    expect(page.get_by_text("The chain has ended.")).to_be_visible()
+    expect(page.locator(".stages li")).to_have_text(
+        [
+            "plan succeeded, not approved",
+            "plan succeeded, approved by a person",
+            "build succeeded",
+            "review changes",
+            "build succeeded",
+            "review approved",
+        ]
+    )
+    expect(page.locator(".timeline .tag")).to_have_text(["approved", "changes"])
+    until(lambda: "review" in github.labels(number))
+    hops = sortie.instance.http.get("/api/v1/1").json()["history"]["hops"]
+    assert [hop["source_rule"] for hop in hops] == ["build", "review", "build", "plan"]
+
+
+def assert_accessible(page):
+    for scheme, width in (("light", 1280), ("dark", 360)):
+        page.emulate_media(color_scheme=scheme)
+        page.set_viewport_size({"width": width, "height": 800})
+        assert accessibility_findings(page) == [], (page.url, scheme)
+        assert page.evaluate("document.documentElement.scrollWidth") == width, page.url
+
+
+def test_a_parent_and_its_sub_issue_lead_to_each_other_and_show_text_as_text(sortie, epic, page):
+    log_in(page, sortie)
+    expect(page.get_by_text("Waiting for its sub-issues: 1 of 3 are done.")).to_be_visible()
+    expect(page.get_by_text("Waiting until #2 is done and merged.")).to_be_visible()
+    page.get_by_role("link", name="#9 Fix the menu").click()
+    expect(page.locator(".rows .badge")).to_have_text(["Done", "Working", "Waiting"])
+    expect(page.locator("dl")).to_contain_text("Cost with sub-issues$1.75")
+    assert_accessible(page)
+    page.get_by_role("link", name="#3 <img src=x").click()
+    shown = page.locator("section", has_text="Verification")
+    for text in ("Failed", "exit code 2", "0123456789", "make test", "failed: <img src=x"):
+        expect(shown).to_contain_text(text)
+    expect(page.get_by_role("button", name="Start anyway #3")).to_be_visible()
+    assert_accessible(page)
+    page.get_by_role("link", name="#9").click()
+    expect(page.get_by_role("heading", name="Sub-issues 1 of 3 done")).to_be_visible()
+
+
 def test_stopping_a_run_asks_first_and_ends_the_agent(sortie, github, page):
     sortie.serve(github, mock=GATED)
     number = github.open_issue(labels=["ready"])
@@ -139,8 +229,4 @@ def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(sortie, git
     paths = f"issues issues/1 issues/{FIRST_ISSUE} runs/{live} history deliveries login".split()
     for path in ("", *paths):
         page.goto(f"{sortie.instance.url}/ui/{path}")
-        for scheme, width in (("light", 1280), ("dark", 360)):
-            page.emulate_media(color_scheme=scheme)
-            page.set_viewport_size({"width": width, "height": 800})
-            assert accessibility_findings(page) == [], (path, scheme)
-            assert page.evaluate("document.documentElement.scrollWidth") == width, path
+        assert_accessible(page)

@@ -117,7 +117,7 @@ class Usage(TypedDict):
 class StagePosition(TypedDict):
     """Where an issue stands in a chain of stages."""
 
-    chain: Annotated[list[str], note("The names of the chain's rules, in order.")]
+    chain: Annotated[list[str], note("The rules that the chain can reach, the nearest first.")]
     current: str
     hop_count: int
     hop_ceiling: int

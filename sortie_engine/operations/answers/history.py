@@ -41,6 +41,7 @@ class FinishedRun(IssueName, RouteFields, ReactionFields, Usage):
     status: RunStatus
     error: str | None
     declared_outcome: Annotated[Signal | None, note("What the agent wrote to `.sortie/status`.")]
+    outcome: Annotated[str | None, note("The one that it chose, of those that its `next` names.")]
     agent_text: Annotated[str, note("The reason that the agent gave with it.")]
     started_at: Time
     completed_at: Time

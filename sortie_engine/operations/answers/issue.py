@@ -5,8 +5,11 @@ from typing import Annotated, Literal
 
 from typing_extensions import TypedDict
 
+from sortie_engine.core.dispatch.model import StageOutcome
+from sortie_engine.core.epics.model import ChildStatus
 from sortie_engine.operations.answers.common import (
     IssueFields,
+    IssueName,
     ListName,
     PullRequestLoop,
     Time,
@@ -83,6 +86,52 @@ class LastStage(TypedDict):
     rule: str
 
 
+class FinishedStage(TypedDict):
+    """A stage that has ended, and what it said."""
+
+    rule: str
+    agent_kind: str
+    outcome: Annotated[StageOutcome, note("`succeeded`, `no_change`, or one that `next` names.")]
+    is_approved: Annotated[bool, note("Whether a person has approved its result.")]
+    outcome_text: Annotated[str, note("The outcome and any approval, for a person to read.")]
+    summary: Annotated[str, note("In a long path, the oldest are empty.")]
+
+
+class StagePath(TypedDict):
+    """The stages that the issue has been through, in order. In a loop, a rule appears again."""
+
+    stages: list[FinishedStage]
+    current: Annotated[str | None, note("The rule that runs, is parked, or is due next.")]
+    now_text: Annotated[str, note("What runs or follows now, for a person to read.")]
+
+
+class VerificationResult(TypedDict):
+    """How `workspace.verify` ended on the work that was last published."""
+
+    command: str
+    commit: Annotated[str | None, note("Null if the workflow's hooks publish the work.")]
+    passed: bool
+    exit_code: Annotated[int | None, note("Null if it timed out.")]
+    duration_seconds: float
+    output: Annotated[str, note("The end of it. Kept only for a failure.")]
+
+
+class SubIssue(IssueName):
+    """One that the issue's agent has filed. Its id and identifier are empty until it exists."""
+
+    issue_title: str
+    status: ChildStatus
+    blocked_by: Annotated[list[str], note("The identifiers of those that must be done first.")]
+    estimated_cost_usd: float
+
+
+class SharedTotals(TypedDict):
+    """What an issue and its sub-issues have used, which is what counts against its budgets."""
+
+    uncached_tokens: int
+    estimated_cost_usd: float
+
+
 class IssueTotals(TypedDict):
     """What the issue has used in its whole life, the live run included."""
 
@@ -91,6 +140,7 @@ class IssueTotals(TypedDict):
     uncached_tokens: int
     estimated_cost_usd: float
     cost_complete: Annotated[bool, note("If false, the cost is a lower bound.")]
+    with_sub_issues: Annotated[SharedTotals | None, note("Null if it has none.")]
 
 
 class IssueHistory(RunPage):
@@ -122,6 +172,10 @@ class IssueDetail(StatusFields):
     held: HeldRow | None
     pending_reactions: list[ReactionRow]
     pull_request: PullRequest | None
+    stage_path: StagePath | None
+    verification: VerificationResult | None
+    parent: Annotated[IssueName | None, note("The issue whose agent has filed this one.")]
+    sub_issues: list[SubIssue]
     attention: list[AttentionItem]
     recent_events: Annotated[list[TranscriptEvent], note("The last 50 of its latest run.")]
     last_error: str | None
@@ -146,6 +200,7 @@ class RuleResult(TypedDict):
 class Explanation(IssueFields):
     verdict: Annotated[str, note("The answer, for a person to read.")]
     next_look_at: Annotated[Time | None, note("When it is read again if no delivery comes.")]
+    stage_path: StagePath | None
     gates: list[GateResult]
     rules: list[RuleResult]
     deliveries: Annotated[list[Delivery], note("The last five that concerned it.")]

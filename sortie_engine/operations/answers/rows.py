@@ -35,7 +35,10 @@ class RowFields(StatusFields):
 
 
 class BudgetFields(TypedDict):
-    """What the issue has used in its whole life. A budget that is off is null."""
+    """What the issue has used in its whole life. A budget that is off is null.
+
+    Tokens and dollars include its sub-issues', as its budgets do.
+    """
 
     used_sessions: int
     budget_sessions: int | None
@@ -83,8 +86,9 @@ class ParkedRow(RowFields, KnownRouteFields):
     """An issue that does not run until a person releases it."""
 
     reason: ParkReason
-    statement: Annotated[str, note("The agent's question, or the error.")]
-    release_text: Annotated[str, note("How a person can release it.")]
+    statement: Annotated[str, note("The agent's question, the result to approve, or the error.")]
+    text_digest: Annotated[str | None, note("While `statement` awaits approval, what that takes.")]
+    release_text: Annotated[str, note("How a person can release or approve it.")]
     parked_state: Annotated[str, note("Its state in the tracker when it was parked.")]
     label: str
     label_applied: Annotated[bool, note("Whether a read has shown the label on the ticket.")]
@@ -125,7 +129,7 @@ class RetryingRow(HeldRow, RetryFields):
 class HopFields(TypedDict, total=False):
     source_rule: str
     target_rule: str
-    target_label: str
+    target_label: Annotated[str, note("Empty for a return to a rule that has none.")]
     hopped_at: Time | None
 
 

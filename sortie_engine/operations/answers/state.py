@@ -43,6 +43,7 @@ class AttentionEvidence(TypedDict, total=False):
 
     reason: ParkReason | HoldCode
     label: str
+    text_digest: Annotated[str, note("While `why_text` awaits approval, what that takes.")]
     reaction_kind: str
     config_key: str
     pull_request: WatchedPullRequest

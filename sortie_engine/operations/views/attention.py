@@ -9,7 +9,7 @@ from typing import Literal
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.core.dispatch.admission import Capacity
-from sortie_engine.core.holds import BUDGET_SETTINGS, NEEDING_A_PERSON, PARK_REASONS, release_advice
+from sortie_engine.core.holds import BUDGET_SETTINGS, NEEDING_A_PERSON, PARK_REASONS
 from sortie_engine.core.issue import digest
 from sortie_engine.core.notifications import ESCALATIONS
 from sortie_engine.core.pulls.watch import Watch
@@ -17,12 +17,13 @@ from sortie_engine.core.record import Held, Parked, Record
 from sortie_engine.core.times import Millis
 from sortie_engine.operations.answers.state import (
     AttentionAction,
+    AttentionEvidence,
     AttentionItem,
     AttentionKind,
     OwnerFields,
     Problem,
 )
-from sortie_engine.operations.views import shapes
+from sortie_engine.operations.views import parks, shapes
 from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.settings.pulls import UPSTREAM_KINDS
 
@@ -56,13 +57,17 @@ def for_issue(record: Record) -> list[AttentionItem]:
 
 def _issue_problems(record: Record) -> Iterator[Problem]:
     match record.phase:
-        case Parked(park=park, label_seen=seen):
-            advice = release_advice(park.label)
-            advice += "" if seen else " The label is not yet seen on the issue."
+        case Parked(park=park) as phase:
+            advice = parks.advice(phase)
+            if not phase.label_seen and park.reason != "approval":
+                advice += " The label is not yet seen on the issue."
+            evidence: AttentionEvidence = {"reason": park.reason, "label": park.label}
+            if text_digest := parks.digest_to_approve(record):
+                evidence["text_digest"] = text_digest
             reason, url = PARK_REASONS[park.reason], record.ticket.url if record.ticket else ""
             yield {
                 **_problem("parked", record.key, park.since, reason, park.statement, advice),
-                "evidence": {"reason": park.reason, "label": park.label},
+                "evidence": evidence,
                 "action": _link("open_issue", url),
             }
         case Held(hold=held, since=since) if held.code in NEEDING_A_PERSON:

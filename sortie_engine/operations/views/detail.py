@@ -3,6 +3,7 @@
 import asyncio
 
 from sortie_engine.control.context import WorkflowContext
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.record import Record, Running, Settling
 from sortie_engine.operations.answers.issue import (
     Attempts,
@@ -11,16 +12,20 @@ from sortie_engine.operations.answers.issue import (
     IssueTotals,
     PullRequest,
     Ticket,
+    VerificationResult,
 )
 from sortie_engine.operations.views import (
     attention,
+    epics,
     history,
     outlook,
     rows,
     shapes,
+    stage_path,
     stages,
     transcripts,
 )
+from sortie_engine.workflow.schema import Config
 
 _RUNS_MAX = 50
 
@@ -35,7 +40,7 @@ async def issue(context: WorkflowContext, record: Record) -> IssueDetail:
         history.runs([context], record.issue_id, history.RunFilter(), "", _RUNS_MAX),
         transcripts.recent_events(context, record),
     )
-    last_run = record.history.last_run
+    config, last_run = context.workflow.config, record.history.last_run
     return {
         **shapes.issue(record),
         "status": status,
@@ -44,7 +49,7 @@ async def issue(context: WorkflowContext, record: Record) -> IssueDetail:
         "issue": _ticket(record),
         "tracked": {},
         "stage_position": row["stage_position"],
-        "next_outcomes": outlook.next_outcomes(context.workflow.config, record),
+        "next_outcomes": outlook.next_outcomes(config, record),
         "pr_loop": rows.pull_request_loop(context, record),
         "is_handed_off": rows.is_handed_off(context, record),
         "workspace": {"path": record.workspace.path or None, "host": record.workspace.host or None},
@@ -61,12 +66,16 @@ async def issue(context: WorkflowContext, record: Record) -> IssueDetail:
         "retry": rows.retrying(context, record) if status == "retrying" else None,
         "pending_reactions": list(rows.reactions(context, record)),
         "pull_request": _pull_request(record),
+        "stage_path": stage_path.of(config, record),
+        "verification": _verification(config, record),
+        "parent": epics.parent_of(record),
+        "sub_issues": epics.sub_issues(record),
         "attention": attention.for_issue(record),
         "recent_events": events,
         "last_error": last_run.error if last_run and last_run.error else None,
         "history": {
             **past,
-            "hops": list(stages.hops(record, past["runs"])),
+            "hops": list(stages.hops(config, record, past["runs"])),
             "last_stage": stages.last(past["runs"]),
             "totals": _totals(record),
         },
@@ -110,6 +119,19 @@ def _pull_request(record: Record) -> PullRequest | None:
     }
 
 
+def _verification(config: Config, record: Record) -> VerificationResult | None:
+    if not (done := verification.of(record, config)):
+        return None
+    return {
+        "command": done.check.command,
+        "commit": done.commit or None,
+        "passed": done.has_passed,
+        "exit_code": done.check.exit_code,
+        "duration_seconds": done.check.duration_ms / 1000,
+        "output": done.check.output,
+    }
+
+
 def _totals(record: Record) -> IssueTotals:
     totals = record.budget.totals
     return {
@@ -118,4 +140,5 @@ def _totals(record: Record) -> IssueTotals:
         "uncached_tokens": totals.tokens,
         "estimated_cost_usd": totals.micro_usd / 1e6,
         "cost_complete": shapes.is_cost_complete(record),
+        "with_sub_issues": epics.totals(record),
     }

@@ -12,11 +12,10 @@ from sortie_engine.control.storage.rows import SweepState
 from sortie_engine.core.decision import Decided
 from sortie_engine.core.dispatch import admission, routing
 from sortie_engine.core.events import IssueGone, IssueRead, Snapshot, Unreadable
-from sortie_engine.core.holds import release_advice
 from sortie_engine.core.issue import Issue, state_category
 from sortie_engine.core.record import Idle, Parked, Queued, Record
 from sortie_engine.operations.answers.issue import Explanation
-from sortie_engine.operations.views import health, history, rows, shapes
+from sortie_engine.operations.views import epics, health, history, parks, rows, shapes, stage_path
 from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
@@ -42,6 +41,7 @@ async def explain(context: WorkflowContext, issue_id: str) -> Explanation:
         **shapes.issue(decided.record),
         "verdict": verdict,
         "next_look_at": time(min(filter(None, (planned, swept.next_at)), default=0)),
+        "stage_path": stage_path.of(context.workflow.config, record),
         "gates": [{"gate": text, "passed": passed} for text, passed in gates],
         "rules": [
             {"rule": name, "chosen": not why, "reason_text": why}
@@ -79,7 +79,7 @@ def _verdict(context: WorkflowContext, before: Record, snapshot: Snapshot, decid
         _, hold = admission.verdict_for(after.phase.entry, capacity, context.workflow, decided.now)
         text = hold.text if hold else text
     elif isinstance(after.phase, Parked):
-        details = [after.phase.park.statement, release_advice(after.phase.park.label)]
+        details = [after.phase.park.statement, parks.advice(after.phase)]
     elif "retrying" in rows.lists_with(after) and after.plan.retry:
         details = [after.plan.retry.error]
     parts = [f"{'Running. ' * bool(after.run)}{text.rstrip('.')}.", *details]
@@ -89,6 +89,8 @@ def _verdict(context: WorkflowContext, before: Record, snapshot: Snapshot, decid
 def _why_idle(issue: Issue, tracker: TrackerSettings, record: Record) -> str:
     if state_category(issue, tracker) == "terminal":
         return f'It is finished: "{issue.state}".'
+    if waiting := epics.wait_for_split(record):
+        return waiting
     now = f'Its state "{issue.state}" is not active.' if issue.state else "It has no state."
     watching = " Sortie is watching its pull request." if record.pull.watch else ""
     return f"{now}{watching} To start a run, give it one of: {', '.join(tracker.active_states)}."

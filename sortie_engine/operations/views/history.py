@@ -134,6 +134,7 @@ def finished_run(context: WorkflowContext, summary: RunSummary) -> FinishedRun:
         "status": summary.status,
         "error": summary.error or None,
         "declared_outcome": summary.signal or None,
+        "outcome": summary.outcome or None,
         "agent_text": summary.statement,
         "started_at": rfc3339(summary.started_at),
         "completed_at": rfc3339(summary.ended_at),

@@ -7,8 +7,10 @@ from sortie_engine.core.record import Held, Parked, Queued, Record, Running, Set
 from sortie_engine.core.runs import stages
 from sortie_engine.core.runs.model import Run
 from sortie_engine.operations.answers.issue import NextOutcome
+from sortie_engine.operations.views import parks, stage_path
 from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.schema import Config
+from sortie_engine.workflow.settings.dispatch import Rule
 
 _PULL_OUTCOMES = {
     "ci_failure": ("A check fails", "The agent is asked to fix it."),
@@ -32,10 +34,21 @@ def _outcomes(config: Config, record: Record) -> Iterator[tuple[str, str]]:
             yield "The run succeeds", _after_success(config, record, run)
             yield "The agent needs a person", "The issue is parked."
             yield "The run fails", "It is retried, or parked if a retry cannot help."
+        case Parked() if parks.digest_to_approve(record):
+            yield (
+                "A member approves the result",
+                _after(config, record, stage_path.after_last_result(config, record)),
+            )
+            yield (
+                "A member replies, or releases it",
+                "The stage runs again, and revises its result.",
+            )
         case Parked():
             yield "A member releases it", "It runs again."
         case Held(hold=held) if held.code == "retry_backoff" and record.plan.retry:
             yield f"It is {time(record.plan.retry.due_at)}", "It runs again."
+        case Held(hold=held) if held.code == "sub_issues":
+            yield "Its last sub-issue is done", _at_the_end(config)
         case Held():
             yield "The hold ends", "It waits for its turn."
         case Queued():
@@ -52,12 +65,18 @@ def _after_success(config: Config, record: Record, run: Run) -> str:
         return "Sortie goes on watching the pull request."
     if stages.needs_approval(config, run):
         return "Its result is posted on the issue, and waits for approval."
-    if (outcomes := stages.outcomes(config, run)) and not run.steps.signal:
+    outcomes = stages.outcomes(config, run)
+    if outcomes and not run.steps.signal and stages.may_hop(config, record.plan.hop):
         return f"The agent chooses what follows: {' or '.join(dict.fromkeys(outcomes.values()))}."
-    if not parent.is_done(record):
-        return "The issue waits for its sub-issues."
-    target = stages.after(config, run)
+    return _after(config, record, stages.after(config, run))
+
+
+def _after(config: Config, record: Record, target: Rule | None) -> str:
     if target and stages.may_hop(config, record.plan.hop):
         return f'The stage "{target.name}" follows.'
+    return _at_the_end(config) if parent.is_done(record) else "The issue waits for its sub-issues."
+
+
+def _at_the_end(config: Config) -> str:
     handoff = config.tracker.handoff_state
     return f'The issue moves to "{handoff}".' if handoff else "It runs again while it is active."

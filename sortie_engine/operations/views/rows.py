@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.core.comments.status_comment import DOING
-from sortie_engine.core.dispatch.budgets import used_sessions
+from sortie_engine.core.dispatch.budgets import used_sessions, with_children
 from sortie_engine.core.dispatch.model import Hop
-from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, Hold, release_advice
+from sortie_engine.core.holds import BUDGET_SETTINGS, PARK_REASONS, Hold
 from sortie_engine.core.issue import same
 from sortie_engine.core.pulls.watch import Watch
 from sortie_engine.core.record import Held, Idle, Parked, Queued, Record, Running, Settling
@@ -38,7 +38,7 @@ from sortie_engine.operations.answers.rows import (
     RunningRow,
     StatusFields,
 )
-from sortie_engine.operations.views import shapes, stages
+from sortie_engine.operations.views import epics, parks, shapes, stages
 from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.agent import AgentSettings
@@ -111,7 +111,11 @@ def _common(context: WorkflowContext, record: Record, text: str) -> RowFields:
 
 def _idle(context: WorkflowContext, record: Record) -> IdleRow:
     watch = record.pull.watch
-    at_rest = "Handed off" if is_handed_off(context, record) else "At rest"
+    at_rest = (
+        "Handed off"
+        if is_handed_off(context, record)
+        else epics.wait_for_split(record) or "At rest"
+    )
     return {
         **_common(context, record, "Watching its pull request" if watch else at_rest),
         **shapes.known_route(record),
@@ -129,9 +133,10 @@ def parked(context: WorkflowContext, record: Record) -> ParkedRow:
     return {
         **_common(context, record, PARK_REASONS[park.reason]),
         **shapes.known_route(record, park.route),
-        "release_text": release_advice(park.label),
+        "release_text": parks.advice(record.phase),
         "reason": park.reason,
         "statement": park.statement,
+        "text_digest": parks.digest_to_approve(record),
         "parked_state": park.state,
         "label": park.label,
         "label_applied": record.phase.label_seen,
@@ -156,7 +161,7 @@ def _feedback(record: Record) -> FeedbackFields:
 
 
 def _budgets(agent: AgentSettings, record: Record) -> BudgetFields:
-    totals = record.budget.totals
+    totals = with_children(record)
     return {
         "used_sessions": used_sessions(record),
         "budget_sessions": agent.max_sessions or None,

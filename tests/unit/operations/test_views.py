@@ -6,33 +6,32 @@ from itertools import pairwise
 import pytest
 
 from sortie_engine import assembly
-from sortie_engine.control.storage import transaction
 from sortie_engine.control.storage.rows import SweepState, Transcript
 from sortie_engine.control.storage.table import stamp
-from sortie_engine.core.decision import Decided
 from sortie_engine.core.dispatch.admission import Outage
 from sortie_engine.core.dispatch.cause import of_next_run
-from sortie_engine.core.dispatch.model import Hop, QueueEntry, Route, Session
-from sortie_engine.core.holds import Hold
-from sortie_engine.core.issue import Actor, Issue
+from sortie_engine.core.dispatch.model import Hop, Park, QueueEntry, Route, Session
+from sortie_engine.core.holds import APPROVAL_ADVICE, Hold
 from sortie_engine.core.pulls.watch import Feedback, Tally, Watch
 from sortie_engine.core.record import (
     Budget,
     Held,
     Outbox,
+    Parked,
     Plan,
     PullState,
     Queued,
     Record,
     Running,
     Totals,
-    TrackerSync,
+    Workspace,
 )
 from sortie_engine.core.runs.model import Activity, Lease, Run, Spend, Steps
 from sortie_engine.core.times import rfc3339
-from sortie_engine.operations.catalog import OPERATIONS
+from sortie_engine.operations.catalog import OPERATIONS, Rejected
 from sortie_engine.operations.views import state
 from sortie_engine.protocol import RunEvent
+from tests.support.larger_work import EPIC, FAILED, ORIGIN, result, store
 from tests.support.past import add_past
 from tests.support.workflows import workflow
 
@@ -53,15 +52,6 @@ async def context(tmp_path):
 
 async def ask(context, name, **given):
     return await OPERATIONS[name].call([context], OPERATIONS[name].query(**given))
-
-
-async def store(context, issue_id, **fields):
-    old, version = await context.tables.load(issue_id)
-    ticket = Issue(issue_id, issue_id, "Fix the menu", "ready", Actor("member"), issue_type="Bug")
-    decision = Decided(
-        replace(old, sync=TrackerSync(ticket), **fields), context.workflow, context.clock()
-    )
-    await context.tables.store.write(transaction.mutations(context.tables, old, version, decision))
 
 
 def running(rule, started_at=1000, **fields):
@@ -254,3 +244,101 @@ async def test_health_and_rate_limits_name_what_is_wrong(context):
     assert await failing() == {"preflight": "There is no such state.", "scm": "The forge refused."}
     limits = (await ask(context, "overview"))["rate_limits"]
     assert limits["mock"]["resets_at"] == "1970-01-01T00:01:00Z"
+
+
+BRANCHES = [  # The loop's later stage comes first, so that the order of the rules tells nothing.
+    {"name": "review", "stage": "s-review", "next": {"changes": "build", "approved": "handoff"}},
+    {"name": "plan", "match": {"labels": "big"}, "approval": True, "next": {"go": "build"}},
+    {"name": "build", "match": {}, "next": "review"},
+]
+TO_APPROVE = Parked(Park("approval", "A plan.", "ready", "help", 1000, Route("plan", "mock", "")))
+PLANNED = Plan(path=(result("plan", "go"),))
+SENT_BACK = Plan(
+    hop=Hop("review", "build", "", "changes", 2, "c1", 1000),
+    path=(result("build"), result("review", "changes")),
+)
+GIVEN_UP = replace(SENT_BACK, hop=None, has_path_ended=True)
+
+
+@pytest.fixture
+async def branching(tmp_path):
+    flow = workflow(tmp_path, dispatch={"rules": BRANCHES}, workspace={"verify": "make test"})
+    async with assembly.visit(flow, scratch=True) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize(
+    ("fields", "rules", "now"),
+    [
+        ({"phase": running("build")}, [], '"build" is running.'),
+        ({"phase": BLOCKED, "plan": SENT_BACK}, ["build", "review"], '"build" is next.'),
+        ({"plan": GIVEN_UP}, ["build", "review"], 'The chain was cut short before "build".'),
+        ({"phase": running("plan"), "plan": GIVEN_UP}, [], '"plan" is running.'),
+        (
+            {"phase": TO_APPROVE, "plan": PLANNED},
+            ["plan"],
+            'Once that is approved, "build" follows.',
+        ),
+        ({"plan": GIVEN_UP, "epic": EPIC}, ["build", "review"], "It waits for its sub-issues."),
+    ],
+)
+async def test_the_path_has_the_stages_taken_and_what_follows(branching, fields, rules, now):
+    await store(branching, "1", **fields)
+    path = (await ask(branching, "issue", identifier="1"))["stage_path"]
+    assert [stage["rule"] for stage in path["stages"]] == rules
+    assert path["now_text"] == now
+
+
+async def test_a_loop_is_listed_from_where_the_issue_entered_it(branching):
+    await store(branching, "1", phase=running("build"), plan=SENT_BACK)
+    detail = await ask(branching, "issue", identifier="1")
+    assert detail["stage_position"]["chain"] == ["build", "review"]
+
+
+async def test_only_the_text_that_was_shown_is_approved(branching):
+    await store(branching, "1", phase=TO_APPROVE, plan=PLANNED)
+    now = await ask(branching, "overview")
+    (row,), (item,) = now["parked"], now["attention"]
+    assert row["release_text"] == item["clears_text"] == APPROVAL_ADVICE
+    assert row["text_digest"] == item["evidence"]["text_digest"]
+    with pytest.raises(Rejected, match="text_digest"):
+        OPERATIONS["approve"].parse({"identifier": "1", "text_digest": ""})
+
+    revised = Parked(replace(TO_APPROVE.park, statement="Another plan."))
+    await store(branching, "1", phase=revised)
+    with pytest.raises(Rejected, match="revised"):
+        await ask(branching, "approve", identifier="1", text_digest=row["text_digest"])
+
+    row = (await ask(branching, "issue", identifier="1"))["parked"]
+    await ask(branching, "approve", identifier="1", text_digest=row["text_digest"])
+    detail = await ask(branching, "issue", identifier="1")
+    assert detail["parked"]["text_digest"] is None
+    assert detail["stage_path"]["stages"][0]["is_approved"]
+    assert detail["stage_path"]["now_text"] == 'Now "build" follows.'
+
+
+async def test_a_parent_shows_its_sub_issues_and_pays_for_them(branching):
+    spent = Held(Hold("money_budget", "Used up."), 1000)
+    await store(branching, "1", phase=spent, epic=EPIC, budget=Budget(Totals(1, 10, 500_000)))
+    detail = await ask(branching, "issue", identifier="1")
+    shown = [(c["issue_identifier"], c["status"], c["blocked_by"]) for c in detail["sub_issues"]]
+    assert shown == [("2", "done", []), ("3", "working", ["2"]), ("", "waiting", [])]
+    totals = detail["history"]["totals"]
+    assert totals["estimated_cost_usd"] == 0.5
+    assert totals["with_sub_issues"] == {"uncached_tokens": 1010, "estimated_cost_usd": 2.25}
+    assert detail["budget_exhausted"]["used_usd"] == 2.25
+
+
+async def test_an_issue_shows_its_parent_and_its_verification(branching):
+    await store(branching, "1", origin=ORIGIN, workspace=Workspace(verification=FAILED))
+    detail = await ask(branching, "issue", identifier="1")
+    assert detail["parent"]["issue_identifier"] == "9"
+    assert detail["status_text"] == "It starts once #9 has been split."
+    assert detail["verification"] == {
+        "command": "make test",
+        "commit": FAILED.commit,
+        "passed": False,
+        "exit_code": 2,
+        "duration_seconds": 61,
+        "output": FAILED.check.output,
+    }

@@ -20,7 +20,7 @@ from sortie_engine.core.dispatch.admission import Outage
 from sortie_engine.core.dispatch.cause import of_next_run
 from sortie_engine.core.dispatch.model import Hop, Park, QueueEntry, Retry, Route, Session
 from sortie_engine.core.holds import Hold, HoldCode, ParkReason
-from sortie_engine.core.issue import Actor, Issue
+from sortie_engine.core.issue import Actor, Issue, digest
 from sortie_engine.core.pulls.watch import Feedback, Tally, Watch
 from sortie_engine.core.record import (
     Held,
@@ -35,6 +35,7 @@ from sortie_engine.core.record import (
     Running,
     Settling,
     TrackerSync,
+    Workspace,
 )
 from sortie_engine.core.runs.model import Lease, Run, Spend, Steps
 from sortie_engine.core.runs.result import SelfReview
@@ -44,6 +45,7 @@ from sortie_engine.protocol import PullRequest, RunEvent
 from sortie_webhooks.app import public_app
 from sortie_webhooks.service import Service
 from tests.fakes.github import FakeGitHub
+from tests.support.larger_work import EPIC, FAILED, ORIGIN, result
 from tests.support.past import add_past
 from tests.support.workflows import workflow
 
@@ -79,6 +81,11 @@ SITUATIONS = {
     "retrying": {"phase": held("retry_backoff"), "plan": Plan(RETRY)},
     "retrying a fix": {"phase": held("retry_backoff"), "plan": Plan(RETRY), "pull": FIXING},
     "between stages": {"phase": held("stage_hop_unconfirmed"), "plan": Plan(hop=HOP)},
+    "split": {"phase": held("sub_issues"), "epic": EPIC, "origin": ORIGIN},
+    "verified": {
+        "workspace": Workspace(verification=FAILED),
+        "plan": Plan(path=(result("readiness"),)),
+    },
     "watching a pull request": {"pull": WATCHED},
     "escalated": {"pull": ESCALATED},
     "failing to write": {"outbox": Outbox(faults={"pull": "The forge refused."})},
@@ -143,6 +150,7 @@ async def context(tmp_path, github):
         tracker=github.settings | {"webhook_secret": SECRET},
         agent={"max_daily_cost_usd": 500},
         dispatch={"rules": rules},
+        workspace={"verify": "make test"},
         reactions={name: {"provider": "github"} for name in ("ci_failure", "merge_conflicts")},
     )
     async with assembly.visit(flow, scratch=True) as opened:
@@ -198,6 +206,8 @@ async def test_an_issue_is_as_described_in_every_phase(context, api, past, situa
         await api.get("acknowledge", id=item["id"])
     checked = await api.call("check_pull_request", identifier="1", kind="ci")
     assert checked.status_code == (202 if "pull" in SITUATIONS[situation] else 404)
+    approved = await api.call("approve", identifier="1", text_digest=digest("Why?"))
+    assert approved.status_code == (202 if situation == "parked: approval" else 409)
     for name in ("retry", "stop", "release"):
         assert (await api.call(name, identifier="1")).status_code in (202, 409)
 

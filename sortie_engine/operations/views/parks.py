@@ -1,0 +1,24 @@
+"""What a person can do about a park. A result that awaits approval differs from all the others."""
+
+from sortie_engine.core.holds import APPROVAL_ADVICE, release_advice
+from sortie_engine.core.issue import digest
+from sortie_engine.core.record import Parked, Record
+
+
+def advice(phase: Parked) -> str:
+    if phase.park.reason != "approval":
+        return release_advice(phase.park.label)
+    if not phase.released_by:
+        return APPROVAL_ADVICE
+    then = (
+        "approved, and goes on" if phase.is_approved else "not approved, and the stage runs again"
+    )
+    return f"It is {then} when the service next reads the issue."
+
+
+def digest_to_approve(record: Record) -> str | None:
+    """Names the text that awaits approval, unless somebody has decided on it already."""
+    phase = record.phase
+    if isinstance(phase, Parked) and phase.park.reason == "approval" and not phase.released_by:
+        return digest(phase.park.statement)
+    return None

@@ -1,0 +1,56 @@
+"""Parts of a record for stages, verification and sub-issues, for tests of what operators see."""
+
+import asyncio
+from dataclasses import replace
+
+from sortie_engine import assembly
+from sortie_engine.control.storage import transaction
+from sortie_engine.core.decision import Decided
+from sortie_engine.core.dispatch.model import Route, Session, StageResult
+from sortie_engine.core.epics.model import Child, Epic, Origin, Report
+from sortie_engine.core.issue import Actor, Issue
+from sortie_engine.core.record import TrackerSync
+from sortie_engine.protocol import CommandResult, Verification
+from sortie_engine.workflow.load import Source, load
+
+MARKUP = "<img src=x onerror=alert(1)>"
+FAILED = Verification(
+    CommandResult("make test", 2, f"test_menu failed: {MARKUP}\nmake: *** Error 1", 61_000),
+    "tree",
+    "0123456789abcdef",
+)
+EPIC = Epic(
+    (
+        Child("a", "Store prices", id="i2", identifier="2", report=Report("done", 900, 1_500_000)),
+        Child(
+            "b", MARKUP, ("i2",), id="i3", identifier="3", report=Report("working", 100, 250_000)
+        ),
+        Child("c", "Export prices"),
+    ),
+    is_waiting=True,
+)
+ORIGIN = Origin("i9", "9", 1, "digest")
+
+
+def result(rule, outcome="succeeded", **fields):
+    return StageResult(Route(rule, "mock", ""), Session(1), "c1", outcome, "Done.", **fields)
+
+
+async def store(context, issue_id, **fields):
+    old, version = await context.tables.load(issue_id)
+    ticket = Issue(issue_id, issue_id, "Fix the menu", "ready", Actor("member"), issue_type="Bug")
+    decision = Decided(
+        replace(old, sync=TrackerSync(ticket), **fields), context.workflow, context.clock()
+    )
+    await context.tables.store.write(transaction.mutations(context.tables, old, version, decision))
+
+
+def give_a_record(sortie, issue_id, **fields):
+    """For a service that is configured, on SQLite."""
+
+    async def write():
+        workflow = load(Source(sortie.folder / "WORKFLOW.md", {})).workflow
+        async with assembly.visit(workflow) as context:
+            await store(context, issue_id, **fields)
+
+    asyncio.run(write())
