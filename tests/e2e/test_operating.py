@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from sortie_engine.cli.init.plan import PRESETS, parse_remote
+from sortie_engine.cli.init.plan import parse_remote
+from sortie_engine.cli.init.presets import PRESETS
 from tests.support.scripts import AWAIT_GATE, GATED, open_gate
 from tests.support.service import OPERATOR_TOKEN, SORTIE
 from tests.support.waiting import is_alive, until
@@ -57,6 +58,28 @@ def test_an_operator_stops_releases_and_retries_and_reads_what_happened(sortie, 
     assert json.loads(operate("stats", "--until", "2020-01-01", "--format", "json"))["runs"] == 0
     assert "must be a date" in operate("stats", "--since", "yesterday", code=1)
     assert "no record of that issue" in operate("logs", "99", code=1)
+
+
+def test_an_operator_is_shown_the_text_that_is_approved(sortie, github, operate):
+    rules = [
+        {"name": "plan", "approval": True, "next": "build"},
+        {"name": "build", "stage": "s-build", "next": {"built": "handoff"}},
+    ]
+    script = """if grep -q stage_result "$SORTIE_PROMPT_FILE"; then echo built
+    else printf 'needs-human-review\\nAdd a column.'; fi > .sortie/status"""
+    sortie.serve(github, mock={"script": script}, dispatch={"rules": rules})
+    number = github.open_issue(labels=["ready"])
+    until(lambda: "needs-human" in github.labels(number))
+    for said in (operate("status"), explained := operate("explain", number)):
+        assert "/sortie approve" in said
+        assert "release" not in said
+    assert '1. plan: succeeded, awaits approval\n  Once that is approved, "build"' in explained
+
+    assert operate("approve", number) == "Add a column.\n\n1: It is approved.\n"
+    until(lambda: "review" in github.labels(number) and sortie.is_at_rest())
+    assert "approved by a person\n  2. build: built\n" in operate("explain", number)
+    assert 'with the outcome "built"' in operate("logs", number)
+    assert "Nothing here waits for approval" in operate("approve", number, code=1)
 
 
 def test_following_a_transcript_ends_with_the_run(sortie, github):

@@ -25,7 +25,8 @@ def faults(path):
     "path", sorted(ROOT.glob("docs/examples/*/WORKFLOW.md")), ids=lambda p: p.parent.name
 )
 def test_each_example_is_sound(path):
-    assert not faults(path)
+    # Those that `sortie init` wrote name the file of secrets that it makes in the user's folder.
+    assert [fault for fault in faults(path) if fault.check != "env_file.missing"] == []
 
 
 def test_the_readmes_workflow_is_sound(tmp_path):

@@ -2,17 +2,16 @@
 
 import os
 import secrets
-import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
 from sortie_engine import kinds
-from sortie_engine.cli.init import env_file, plan
-from sortie_engine.cli.init.plan import PRESETS, Answers
+from sortie_engine.cli.init import env_file, plan, project, verify
+from sortie_engine.cli.init.plan import Answers
+from sortie_engine.cli.init.presets import PRESETS
 from sortie_engine.workflow import capabilities
 from sortie_engine.workflow.environment import env_file_path
 from sortie_engine.workflow.load import Source, load
@@ -30,9 +29,21 @@ _TRACKERS = tuple(capabilities.tracker_names())
 @click.option("--endpoint", help="The tracker's address, if it is not the public one.")
 @click.option("--repo", help="Where the code is, for Jira and Linear. Default: the git remote.")
 @click.option(
-    "--preset", type=click.Choice(PRESETS), help="Default: pull-request where there is a forge."
+    "--preset",
+    type=click.Choice(tuple(PRESETS)),
+    help="Default: pull-request where there is a forge.",
 )
 @click.option("--agent", help="Default: claude-code.")
+@click.option(
+    "--reviewer",
+    metavar="KIND",
+    help="The second agent of the preset reviewer. Default: codex, or claude-code for codex.",
+)
+@click.option(
+    "--verify",
+    help='The command that must pass before work is published, or "" for none. '
+    "Default: the project's tests, if its files show how to run them.",
+)
 @click.option(
     "--dedicated-account",
     is_flag=True,
@@ -44,10 +55,7 @@ def command(folder: Path, yes: bool, dedicated_account: bool, **given: str | Non
     try:
         folder.mkdir(parents=True, exist_ok=True)
         answers = _answers(
-            given,
-            given["repo"] or _git_origin(folder),
-            asks=sys.stdin.isatty() and not yes,
-            is_dedicated=dedicated_account,
+            given, folder, asks=sys.stdin.isatty() and not yes, is_dedicated=dedicated_account
         )
         files = plan.files(answers, setting := env_file.setting(answers, os.environ))
         if taken := [name for name in files if (folder / name).exists()]:
@@ -59,7 +67,12 @@ def command(folder: Path, yes: bool, dedicated_account: bool, **given: str | Non
         _write(folder, files)
     except OSError as fault:
         raise click.ClickException(f"Cannot write {fault.filename}: {fault.strerror}.") from None
-    click.echo(f"Wrote {', '.join(files)}.\n\nNext:")
+    verifying = (
+        f"Sortie verifies the agent's work with: {answers.verify}"
+        if answers.verify
+        else "Nothing verifies the agent's work. Set workspace.verify to your test command."
+    )
+    click.echo(f"Wrote {', '.join(files)}.\n{verifying}\n\nNext:")
     steps += ([f"cd {folder}"] if folder != Path() else []) + plan.next_steps(answers)
     click.echo("".join(f"  {number}. {step}\n" for number, step in enumerate(steps, 1)), nl=False)
 
@@ -91,15 +104,8 @@ def _faults_in_answers(files: dict[str, str]) -> list[str]:
     return [d.text for d in found if d.severity == "error" and {"project", "endpoint"} & set(d.at)]
 
 
-def _git_origin(folder: Path) -> str:
-    with suppress(OSError):
-        argv = ("git", "remote", "get-url", "origin")
-        return subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout.strip()
-    return ""
-
-
 def _answers(
-    given: dict[str, str | None], origin: str, *, asks: bool, is_dedicated: bool
+    given: dict[str, str | None], folder: Path, *, asks: bool, is_dedicated: bool
 ) -> Answers:
     """Takes each answer from its flag, else from a prompt, else from the default."""
 
@@ -113,28 +119,49 @@ def _answers(
             raise click.UsageError(f"Give --{name}{among}.")
         return str(value).strip()
 
-    remote = plan.parse_remote(origin)
+    remote = plan.parse_remote(given["repo"] or project.origin(folder))
     if given["repo"] and not remote:
         raise click.UsageError("Give --repo as a URL such as https://github.com/acme/shop.git.")
     tracker = answer("tracker", "Tracker", remote.forge if remote else "", _TRACKERS)
     defaults, is_forge = plan.defaults_of(tracker), capabilities.is_forge(tracker)
     own = remote if is_forge else None
-    project = endpoint = ""
+    name = endpoint = ""
     if defaults.needs_account:
-        project = answer("project", "Project", own.project if own else "")
+        name = answer("project", "Project", own.project if own else "")
         endpoint = given["endpoint"] or (own.endpoint(tracker) if own else "")
     if defaults.needs_endpoint:
         endpoint = answer("endpoint", "Its address", endpoint)
-    presets = PRESETS if is_forge or remote else PRESETS[:-1]
-    preset = answer("preset", "Preset", presets[-1] if presets == PRESETS else presets[0], presets)
+    has_repo = is_forge or bool(remote)
+    presets = tuple(key for key, each in PRESETS.items() if has_repo or not each.opens_pulls)
+    usual = "reviewer" if given["reviewer"] else "pull-request"
+    preset = answer("preset", "Preset", usual if has_repo else "single", presets)
+    if given["reviewer"] and preset != "reviewer":
+        raise click.UsageError("--reviewer needs the preset reviewer, and that needs a repository.")
     agents = tuple(
         sorted(k for k in kinds.names("agents") if kinds.find("agents", k).command is not None)
     )
     agent = answer("agent", "Agent", "claude-code", agents)
+    reviewer = ""
+    if preset == "reviewer":
+        other = "claude-code" if agent == "codex" else "codex"
+        reviewer = answer("reviewer", "The agent that reviews", other, agents)
+    if (check := given["verify"]) is None:  # Without a repository, a workspace starts empty.
+        check = _test_command(folder, asks=asks) if has_repo else ""
     if asks and defaults.needs_account and not is_dedicated:
         is_dedicated = click.confirm("Is the token's account for Sortie alone, and not a person's")
     code = None if is_forge else remote
-    return Answers(tracker, project, endpoint, preset, agent, code, is_dedicated)
+    return Answers(
+        tracker, name, endpoint, preset, agent, code, is_dedicated, reviewer, check.strip()
+    )
+
+
+def _test_command(folder: Path, *, asks: bool) -> str:
+    proposed = verify.propose(project.Project(folder))
+    if not asks:
+        return proposed
+    # An empty answer takes the default, so declining needs a word.
+    said: str = click.prompt('The command that tests the project, or "none"', proposed or "none")
+    return "" if said.strip().lower() == "none" else said
 
 
 def _add_to_gitignore(path: Path) -> None:

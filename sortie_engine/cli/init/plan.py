@@ -1,17 +1,18 @@
 """Turns the answers to `sortie init` into the files to write and the steps to print."""
 
+import math
 import re
 from dataclasses import dataclass
-from importlib.resources import files as package_files
 from typing import Any, NamedTuple
 
 import yaml
 
 from sortie_engine import kinds
+from sortie_engine.cli.init import presets
+from sortie_engine.cli.init.presets import PRESETS
 from sortie_engine.control.ports.tracker import InitDefaults
 from sortie_engine.workflow import capabilities
 
-PRESETS = ("single", "readiness", "pull-request")
 _REMOTE = re.compile(
     r"(?:(?P<scheme>\w+)://)?(?P<login>[^@/]+@)?(?P<host>[\w.-]+)(?(scheme)(?P<port>:\d+)?/|:/?)"
     r"(?P<path>[\w.-]+(?:/[\w.-]+?)+?)(?:\.git)?/?"
@@ -57,10 +58,12 @@ class Answers:
     agent: str
     code: Remote | None  # Where the code is, if not with the tracker.
     is_dedicated: bool = False  # The token's account is Sortie's alone.
+    reviewer: str = ""
+    verify: str = ""
 
     @property
     def needs_forge_token(self) -> bool:
-        return bool(self.code) and self.preset == "pull-request"
+        return bool(self.code) and PRESETS[self.preset].opens_pulls
 
     @property
     def needs_secrets(self) -> bool:
@@ -87,7 +90,11 @@ def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
     tracker, code = answers.tracker, answers.code
     defaults = defaults_of(tracker)
     ready, working, review, done = defaults.states
-    has_repo = code or capabilities.is_forge(tracker)
+    preset = PRESETS[answers.preset]
+    workspace = {
+        "repo": code.url if code else capabilities.is_forge(tracker),
+        "verify": answers.verify,
+    }
     login = _login(tracker, answers.project, answers.endpoint, "SORTIE_TRACKER_TOKEN")
     settings: dict[str, Any] = {
         "env_file": env_file if answers.needs_secrets else None,
@@ -103,19 +110,17 @@ def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
             "terminal_states": [done],
         },
         tracker: dict(defaults.block) if defaults.block else None,
-        "workspace": {"repo": code.url if code else True} if has_repo else None,
+        "workspace": {key: value for key, value in workspace.items() if value} or None,
         "agent": {
             "kind": answers.agent,
             "max_concurrent_agents": 3,
-            "max_cost_usd": 10,
+            "max_cost_usd": preset.max_cost_usd,
             "max_daily_cost_usd": 50,
         },
         "notifications": [{"kind": "tracker_status"}],
+        "dispatch": presets.dispatch(answers.preset, answers.reviewer),
     }
-    if answers.preset == "readiness":
-        check = {"name": "readiness", "template": "prompts/readiness.md", "next": "build"}
-        settings["dispatch"] = {"rules": [check, {"name": "build", "stage": "agent-build"}]}
-    if answers.preset == "pull-request":
+    if preset.opens_pulls:
         forge = code.forge if code else tracker
         if code:
             login = _login("", code.project, code.endpoint(forge), "SORTIE_FORGE_TOKEN")
@@ -142,14 +147,16 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 
 def files(answers: Answers, env_file: str) -> dict[str, str]:
     """The text of each file to write, by its path relative to the workflow's folder."""
-    prompts = package_files(__package__) / "files/prompts"
-    settings = _settings(answers, env_file)
-    blocks = [yaml.dump({k: v}, Dumper=_Dumper, sort_keys=False) for k, v in settings.items()]
-    front = "\n".join(blocks)
-    written = {"WORKFLOW.md": f"---\n{front}---\n{(prompts / 'build.md').read_text()}"}
-    if answers.preset == "readiness":
-        written["prompts/readiness.md"] = (prompts / "readiness.md").read_text()
-    return {**written, **(defaults_of(answers.tracker).files or {})}
+    preset = PRESETS[answers.preset]
+    front = "\n".join(
+        yaml.dump({key: block}, Dumper=_Dumper, sort_keys=False, width=math.inf)
+        for key, block in _settings(answers, env_file).items()
+    )
+    return {
+        "WORKFLOW.md": f"---\n{front}---\n{presets.build_prompt(preset)}",
+        **presets.prompt_files(preset),
+        **(defaults_of(answers.tracker).files or {}),
+    }
 
 
 def variables(answers: Answers, webhook_secret: str) -> dict[str, str]:
@@ -185,4 +192,5 @@ def next_steps(answers: Answers) -> list[str]:
         steps.append(
             "sortie webhook install --url URL    (if the tracker can reach you; else Sortie polls)"
         )
-    return [*steps, "sortie", f"Give an issue {trigger}."]
+    last = f"Give an issue {trigger}. {PRESETS[answers.preset].label_advice}"
+    return [*steps, "sortie", last.rstrip()]
