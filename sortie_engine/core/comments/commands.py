@@ -57,7 +57,7 @@ def _approve(decision: Decision, command: Commanded) -> Refused | None:
     if command.text_digest and command.text_digest != digest(phase.park.statement):
         return Refused("The text has been revised since. Read the new one first.")
     if command.text_digest and not phase.is_approved:
-        messages.say(decision, None, "An operator has approved this in the dashboard, so I go on.")
+        messages.say(decision, None, "An operator has approved this, so I go on.")
     phases.update_park(decision, replace(phase, released_by=command.id, is_approved=True))
     trust.remember_command(decision, command)
     return None

@@ -66,11 +66,7 @@ def of_next_run(record: "Record") -> Cause:
     """A release or a retry does not replace what the work is for. It changes some of its terms."""
     cause, plan = _origin(record), record.plan
     if (request := record.conversation.request) and cause.kind == "activated":
-        last_run, author = record.history.last_run, _author(record)
-        route = author.route if author and last_run and author.route != last_run.route else None
-        cause = replace(
-            cause, route=route, resumes=_resumable(author), follows_up=request.follows_up
-        )
+        cause = replace(cause, resumes=_resumable(_author(record)), follows_up=request.follows_up)
     if plan.release:
         cause = _released(cause, plan.release)
     if plan.retry:

@@ -53,11 +53,13 @@ def reasons(issue: Issue, config: Config, hop: Hop | None) -> list[tuple[str, st
     chosen = choose_rule(issue, config, hop)
 
     def why_not(rule: Rule) -> str:
+        if rule is chosen:
+            return ""
         if rule.stage and not issue.has_label(rule.stage):
             return f'the issue lacks the label "{rule.stage}"'
         if misfits := _misfits(rule.match, issue):
             return f"{' and '.join(misfits)} did not match"
-        return "" if rule is chosen else "another rule comes first"
+        return "another rule comes first"
 
     rules = [
         (rule.name or f"rule {n}", why_not(rule)) for n, rule in enumerate(config.dispatch.rules, 1)

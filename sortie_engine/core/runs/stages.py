@@ -151,3 +151,14 @@ def hand_off(decision: Decision, outcome: StageOutcome) -> None:
         messages.tell_result(decision, decision.record.pull.request)
     if state and not same(state, decision.ticket.state):
         outbox.write(decision, Move(state, expected=decision.ticket.state, purpose="handoff"))
+    _return_label_to_the_author(decision)
+
+
+def _return_label_to_the_author(decision: Decision) -> None:
+    """More work on the issue should begin with the stage that did it, and not with its reviewer."""
+    run, author = decision.record.history.last_run, decision.record.history.author
+    if not run or not run.outcome or not author or author.route.rule == run.route.rule:
+        return
+    for route, present in ((author.route, True), (run.route, False)):
+        if (rule := decision.config.rule(route.rule)) and rule.stage:
+            outbox.write(decision, Label(rule.stage, present, purpose="tidy"))

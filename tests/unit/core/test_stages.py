@@ -38,6 +38,7 @@ def test_a_review_sends_the_work_back_to_the_session_that_built_it(tmp_path):
     assert one.run("Fine", evidence="none").issue.state == "review"
     outcomes = [result.outcome for result in one.record.plan.path]
     assert outcomes == ["succeeded", "changes", "succeeded", "fine"]
+    assert one.issue.labels == ()
     assert rule_and_session(one.say("/sortie make it blue")) == ("build", "s1")
 
 
