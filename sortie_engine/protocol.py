@@ -36,7 +36,7 @@ OUTSIDERS_TEXT = "has_outsiders_text"
 """In the answer to a tool call, a key that is for the runner and not for the agent."""
 
 T = TypeVar("T")
-Outcome = Literal["succeeded", "stopped", "failed", "cancelled"]
+Outcome = Literal["succeeded", "stopped", "failed", "cancelled", "yielded"]
 Evidence = Literal["work", "none", "unknown"]
 Unpushed = Literal["none", "saved", "unsaved"]
 """Whether a workspace holds work that is not on the remote, and whether that has a copy."""
@@ -255,6 +255,7 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost_usd: float | None = None  # The agent's own figure.
+    is_notional: bool = False
 
 
 @dataclass(frozen=True, slots=True)

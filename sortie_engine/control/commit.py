@@ -102,7 +102,10 @@ async def _commit(
         mutations = transaction.mutations(context.tables, old, version, decided)
         if _affects_admission(old, event, decided):
             # One mark serves all the workflows, since a transaction has room for only so many.
-            is_shared = old.run and len(context.sharing_capacity()) > 1
+            is_freeing = old.run or (
+                isinstance(old.phase, Queued) and not isinstance(new.phase, Queued)
+            )
+            is_shared = is_freeing and len(context.sharing_capacity()) > 1
             tasks.append(Task(context.name, "admit", detail=SHARED if is_shared else ""))
             mutations.append(context.tables.marks.put(tasks[-1], Mark(decided.now)))
         await context.tables.shared.claim_format()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from sortie_engine.core.runs.model import Spend
+from sortie_engine.core.runs.model import CostBasis, Spend
 from sortie_engine.core.times import DAY, HOUR, Millis
 from sortie_engine.diagnostics import SourceError
 from sortie_engine.logs import log
@@ -15,6 +15,9 @@ from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.price_list import parse_price_list
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.service import PriceTable, Rates
+
+CAUTIOUS = Rates(input_per_mtok=15, output_per_mtok=75, cache_read_per_mtok=1.5)
+"""For a model that nothing prices: the rates of a large model."""
 
 
 class Prices:
@@ -50,6 +53,12 @@ class Prices:
     def spend(self, usage: Iterable[Usage], agent: str, config: Config) -> Spend:
         usage = list(usage)
         costs = [self._micro_usd(entry, agent, config) for entry in usage]
+        basis: CostBasis = "notional" if any(entry.is_notional for entry in usage) else ""
+        if None in costs and config.has_cost_limit:  # Counting nothing would lift the limit.
+            basis = "guessed"
+            costs = [
+                _at(CAUTIOUS, e) if c is None else c for e, c in zip(usage, costs, strict=True)
+            ]
         return Spend(
             input_tokens=sum(entry.input_tokens for entry in usage),
             output_tokens=sum(entry.output_tokens for entry in usage),
@@ -58,6 +67,7 @@ class Prices:
             micro_usd=round(sum(cost or 0 for cost in costs)),
             is_measured=bool(usage),
             is_priced=None not in costs,
+            basis=basis,
         )
 
     def in_force(self, config: Config) -> list[dict[str, Any]]:
@@ -74,19 +84,7 @@ class Prices:
     def _micro_usd(self, usage: Usage, agent: str, config: Config) -> float | None:
         if usage.cost_usd is not None:
             return usage.cost_usd * 1e6
-        rates = self._rates(usage.model, agent, config)
-        if rates.input_per_mtok is None or rates.output_per_mtok is None:
-            return None
-        fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
-        buckets = (
-            (fresh, rates.input_per_mtok),
-            (usage.output_tokens, rates.output_per_mtok),
-            (usage.cache_read_tokens, rates.cache_read_per_mtok),
-            (usage.cache_write_tokens, rates.cache_write_per_mtok),
-        )
-        return sum(
-            count * (rates.input_per_mtok if rate is None else rate) for count, rate in buckets
-        )
+        return _at(self._rates(usage.model, agent, config), usage)
 
     def _rates(self, model: str, agent: str, config: Config) -> Rates:
         table, for_kind = config.price_table, config.token_rates.get(agent, Rates())
@@ -98,6 +96,20 @@ class Prices:
             base = _embedded(model)
         own = config.token_rates.get(model, Rates())
         return base.model_copy(update=own.model_dump(exclude_none=True))
+
+
+def _at(rates: Rates, usage: Usage) -> float | None:
+    """The cost in millionths of a dollar, if the rates are complete."""
+    if rates.input_per_mtok is None or rates.output_per_mtok is None:
+        return None
+    fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
+    buckets = (
+        (fresh, rates.input_per_mtok),
+        (usage.output_tokens, rates.output_per_mtok),
+        (usage.cache_read_tokens, rates.cache_read_per_mtok),
+        (usage.cache_write_tokens, rates.cache_write_per_mtok),
+    )
+    return sum(count * (rates.input_per_mtok if rate is None else rate) for count, rate in buckets)
 
 
 async def _download(url: str) -> bytes:

@@ -77,6 +77,8 @@ def _handle_tracker_event(decision: Decision, event: on.TrackerEvent) -> NeedsFa
             sync.read_afresh(decision)
         case on.CommentsRead():
             steering.on_comments(decision, event)
+        case on.MarksRead():
+            steering.look_for_a_twin(decision, event.comments)
         case on.CommentsUnreadable():
             sync.read_by(decision, decision.now + BACKSTOP)
         case on.RereadPull():

@@ -21,6 +21,7 @@ from sortie_engine.core.effects import (
     ShowStatus,
     StartRunner,
     Tell,
+    UpdateBranch,
     Write,
 )
 from sortie_engine.core.epics import parent
@@ -97,6 +98,8 @@ def _succeeded(decision: Decision, effect: Effect, result: Result) -> None:
             messages.tell_result(decision, pull, is_new=is_new)
             reactions.begin_watch(decision, pull, own_branch=branch)
             sync.read_afresh(decision)
+        case UpdateBranch(), _:
+            reactions.read_soon(decision)
         case FileChild(key=key), Done(issue=Issue() as issue):
             parent.on_filed(decision, key, issue.id, issue.identifier)
         case LinkChild(key=key), _:
@@ -179,7 +182,7 @@ def _give_up(decision: Decision, effect: Effect, cause: str) -> None:
             stages.on_hop_not_made(decision, record.plan.hop, "failed")
         case FileChild(key=key) | LinkChild(key=key):
             parent.on_not_filed(decision, key)
-        case Merge():
+        case Merge() | UpdateBranch():
             reactions.escalate(decision, "auto_merge")
         case Move(purpose="merged"):
             reactions.escalate(decision, "merge_completion")

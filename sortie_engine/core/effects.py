@@ -117,6 +117,16 @@ class Merge:
 
 
 @dataclass(frozen=True, slots=True)
+class UpdateBranch:
+    """Brings the pull request up to date with its base, provided that its head is still `sha`."""
+
+    repo: str
+    number: int
+    sha: str
+    kind: Literal["update_branch"] = "update_branch"
+
+
+@dataclass(frozen=True, slots=True)
 class UnlabelPull:
     repo: str
     number: int
@@ -181,7 +191,9 @@ class Tell:
 
 
 FamilyAction = FileChild | LinkChild | Tell
-PullAction = Propose | Merge | UnlabelPull | CommentOnPull | ReactOnPull | RequestReview
+PullAction = (
+    Propose | Merge | UpdateBranch | UnlabelPull | CommentOnPull | ReactOnPull | RequestReview
+)
 Write = Move | Label
 Action = (
     StartRunner

@@ -59,6 +59,13 @@ class CommentsRead:
 
 
 @dataclass(frozen=True, slots=True)
+class MarksRead:
+    """Sortie's comments on the issue, from whichever installation."""
+
+    comments: tuple[Comment, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class CommentsUnreadable:
     """The issue's comments could not be read."""
 
@@ -284,6 +291,13 @@ RunnerEvent = (
 )
 EffectEvent = TakeEffect | KeepEffect | EffectEnded
 TrackerEvent = (
-    Snapshot | Listed | Reread | CommentsRead | CommentsUnreadable | RereadPull | PullRead
+    Snapshot
+    | Listed
+    | Reread
+    | CommentsRead
+    | MarksRead
+    | CommentsUnreadable
+    | RereadPull
+    | PullRead
 )
 Event = TrackerEvent | Adopted | Told | Commanded | Tick | StopRequested | RunnerEvent | EffectEvent

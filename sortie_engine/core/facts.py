@@ -36,6 +36,8 @@ class Listener:
     login: str = ""  # Empty unless the account is Sortie's alone, and so are the next two.
     handles: tuple[str, ...] = ()
     forge_handles: tuple[str, ...] = ()
+    account: str = ""  # Its login, whoever else uses it.
+    installation: str = ""  # The same for all the services that share a store.
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ HoldCode = Literal[
     "host_fault",
     "paused",
     "other_workflow",
+    "other_installation",
     "daily_spend_ceiling",
     "weekly_spend_ceiling",
     "monthly_spend_ceiling",
@@ -59,18 +60,26 @@ _SENTENCES: dict[HoldCode, str] = {
     "disk_full": "Nothing starts, because {cause} Sortie tries again by itself.",
     "sandbox_fault": "Nothing starts, because {cause} Sortie tries again by itself.",
     "push_refused": "The work is done, but not pushed: {cause} The next try is at {until}.",
-    "usage_limit": "The provider has limited {agent}. Work resumes at {until}.",
+    "usage_limit": (
+        "The provider has limited {agent}. Work resumes at {until}, or with `sortie resume`."
+    ),
     "ssh_hosts_full": "Waiting for room on {hosts}.",
     "host_fault": "The host {host} is set aside: {cause} Sortie tries again by itself.",
     "paused": "Sortie is paused. `sortie resume` lets runs start again.",
     "other_workflow": 'The workflow "{name}" takes this issue. Narrow one of the two.',
+    "other_installation": (
+        "Another installation of Sortie ({name}) began on this issue first, so this one leaves it "
+        "alone. Run only one for a project, or let them share a store."
+    ),
     "daily_spend_ceiling": "Today's budget of ${limit:g} is used up.",
     "weekly_spend_ceiling": "This week's budget of ${limit:g} is used up.",
     "monthly_spend_ceiling": "This month's budget of ${limit:g} is used up.",
     "workflow_invalid": "Nothing starts until the workflow is fixed: {cause}",
     "session_budget": "The issue has used {used} of {limit} sessions. Raise agent.max_sessions.",
     "token_budget": "The issue has used {used:,} of {limit:,} tokens. Raise agent.max_tokens.",
-    "money_budget": "The issue has cost ${used:.2f} of ${limit:.2f}. Raise agent.max_cost_usd.",
+    "money_budget": (
+        "The issue has cost ${used:.2f}{note} of ${limit:.2f}. Raise agent.max_cost_usd."
+    ),
     "awaiting_approval": (
         "An outsider wrote or edited this issue. To approve it as it reads now, someone with "
         'triage rights must put it in an active state: remove "{state}" and add it again.'
@@ -100,6 +109,7 @@ NEEDING_A_PERSON: dict[HoldCode, str] = {
     "awaiting_approval": "Waiting for approval",
     "push_refused": "The work cannot be pushed",
     "other_workflow": "Two workflows want this issue",
+    "other_installation": "Two installations want this issue",
 }
 PARK_REASONS: dict[ParkReason, str] = {
     "agent_blocked": "Parked: the agent needs a person",

@@ -68,7 +68,9 @@ class TokenWarning(Note, level="warn", message="token warning threshold reached"
 
 
 class PriceUnknown(
-    Note, level="warn", message="no price known for a model; its cost counts as 0. Set token_rates"
+    Note,
+    level="warn",
+    message="no price known for a model; it counts at a high rate. Set token_rates",
 ):
     pass
 
@@ -165,6 +167,7 @@ _STOPPING: dict[StopReason, str] = {
     "budget": "run stopped by token ceiling",
     "command": "stopping worker on a person's command",
     "shutdown": "stopping worker for shutdown",
+    "yielded": "stopping worker, as another installation began first",
 }
 
 
@@ -281,6 +284,10 @@ class ChildFiled(Note, level="info", message="sub-issue filed"):
 
 class ResultApproved(Note, level="info", message="stage result approved"):
     rule_name: str
+
+
+class MoveUndone(Note, level="info", message="an automation undid the handoff; moving it back"):
+    by: str
 
 
 class WorkRequested(Note, level="info", message="work requested"):

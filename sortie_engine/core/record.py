@@ -21,7 +21,7 @@ from sortie_engine.core.epics.model import Epic, Origin
 from sortie_engine.core.holds import NEEDING_A_PERSON, Hold, HoldCode
 from sortie_engine.core.issue import Actor, Change, Issue
 from sortie_engine.core.pulls.watch import Feedback, Watch
-from sortie_engine.core.runs.model import Lease, Run, RunSummary
+from sortie_engine.core.runs.model import CostBasis, Lease, Run, RunSummary
 from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Evidence, PullRequest, Pushed, Verification
 
@@ -120,6 +120,7 @@ class TrackerSync:
     epoch: int = 0  # A read counts only if this has not changed since before the read began.
     read_at: Millis | None = None
     rereads: int = 0  # Reads in a row that failed, or that left a doubt.
+    missing_since: Millis = 0  # The tracker has said ever since that it has no such issue.
     expected: tuple[Expectation, ...] = ()
     own_writes: tuple[tuple[Write, Millis], ...] = ()
 
@@ -143,6 +144,14 @@ class Trust:
     has_outsiders_text: bool = False  # An agent has been given some, which its session still holds.
 
 
+class Twin(NamedTuple):
+    """A live run of another installation on the same issue."""
+
+    started_at: Millis
+    installation: str
+    until: Millis  # Its mark counts no longer than this, unless it is renewed.
+
+
 class Delivered(NamedTuple):
     """Which text of a comment an agent was given, and in which session."""
 
@@ -159,6 +168,7 @@ class CommentLog:
     commands_done: tuple[str, ...] = ()
     fingerprint: str = ""  # The issue's, when its comments were last read.
     delivered: dict[str, Delivered] = field(default_factory=dict)  # By comment id.
+    twin: Twin | None = None  # As the comments last showed it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +228,7 @@ class Totals:
     micro_usd: int = 0
     unmeasured_sessions: int = 0
     unpriced_sessions: int = 0
+    basis: CostBasis = ""  # Set once any run has had one.
 
 
 @dataclass(frozen=True, slots=True)

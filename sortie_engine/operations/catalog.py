@@ -16,10 +16,11 @@ from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.intake.sweep import wake_everything
 from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import Task
+from sortie_engine.control.reconcile.admission import lift_outages
 from sortie_engine.core.decision import Refused
 from sortie_engine.core.events import Commanded, RereadPull, Verb
 from sortie_engine.core.issue import Actor
-from sortie_engine.core.record import Record
+from sortie_engine.core.record import Queued, Record
 from sortie_engine.core.times import DAY, rfc3339
 from sortie_engine.operations.answers.actions import (
     Acknowledgement,
@@ -327,6 +328,9 @@ async def _command(
     context, record = await _find_issue(
         contexts, query.identifier, "retry" if verb == "retry" else "issue"
     )
+    if verb == "retry" and isinstance(record.phase, Queued):  # Its agent or host may be held.
+        await lift_outages(context)
+        return {**_queued(context, record, text), "attempt": None}
     command = Commanded(verb, secrets.token_hex(6), _OPERATOR, context.clock(), digest)
     if isinstance(answer := await apply(context, record.issue_id, command), Refused):
         raise Rejected(409, "not_applicable", answer.reason)

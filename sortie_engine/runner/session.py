@@ -137,7 +137,7 @@ class Session:
                 report = replace(report, failure=failed.failure)
             report = replace(report, failure=boundary.take_failure() or report.failure)
         agent, self._agent, self.last_step = self._agent, None, report.step
-        if agent and report.failure is None and instruction.outcome != "cancelled":
+        if agent and report.failure is None and instruction.outcome not in ("cancelled", "yielded"):
             with suppress(TimeoutError):
                 await self._parts.clock.within(self._job.read_timeout_ms, agent.close())
         return instruction

@@ -145,7 +145,8 @@ class Work:
             try:
                 if not checkout and end.outcome == "succeeded":
                     end = await self._verify_for_the_hook(end)
-                if is_hook_due or session.turns > turns_seen:
+                # Another installation has the issue, so not even a hook may publish this work.
+                if (is_hook_due or session.turns > turns_seen) and end.outcome != "yielded":
                     await self._after_run(end)
                 is_hook_due, turns_seen = False, session.turns
                 wants_evidence = self._agent_job.wants_evidence

@@ -95,6 +95,11 @@ class Config(Section):
         return self.dispatch.by_name.get(name)
 
     @property
+    def has_cost_limit(self) -> bool:
+        shared = (value for key, value in self.deployment if key.endswith("cost_usd"))
+        return self.agent.has_cost_limit or any(shared)
+
+    @property
     def hop_limit(self) -> int:
         """How many automatic moves from stage to stage may happen in a row."""
         return self.dispatch.max_consecutive_hops or max(10, self.dispatch.longest_chain - 1)

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlencode
 
 from markupsafe import Markup, escape
 
+from sortie_engine.core.runs.model import COST_NOTES
 from sortie_engine.operations.answers.common import IssueName
 from sortie_engine.operations.answers.history import FinishedRun, LiveRun
 from sortie_engine.operations.answers.state import WorkflowHealth
@@ -42,6 +43,10 @@ def counted(number: int, noun: str) -> str:
 
 def dollars(amount: float | None) -> str:
     return "-" if amount is None else f"${amount:,.{2 if amount < 1000 else 0}f}"
+
+
+def cost_note(status: str) -> str:
+    return next((note for basis, note in COST_NOTES.items() if basis == status), "")
 
 
 def percent(share: float | None) -> str:
@@ -104,7 +109,7 @@ def sentence(text: str) -> Markup:
 FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
     for each in (
-        count, counted, dollars, percent, duration, outcome, source, words,
+        count, counted, dollars, cost_note, percent, duration, outcome, source, words,
         issue_name, issue_path, web_address, prose, sentence, tool_input,
     )
 }  # fmt: skip

@@ -32,7 +32,7 @@ class Life:
         self.workflow, self.issue, self.now = workflow, issue(**fields), 1_800_000_000_000
         self.record, self.capacity = Record(workflow.name, "1"), Capacity()
         self.approved_text, self.said = None, []
-        self.listener = Listener(self.now, "bot", ("@bot",), ("@bot",))
+        self.listener = Listener(self.now, "bot", ("@bot",), ("@bot",), "bot", "aaaaaa")
         self.history, self.notices, self.agent_outages, self.comments = [], [], {}, ()
 
     def apply(self, event):

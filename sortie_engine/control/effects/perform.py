@@ -33,6 +33,7 @@ from sortie_engine.core.effects import (
     StartRunner,
     Tell,
     UnlabelPull,
+    UpdateBranch,
 )
 from sortie_engine.core.events import (
     Done,
@@ -53,6 +54,7 @@ from sortie_engine.workflow.model import COMMENT
 
 _RENEWAL_S = effect_results.CLAIM / 3000
 _DOUBTS_MAX = 2
+_ABSENCES_MAX = 4  # With their growing pauses, as long as a read doubts a 404.
 
 
 async def carry_out(context: WorkflowContext, task: Task) -> None:
@@ -77,7 +79,8 @@ async def _result(context: WorkflowContext, record: Record, effect: Effect) -> R
         return await _perform(context, record, effect)
     except TrackerError as fault:
         cause = mask(str(fault))
-        if fault.kind in ("transport_error", "api_error"):
+        may_pass = fault.kind == "not_found" and effect.tries <= _ABSENCES_MAX
+        if fault.kind in ("transport_error", "api_error") or may_pass:
             return Failed(cause, "passing", fault.retry_at)
         return Failed(cause, "needs_operator" if fault.kind == "auth_error" else "hopeless")
     except SendError as fault:
@@ -114,6 +117,7 @@ async def _perform(context: WorkflowContext, record: Record, effect: Effect) -> 
         case (
             Propose()
             | Merge()
+            | UpdateBranch()
             | UnlabelPull()
             | CommentOnPull()
             | ReactOnPull()
@@ -153,6 +157,8 @@ def _placement(context: WorkflowContext, record: Record, run_id: str) -> Placeme
 
 async def _move(context: WorkflowContext, record: Record, effect: Effect, move: Move) -> Result:
     issue = await context.tracker.issue(record.issue_id)
+    if issue is None and effect.tries <= _ABSENCES_MAX:
+        return Failed("the tracker says that there is no such issue", "passing")
     is_stateless = issue and move.expected and not issue.state
     is_doubtful = (
         issue and record.ticket and (is_stateless or issue.updated < record.ticket.updated)

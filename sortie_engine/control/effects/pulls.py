@@ -15,12 +15,13 @@ from sortie_engine.core.effects import (
     ReactOnPull,
     RequestReview,
     UnlabelPull,
+    UpdateBranch,
 )
 from sortie_engine.core.events import Done
 from sortie_engine.core.issue import same
 from sortie_engine.core.pulls import verification
 from sortie_engine.core.pulls.description import title_and_body
-from sortie_engine.core.pulls.rules import may_merge
+from sortie_engine.core.pulls.merging import may_merge
 from sortie_engine.core.record import Record
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.diagnostics import SourceError
@@ -36,16 +37,7 @@ async def perform(
         raise TrackerError("payload_error", "the workflow no longer names a forge.")
     match action:
         case Propose():
-            repo, proposal = await _proposal(context, record, action)
-            pull, (owner, _, name) = await forge.propose(repo, proposal), repo.rpartition("/")
-            is_ours_to_change = action.is_unverified or record.pull.is_drafted
-            if (
-                is_ours_to_change
-                and pull.is_draft != proposal.is_draft
-                and hasattr(forge, "set_draft")
-            ):
-                await forge.set_draft(repo, pull.number, proposal.is_draft)
-            return Done(pull=PullRequest(owner, name, pull.number, action.branch, pull.url))
+            return await _propose(context, forge, record, action)
         case Merge() if effect.tries > 1 and not await _is_still_due(context, forge, record):
             log("info", "merge called off", issue_id=record.issue_id, pull_request=action.number)
             return Done()
@@ -57,6 +49,8 @@ async def perform(
             except TrackerError as fault:
                 log("warn", "merged branch not deleted", issue_id=record.issue_id, error=str(fault))
             return Done(commit="" if commit is None else commit or action.sha)
+        case UpdateBranch():
+            await forge.update_branch(action.repo, action.number, action.sha)
         case UnlabelPull():
             await forge.remove_label(action.repo, action.number, action.label)
         case CommentOnPull():
@@ -73,6 +67,15 @@ async def perform(
         case RequestReview():
             await forge.request_review(action.repo, action.number, action.logins)
     return Done()
+
+
+async def _propose(context: WorkflowContext, forge: Forge, record: Record, action: Propose) -> Done:
+    repo, proposal = await _proposal(context, record, action)
+    pull, (owner, _, name) = await forge.propose(repo, proposal), repo.rpartition("/")
+    is_ours_to_change = action.is_unverified or record.pull.is_drafted
+    if is_ours_to_change and pull.is_draft != proposal.is_draft and hasattr(forge, "set_draft"):
+        await forge.set_draft(repo, pull.number, proposal.is_draft)
+    return Done(pull=PullRequest(owner, name, pull.number, action.branch, pull.url))
 
 
 async def _is_still_due(context: WorkflowContext, forge: Forge, record: Record) -> bool:

@@ -65,6 +65,10 @@ class Forge(Protocol):
         """Brings a pull request that is `behind` up to date, if its head is still `sha`."""
         return
 
+    async def is_update_of(self, repo: str, number: int, sha: str, earlier: str) -> bool:
+        """Whether `sha` is just what `update_branch` has made of `earlier`."""
+        return False
+
     async def pull(self, repo: str, number: int) -> Pull | None:
         """Reads a pull request. None only if the repository surely lacks it."""
 

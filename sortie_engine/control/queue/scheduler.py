@@ -1,6 +1,7 @@
 """Runs tasks in a long-lived process: at once when woken, and otherwise when the store says so."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -25,8 +26,9 @@ class Scheduler:
         self._contexts, self._clock = contexts, clock
         self._running: dict[Task, asyncio.Task[None]] = {}
         self._again: set[Task] = set()
-        self._reading: set[Task] = set()
-        self._backlog: dict[Task, None] = {}  # Reads that wait for their turn, in order.
+        # By workflow, so that a tracker which hangs holds up only its own reads.
+        self._reading: defaultdict[str, set[Task]] = defaultdict(set)
+        self._backlog: defaultdict[str, dict[Task, None]] = defaultdict(dict)  # In order.
         self._next_look: Millis = 0
         self._nudge = asyncio.Event()
         self._is_closed = False
@@ -36,14 +38,15 @@ class Scheduler:
         return not self._running
 
     def wake(self, task: Task) -> None:
+        reading, backlog = self._reading[task.workflow], self._backlog[task.workflow]
         if task in self._running:
             self._again.add(task)
-        elif self._takes_turns(task) and len(self._reading) >= _READS_AT_ONCE:
-            self._backlog[task] = None
+        elif self._takes_turns(task) and len(reading) >= _READS_AT_ONCE:
+            backlog[task] = None
         elif not self._is_closed:
-            self._backlog.pop(task, None)
+            backlog.pop(task, None)
             if self._takes_turns(task):
-                self._reading.add(task)
+                reading.add(task)
             self._running[task] = asyncio.create_task(self._run(task))
 
     def _takes_turns(self, task: Task) -> bool:
@@ -57,14 +60,15 @@ class Scheduler:
 
     async def _run(self, task: Task) -> None:
         self._again.discard(task)
+        reading, backlog = self._reading[task.workflow], self._backlog[task.workflow]
         try:
             if not await work.run(self._contexts[task.workflow], task):
                 await asyncio.sleep(_CRASH_PAUSE_S)
         finally:
             del self._running[task]
-            self._reading.discard(task)
-        while self._backlog and len(self._reading) < _READS_AT_ONCE and not self._is_closed:
-            self.wake(next(iter(self._backlog)))
+            reading.discard(task)
+        while backlog and len(reading) < _READS_AT_ONCE and not self._is_closed:
+            self.wake(next(iter(backlog)))
         if task in self._again:
             self.wake(task)
 

@@ -54,4 +54,11 @@ def listener(context: WorkflowContext) -> Listener | None:
         account if account and (account.is_bot if written is None else written) else Account("")
         for account in (known.tracker, known.forge)
     )
-    return Listener(known.listening_since, tracker.login, tracker.handles, forge.handles)
+    return Listener(
+        known.listening_since,
+        tracker.login,
+        tracker.handles,
+        forge.handles,
+        account=known.tracker.login if known.tracker else "",
+        installation=context.runtime.signer.marker("installation")[:6],
+    )

@@ -1,12 +1,13 @@
 """Invites waiting issues to start as soon as there is room."""
 
 import asyncio
+from dataclasses import replace
 
 from sortie_engine.control.commit import apply
 from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.queue import marks
 from sortie_engine.control.queue.tasks import SHARED, Task
-from sortie_engine.control.reconcile.capacity import read_capacity
+from sortie_engine.control.reconcile.capacity import read_each
 from sortie_engine.core.dispatch import admission
 from sortie_engine.core.events import Reread
 
@@ -15,19 +16,31 @@ async def set_paused(runtime: Runtime, is_paused: bool) -> None:
     """Stops or restarts admission for every workflow. Live runs go on."""
     await runtime.store.write([runtime.shared.pause(is_paused)])
     for context in runtime.contexts.values():
-        await marks.request(context, Task(context.name, "admit"))
+        if is_paused:
+            await marks.request(context, Task(context.name, "admit"))
+        else:
+            await lift_outages(context)
+
+
+async def lift_outages(context: WorkflowContext) -> None:
+    """Has each agent and host that is held tried now. One that still fails is held again."""
+    now, tables = context.clock(), context.tables
+    for table in (tables.agent_outages, tables.shared.host_outages):
+        for name, outage in (await table.all()).items():
+            if outage.until > now:
+                await tables.store.write([table.put(name, replace(outage, until=now))])
+    await marks.request(context, Task(context.name, "admit"))
 
 
 async def invite(context: WorkflowContext, task: Task) -> None:
     """Reserves nothing: each invited issue is read again, and claims its slot as it starts."""
     async with marks.serving(context, task):
         concerned = context.sharing_capacity() if task.detail == SHARED else [context]
-        await asyncio.gather(*map(_invite_from_queue, concerned))
+        await asyncio.gather(*map(_invite_from_queue, concerned, await read_each(concerned)))
 
 
-async def _invite_from_queue(context: WorkflowContext) -> None:
+async def _invite_from_queue(context: WorkflowContext, capacity: admission.Capacity) -> None:
     workflow, now = context.workflow, context.clock()
-    capacity = await read_capacity(context)
     chosen = [entry for entry, held in admission.admit(capacity, workflow, now) if not held]
     await asyncio.gather(*(apply(context, e.issue_id, Reread(only_if_queued=True)) for e in chosen))
     if at := admission.reopens_at(capacity, now):

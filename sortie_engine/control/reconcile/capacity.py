@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.storage.table import Counters
@@ -49,6 +50,44 @@ async def _outages_of(hosts: Sequence[str], shared: SharedTables) -> dict[str, O
 
 async def read_capacity(context: WorkflowContext, *, at_least: int = 0) -> Capacity:
     """Reads enough of the queue to fill the free slots, or `at_least` entries if that is more."""
+    capacity = await _read_own(context, at_least)
+    others = [each for each in context.runtime.contexts.values() if each is not context]
+    if not _is_contended(context) or admission.closed(capacity, context.workflow):
+        return capacity
+    ranks = await asyncio.gather(*map(_ranks_if_waiting, others))
+    return replace(capacity, rivals=tuple(sorted(chain(*ranks))))
+
+
+async def read_each(contexts: Sequence[WorkflowContext]) -> list[Capacity]:
+    """As `read_capacity` for each, but no queue is read twice."""
+    if len(contexts) == 1 or not _is_contended(contexts[0]):
+        return list(await asyncio.gather(*map(read_capacity, contexts)))
+    own = await asyncio.gather(*(_read_own(context, 0) for context in contexts))
+    ranks = list(map(_ranks, contexts, own))
+    return [
+        replace(capacity, rivals=tuple(sorted(chain(*ranks[:at], *ranks[at + 1 :]))))
+        for at, capacity in enumerate(own)
+    ]
+
+
+def _is_contended(context: WorkflowContext) -> bool:
+    """Whether the workflows together may want more slots than the deployment has."""
+    served = [each.workflow.config for each in context.runtime.contexts.values()]
+    wanted = sum(config.agent.max_concurrent_agents for config in served)
+    return len(served) > 1 and 0 < overall_limits(served).max_concurrent_agents < wanted
+
+
+def _ranks(context: WorkflowContext, capacity: Capacity) -> list[str]:
+    verdicts = admission.admit(capacity, context.workflow, context.clock())
+    return [entry.rank for entry, held in verdicts if not held]
+
+
+async def _ranks_if_waiting(context: WorkflowContext) -> list[str]:
+    is_waiting = await context.tables.queue.page(after="", limit=1)
+    return _ranks(context, await _read_own(context, 0)) if is_waiting else []
+
+
+async def _read_own(context: WorkflowContext, at_least: int) -> Capacity:
     tables, workflow, now = context.tables, context.workflow, context.clock()
     served = [each.workflow.config for each in context.runtime.contexts.values()]
     switches = await tables.shared.switches()  # First, so that any later start is noticed.

@@ -50,11 +50,17 @@ async def read_pull(context: WorkflowContext, task: Task) -> None:
 async def read_facts(context: WorkflowContext, forge: Forge, watch: Watch) -> PullFacts | None:
     """Reads as much as the enabled reactions need. None means that the pull request is gone."""
     repo, number, reactions = watch.repo, watch.number, context.workflow.config.reactions
-    enabled = dict(reactions.enabled()).keys()
+    enabled, refusals = dict(reactions.enabled()).keys(), list[str]()
 
     async def checks(sha: str) -> tuple[Check, ...]:
         is_wanted = sha and enabled & {"ci_failure", "auto_merge"}
-        return await forge.checks(repo, sha) if is_wanted else ()
+        try:
+            return await forge.checks(repo, sha) if is_wanted else ()
+        except TrackerError as fault:
+            if fault.kind != "auth_error":
+                raise
+            refusals.append(context.mask(fault.message))
+            return ()
 
     async def reviews() -> Reviews:
         is_wanted = enabled & {"review_comments", "bot_review", "auto_merge", "label_commands"}
@@ -89,7 +95,15 @@ async def read_facts(context: WorkflowContext, forge: Forge, watch: Watch) -> Pu
         checked,
         reviewed,
         tuple(replace(c, actor=c.actor and known[c.actor]) for c in labelings),
+        refusal=refusals[0] if refusals else "",
+        is_only_updated=await _is_only_updated(forge, watch, pull.head_sha),
     )
+
+
+async def _is_only_updated(forge: Forge, watch: Watch, head: str) -> bool:
+    if not (carried := watch.carried) or carried.head or head == carried.from_sha:
+        return False
+    return await forge.is_update_of(watch.repo, watch.number, head, carried.from_sha)
 
 
 async def with_log(context: WorkflowContext, watch: Watch | None, item: Feedback) -> Feedback:

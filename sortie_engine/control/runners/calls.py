@@ -1,5 +1,6 @@
 """Answers the calls of runners. Each raises RunOver once the run is over."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from sortie_engine.control.runners import attachments
 from sortie_engine.control.runners.job_spec import job_for
 from sortie_engine.control.runners.tokens import Grant
 from sortie_engine.core.decision import Decided, Refused
-from sortie_engine.core.events import Claimed, Event, Finished, Progressed, StepDone
+from sortie_engine.core.events import Claimed, Event, Finished, MarksRead, Progressed, StepDone
 from sortie_engine.core.facts import Fact, Facts
 from sortie_engine.core.issue import Comment
 from sortie_engine.core.record import Record
@@ -125,6 +126,14 @@ async def next_step(context: WorkflowContext, grant: Grant, report: StepReport) 
         return await next_step(context, grant, replace(report, failure=failure))
     record, comments = decided.record, decided.facts.new_comments or ()
     assert record.run is not None
+    if (
+        record.run.steps.doing == "ending"
+        and record.run.steps.turn
+        and context.workflow.shows_status
+    ):
+        record = await _after_a_look_for_a_twin(context, record)
+    if not record.run:
+        raise RunOver("This run is over.")
     try:
         instruction = await _instruction(context, record, record.run, report, comments)
     except SourceError as fault:
@@ -135,6 +144,17 @@ async def next_step(context: WorkflowContext, grant: Grant, report: StepReport) 
         instruction = replace(instruction, attachments=files)
         return replace(instruction, has_outsiders_text=has_outsiders_text(record))
     return instruction
+
+
+async def _after_a_look_for_a_twin(context: WorkflowContext, record: Record) -> Record:
+    """The last chance to see another installation's mark, before anything is published."""
+    with suppress(TrackerError):
+        thread = await context.thread(record.issue_id)
+        marked = tuple(
+            comment for comment in (*thread.readable, *thread.withheld) if comment.marker
+        )
+        return (await apply(context, record.issue_id, MarksRead(marked))).record
+    return record
 
 
 async def _new_comments(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.issue import Comment, Issue
-from sortie_engine.core.record import CommentLog, Delivered, Record
+from sortie_engine.core.record import CommentLog, Delivered, Record, Twin
 from sortie_engine.core.times import Millis, parse_time
 
 FEED_MAX_COMMENTS = 500
@@ -64,6 +64,11 @@ def mark_done(decision: Decision, request_id: str) -> None:
 def mark_read(decision: Decision, issues_fingerprint: str) -> None:
     """Notes that the comments have been read, as they were when the issue looked like that."""
     _save(decision, replace(decision.record.comments, fingerprint=issues_fingerprint))
+
+
+def note_twin(decision: Decision, twin: Twin | None) -> None:
+    if twin != decision.record.comments.twin:
+        _save(decision, replace(decision.record.comments, twin=twin))
 
 
 def mark_unread(decision: Decision) -> None:

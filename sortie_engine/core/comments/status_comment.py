@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from sortie_engine.core import outbox
-from sortie_engine.core.comments import messages
+from sortie_engine.core.comments import log, messages, twins
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.dispatch.model import Park, is_installation_fault
@@ -31,7 +31,8 @@ from sortie_engine.core.record import (
     StatusComment,
     Totals,
 )
-from sortie_engine.core.runs.model import Doing, Run, RunStatus, RunSummary
+from sortie_engine.core.runs.model import COST_NOTES, Doing, Run, RunStatus, RunSummary
+from sortie_engine.core.tickets import sync
 from sortie_engine.core.tickets.markup import inert
 from sortie_engine.core.times import SECOND, duration_text
 from sortie_engine.workflow.model import STATUS
@@ -84,18 +85,28 @@ def refresh(decision: Decision) -> None:
 
 
 def mark_shown(decision: Decision, comment_id: str, text: str) -> None:
-    shown = StatusComment(comment_id, text, decision.now)
+    earlier, shown = decision.record.status_comment, StatusComment(comment_id, text, decision.now)
+    if (run := decision.record.run) and earlier.id and earlier.at <= run.started_at:
+        log.mark_unread(decision)  # An edit changes no count, yet a twin's mark must be looked for.
+        sync.read_by(decision, decision.now + SECOND)
     decision.record = replace(decision.record, status_comment=shown)
 
 
 def _text(decision: Decision) -> str:
     record, last_run = decision.record, decision.record.history.last_run
     match record.phase:
+        case Running(run=run) if run.stop == "yielded":
+            lines = ["**Sortie is stopping, because another installation began first.**"]
         case Running(run=run) if run.cause.finished and not run.steps.last_prompt_at:
             lines = [_UNPUSHED]
         case Running(run=run) | Settling(run=run):
             stage = f" (stage `{run.route.rule}`)" if run.route.rule else ""
-            parts = f"**Sortie is working on this{stage}.**", _activity(run), _pull_link(record)
+            parts = (
+                f"**Sortie is working on this{stage}.**",
+                _activity(run),
+                _pull_link(record),
+                _mark(decision, run),
+            )
             return "\n\n".join(filter(None, parts))
         case Parked(park=park):
             lines = _parked(decision, park)
@@ -110,7 +121,7 @@ def _text(decision: Decision) -> str:
                 f"**{parent.progress(record)} sub-issues are done.**",
                 parent.checklist(record),
             ]
-        case Held(hold=held) if held.code in ("blocked_by", "parent"):
+        case Held(hold=held) if held.code in ("blocked_by", "parent", "other_installation"):
             lines = ["**Sortie is waiting.**", held.text]
         case Queued() if last_run or record.conversation.request:
             lines = ["**Sortie is waiting for a free slot.**"]
@@ -123,6 +134,16 @@ def _text(decision: Decision) -> str:
         case _:
             lines = ["**Sortie has not worked on this issue.**"] if record.status_comment.id else []
     return "\n\n".join(filter(None, [*lines, _figures(decision)]))
+
+
+def _mark(decision: Decision, run: Run) -> str:
+    listener = decision.facts.listener
+    is_live = listener and listener.installation and not run.stop
+    return (
+        twins.mark(listener.installation, run.started_at, decision.now)
+        if listener and is_live
+        else ""
+    )
 
 
 def _parked(decision: Decision, park: Park) -> list[str]:
@@ -188,7 +209,7 @@ def _activity(run: Run) -> str:
 
 def cost_text(totals: Totals) -> str:
     """The issue's cost, marked as a lower bound if a run had no count or no price."""
-    cost = f"${totals.micro_usd / 1e6:.2f}"
+    cost = f"${totals.micro_usd / 1e6:.2f}{COST_NOTES[totals.basis]}"
     if totals.unmeasured_sessions or totals.unpriced_sessions:
         return f"at least {cost}" if totals.micro_usd else "unknown"
     return cost

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sortie_engine.core import outbox, phases
-from sortie_engine.core.comments import feed, log, requests
+from sortie_engine.core.comments import feed, log, requests, twins
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.effects import EMOJI_LANE, React
 from sortie_engine.core.events import CommentsRead
 from sortie_engine.core.issue import Comment
+from sortie_engine.core.runs import endings
 from sortie_engine.core.runs.model import Inbox, Run, Steering
 from sortie_engine.core.tickets import sync, trust
 from sortie_engine.core.times import parse_time
@@ -28,9 +29,25 @@ def _save(decision: Decision, inbox: Inbox) -> None:
 def on_comments(decision: Decision, event: CommentsRead) -> None:
     """Obeys the commands among the issue's comments, and passes the rest to a running agent."""
     log.mark_read(decision, event.fingerprint)
+    look_for_a_twin(decision, (*event.comments, *event.withheld))
     requests.on_comments(decision, event)
     if (run := decision.record.run) and not run.stop:
         _offer_in_turn(decision, event.comments)
+
+
+def look_for_a_twin(decision: Decision, comments: Sequence[Comment]) -> None:
+    if not (listener := decision.facts.listener):
+        return
+    earlier, twin = decision.record.comments.twin, twins.earliest(comments, listener, decision.now)
+    log.note_twin(decision, twin)
+    if (
+        twin
+        and (run := decision.record.run)
+        and twins.comes_first(twin, listener.installation, run.started_at)
+    ):
+        endings.stop(decision, "yielded")
+    elif earlier and not twin and not decision.record.run:
+        sync.read_afresh(decision)
 
 
 def _offer_in_turn(decision: Decision, comments: Sequence[Comment]) -> None:

@@ -1,5 +1,6 @@
 """Decides which of the waiting issues get the free slots, and on which host."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -62,6 +63,7 @@ class Capacity:
     # What all workflows share.
     elsewhere: tuple[QueueEntry, ...] = ()  # The others' runs.
     overall_cap: int = 0
+    rivals: tuple[str, ...] = ()  # The sorted ranks of the others' issues that want a slot now.
     host_caps: Mapping[str, int] = field(default_factory=dict)
     host_outages: Mapping[str, Outage] = field(default_factory=dict)
     is_paused: bool = False
@@ -121,6 +123,7 @@ def admit(
     tried = {entry.host for entry in capacity.running + capacity.elsewhere if entry.is_probe}
     probed = {name for entry in capacity.running if entry.is_probe for name in entry.scopes}
     picked, general = 0, closed(capacity, workflow)
+    in_use = len(capacity.running) + len(capacity.elsewhere)
     for entry in sorted(capacity.waiting, key=lambda entry: entry.rank):
         outages = [
             outage
@@ -133,6 +136,11 @@ def admit(
             yield entry, outages[0].hold
         elif general:
             yield entry, general
+        elif 0 < capacity.overall_cap <= in_use + picked + bisect_left(capacity.rivals, entry.rank):
+            yield (
+                entry,
+                hold("agent_slots_full", scope="the deployment", limit=capacity.overall_cap),
+            )
         elif full:
             yield entry, hold("agent_slots_full", scope=f'"{full[0]}"', limit=caps[full[0]])
         elif isinstance(host := _host(entry, capacity, workflow, loads, tried, now), Hold):

@@ -7,7 +7,7 @@ from sortie_engine.core import notes, notifications, phases
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.holds import BUDGET_SETTINGS, Hold, hold
 from sortie_engine.core.record import Budget, Record, Running, Settling, Totals
-from sortie_engine.core.runs.model import Run, Spend
+from sortie_engine.core.runs.model import COST_NOTES, Run, Spend
 from sortie_engine.workflow.settings.agent import AgentSettings
 
 
@@ -22,7 +22,12 @@ def _save_totals(decision: Decision, totals: Totals) -> None:
 def overspent(totals: Totals, agent: AgentSettings) -> Hold | None:
     """The hold for a limit on tokens or money that is reached. These also stop a live run."""
     if agent.max_cost_usd and totals.micro_usd >= round(agent.max_cost_usd * 1e6):
-        return hold("money_budget", used=totals.micro_usd / 1e6, limit=agent.max_cost_usd)
+        return hold(
+            "money_budget",
+            used=totals.micro_usd / 1e6,
+            note=COST_NOTES[totals.basis],
+            limit=agent.max_cost_usd,
+        )
     if agent.max_tokens and totals.tokens >= agent.max_tokens:
         return hold("token_budget", used=totals.tokens, limit=agent.max_tokens)
     return None
@@ -91,12 +96,13 @@ def charge(decision: Decision, spend: Spend) -> None:
         before,
         tokens=before.tokens + spend.budget_tokens - earlier.budget_tokens,
         micro_usd=before.micro_usd + spend.micro_usd - earlier.micro_usd,
+        basis=spend.basis or before.basis,
     )
     _save_totals(decision, totals)
     phases.update_run(decision, replace(decision.run, spend=spend))
     if before.tokens < _warning_tokens(agent) <= totals.tokens:
         decision.note(notes.TokenWarning(used_tokens=totals.tokens))
-    if agent.has_cost_limit and earlier.is_priced and not spend.is_priced:
+    if spend.basis == "guessed" != earlier.basis:
         decision.note(notes.PriceUnknown())
 
 
@@ -146,6 +152,6 @@ def report(record: Record, agent: AgentSettings) -> dict[str, Any]:
             "used_usd": totals.micro_usd / 1e6,
             "budget_usd": agent.max_cost_usd,
             "remaining_usd": max(round(agent.max_cost_usd - totals.micro_usd / 1e6, 6), 0),
-            "used_usd_complete": is_complete and is_priced,
+            "used_usd_complete": is_complete and is_priced and totals.basis != "guessed",
         }
     return answer

@@ -3,19 +3,22 @@
 from collections.abc import Callable
 from typing import Literal
 
-from sortie_engine.core import phases
+from sortie_engine.core import notes, outbox, phases
 from sortie_engine.core.comments import log
 from sortie_engine.core.decision import Decision, NeedsFact
 from sortie_engine.core.dispatch import admission, budgets, plan, start
 from sortie_engine.core.dispatch.cause import Cause, of_next_run
+from sortie_engine.core.effects import Move
 from sortie_engine.core.epics import child, parent
 from sortie_engine.core.holds import Hold, hold
-from sortie_engine.core.issue import Issue, state_category
+from sortie_engine.core.issue import Issue, same, state_category
 from sortie_engine.core.runs import maintenance, parking, stages
 from sortie_engine.core.tickets import gestures, sync, trust
+from sortie_engine.core.times import MINUTE, SECOND
 
 Verdict = Literal["passed", "stopped"] | NeedsFact
 _BLOCKERS_KEPT = 100  # The issue waits for those, and is then read again.
+_TWIN_LOOKED_FOR_EVERY, _AUTOMATION_ACTS_WITHIN = 30 * SECOND, 10 * MINUTE
 
 
 def consider(decision: Decision, issue: Issue) -> NeedsFact | None:
@@ -91,6 +94,54 @@ def _no_competitor(decision: Decision, _: Issue, __: Cause) -> Verdict:
         return "passed"
     sync.reread_in_doubt(decision)
     return _held(decision, hold("other_workflow", name=competitor))
+
+
+def _no_twin(decision: Decision, _: Issue, __: Cause) -> Verdict:
+    twin = decision.record.comments.twin
+    if not twin or twin.until <= decision.now:
+        return "passed"
+    log.mark_unread(decision)  # No delivery need say that its mark has gone.
+    sync.read_by(decision, decision.now + _TWIN_LOOKED_FOR_EVERY)
+    return _held(decision, hold("other_installation", name=twin.installation))
+
+
+def _handoff_stands(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
+    """A tracker's automation may start an issue when its pull request opens, as Linear's does."""
+    record, tracker, last_run = (
+        decision.record,
+        decision.config.tracker,
+        decision.record.history.last_run,
+    )
+    is_just_done = (
+        last_run
+        and record.pull.watch
+        and decision.now < last_run.ended_at + _AUTOMATION_ACTS_WITHIN
+    )
+    is_unasked = cause.kind == "activated" and not (
+        cause.release or record.plan.retry or record.conversation.request
+    )
+    if (
+        not is_just_done
+        or not is_unasked
+        or decision.workflow.states_are_labels
+        or not tracker.handoff_state
+    ):
+        return "passed"
+    if (history := decision.facts.history) is None:
+        return NeedsFact("history")
+    moves = [change for change in history.changes if change.kind == "moved"]
+    if (
+        not moves
+        or not same(moves[-1].value, issue.state)
+        or not (by := moves[-1].actor)
+        or not by.is_bot
+    ):
+        return "passed"
+    if moves[-1] not in gestures.by_others(record, history, decision.workflow):
+        return "passed"  # It was Sortie's own, as after `/sortie retry`.
+    decision.note(notes.MoveUndone(by.login))
+    outbox.write(decision, Move(tracker.handoff_state, expected=issue.state, purpose="handoff"))
+    return _held(decision, hold("write_pending"))
 
 
 def _approved(decision: Decision, issue: Issue, cause: Cause) -> Verdict:
@@ -174,6 +225,8 @@ _GATES: dict[str, Callable[[Decision, Issue, Cause], Verdict]] = {
     "no parent holds it back": _parent_allows,
     "it matches tracker.query_filter": _in_filter,
     "no other workflow takes it": _no_competitor,
+    "no other installation is working on it": _no_twin,
+    "no automation has undone its handoff": _handoff_stands,
     "a member wrote or approved it": _approved,
     "it does not wait for sub-issues": _has_work_of_its_own,
     "it is within its budgets": _within_budgets,

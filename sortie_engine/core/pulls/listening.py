@@ -12,10 +12,13 @@ from sortie_engine.core.effects import EMOJI_LANE, PULL_LANE, CommentOnPull, Rea
 from sortie_engine.core.events import PullRead
 from sortie_engine.core.issue import same
 from sortie_engine.core.pulls import reactions
-from sortie_engine.core.pulls.model import Remark
+from sortie_engine.core.pulls.model import Pull, Remark
 from sortie_engine.core.pulls.watch import Watch
 from sortie_engine.core.record import Idle, Parked
+from sortie_engine.core.times import SECOND
 
+_NOT_MERGING = "I am not set up to merge, so please merge it yourself."
+_HAS_CHANGED = "The branch has changed since, or is about to. Please look again, and approve then."
 _ELSEWHERE = "The ticket is no longer in review, so please ask me there."
 
 
@@ -30,7 +33,7 @@ def on_pull_read(decision: Decision, event: PullRead) -> PullRead:
         (*facts.reviews.remarks, *_reopened(decision, watch, facts.reviews.closed)),
         key=lambda remark: remark.at,
     )
-    remarks = tuple(_heard(decision, watch, remark) for remark in written)
+    remarks = tuple(_heard(decision, watch, remark, facts.pull) for remark in written)
     facts = replace(facts, reviews=replace(facts.reviews, remarks=remarks))
     phase, new = decision.record.phase, [r for r in remarks if r.asks and r.id not in watch.heard]
     if isinstance(phase, Parked) and (answer := _answer_among(new, phase)):
@@ -77,18 +80,20 @@ def _meaning(decision: Decision, remark: Remark) -> Meaning | None:
     return meant if meant.is_addressed or (is_on and meant.kind == "remark") else None
 
 
-def _heard(decision: Decision, watch: Watch, remark: Remark) -> Remark:
+def _heard(decision: Decision, watch: Watch, remark: Remark, pull: Pull) -> Remark:
     if not (meant := _meaning(decision, remark)):
         return remark
     meant = requests.in_context(decision, meant)
-    is_work = meant.kind in ("request", "remark") or (meant.command != "stop" and not meant.is_bare)
+    is_work = meant.kind in ("request", "remark") or (
+        meant.command not in ("stop", "approve") and not meant.is_bare
+    )
     asking = replace(remark, asks="request" if meant.is_addressed else "feedback")
     if remark.id not in watch.heard:
         # The comments of one review come together, and count as one.
         is_first = not decision.record.outbox.in_lane(EMOJI_LANE)
         may_answer = requests.may_exchange(decision, counts=is_first)
         may_act = may_answer or meant.command == "stop"
-        answer = _act(decision, remark, meant, is_work=is_work) if may_act else ""
+        answer = _act(decision, remark, meant, pull, is_work=is_work) if may_act else ""
         reactions.mark_heard(
             decision, remark.id, is_dismissed=not may_act or bool(answer) or not is_work
         )
@@ -101,7 +106,7 @@ def _heard(decision: Decision, watch: Watch, remark: Remark) -> Remark:
     return asking if is_work else remark
 
 
-def _act(decision: Decision, remark: Remark, meant: Meaning, *, is_work: bool) -> str:
+def _act(decision: Decision, remark: Remark, meant: Meaning, pull: Pull, *, is_work: bool) -> str:
     """Returns an answer in words, or nothing if a reaction will do."""
     record = decision.record
     if meant.kind == "unknown_word":
@@ -113,5 +118,20 @@ def _act(decision: Decision, remark: Remark, meant: Meaning, *, is_work: bool) -
             return requests.cannot_start(spent.text)
         return _ELSEWHERE if is_astray and meant.is_addressed else ""
     if not meant.command or meant.command == "approve":
-        return requests.NOT_POSSIBLE["approve"]
+        return _approve(decision, remark, pull)
     return requests.obey(decision, meant.command, remark.id, remark.author, remark.at)
+
+
+def _approve(decision: Decision, remark: Remark, pull: Pull) -> str:
+    """A forge lets nobody approve their own pull request, and Sortie may use a member's token."""
+    watch = decision.record.pull.watch
+    if not watch or not decision.config.reactions.auto_merge.provider:
+        return _NOT_MERGING
+    if (
+        decision.record.run
+        or pull.head_sha != watch.head_sha
+        or remark.at < watch.head_moved_at // SECOND * SECOND
+    ):
+        return _HAS_CHANGED
+    reactions.approve(decision, pull.head_sha)
+    return ""

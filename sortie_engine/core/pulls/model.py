@@ -86,3 +86,7 @@ class PullFacts:
     checks: tuple[Check, ...] = ()  # Those of `pull.head_sha`.
     reviews: Reviews = Reviews()
     labelings: tuple[Change, ...] = ()
+    refusal: str = ""  # Why the checks could not be read. The other reactions go on.
+    is_only_updated: bool = (
+        False  # The head is the watch's `carried.from_sha` with the base merged in.
+    )

@@ -5,20 +5,28 @@ from dataclasses import replace
 from sortie_engine.core import notes, notifications, outbox, phases
 from sortie_engine.core.comments import messages
 from sortie_engine.core.decision import Decision
-from sortie_engine.core.effects import PULL_LANE, CommentOnPull, Label, Merge, Move, UnlabelPull
+from sortie_engine.core.effects import (
+    PULL_LANE,
+    CommentOnPull,
+    Label,
+    Merge,
+    Move,
+    UnlabelPull,
+    UpdateBranch,
+)
 from sortie_engine.core.events import PullRead, Unreadable
 from sortie_engine.core.issue import same
 from sortie_engine.core.pulls import verification
+from sortie_engine.core.pulls.merging import approvers, may_merge, needs_an_update
 from sortie_engine.core.pulls.model import Pull, PullFacts
 from sortie_engine.core.pulls.rules import (
     ABOUT_THE_HEAD,
     CLEAR,
     RULES,
     command_label,
-    may_merge,
     review_comments,
 )
-from sortie_engine.core.pulls.watch import Feedback, ReactionKind, Tally, Watch
+from sortie_engine.core.pulls.watch import Carried, Feedback, ReactionKind, Tally, Watch
 from sortie_engine.core.record import Held, Idle, PullState, Queued
 from sortie_engine.core.tickets import sync, trust
 from sortie_engine.core.times import MINUTE, SECOND, Millis, backoff
@@ -29,6 +37,8 @@ from sortie_engine.workflow.settings.pulls import FeedbackKind, Reaction
 _HANDLED_KEPT = 500
 _ANSWERED_KEPT = 30
 _REREADS = 6
+_FAILURES_THAT_MAY_PASS = 3
+_UPDATE_SHOWS_WITHIN = 5 * MINUTE
 _PAUSE = 10 * SECOND
 _PUSH_SHOWS_WITHIN = MINUTE
 
@@ -177,6 +187,7 @@ def on_pull_read(decision: Decision, event: PullRead) -> None:
     else:
         _save(decision, replace(decision.record.pull, closed=None))
         _follow_head(decision, event.facts.pull)
+        _follow_update(decision, event.facts)
         if _is_at_rest(decision):
             _react(decision, event.facts)
 
@@ -209,7 +220,10 @@ def _unreadable(decision: Decision, failure: Unreadable) -> None:
     watch = _watch(decision)
     delay = backoff(watch.failures + 1, first=SECOND, longest=5 * MINUTE)
     retry_at = max(decision.now + delay, failure.retry_at)
-    _save_watch(decision, replace(watch, failures=watch.failures + 1, read_at=retry_at))
+    fault = failure.cause if watch.failures >= _FAILURES_THAT_MAY_PASS else ""
+    _save_watch(
+        decision, replace(watch, failures=watch.failures + 1, read_at=retry_at, fault=fault)
+    )
     note = notes.PullReadFailedAgain if watch.failures else notes.PullReadFailed
     decision.note(note(error=failure.cause))
 
@@ -292,6 +306,8 @@ def _react(decision: Decision, facts: PullFacts) -> None:
     may_write &= not verification.has_failed(decision.record, decision.config)
     if may_write and may_merge(facts, _watch(decision), reactions):
         _merge(decision, facts)
+    elif may_write and needs_an_update(facts, _watch(decision), reactions):
+        _update_branch(decision, facts)
 
 
 def _gather(decision: Decision, found: list[Feedback]) -> None:
@@ -449,14 +465,52 @@ def _merge(decision: Decision, facts: PullFacts) -> None:
     outbox.add(decision, PULL_LANE, Merge(watch.repo, watch.number, sha, settings.strategy, branch))
 
 
+def _update_branch(decision: Decision, facts: PullFacts) -> None:
+    watch, sha = _watch(decision), facts.pull.head_sha
+    if watch.tally("auto_merge").escalated_at or decision.ticket.has_label(
+        decision.config.parking_label
+    ):
+        return
+    if (asked := watch.carried) and asked.from_sha == sha:
+        if decision.now >= asked.asked_at + _UPDATE_SHOWS_WITHIN:
+            escalate(decision, "auto_merge")
+        else:
+            read_soon(decision)
+        return
+    reviewers = approvers(facts, watch, decision.config.reactions)
+    _save_watch(decision, replace(watch, carried=Carried(sha, reviewers, decision.now)))
+    outbox.add(decision, PULL_LANE, UpdateBranch(watch.repo, watch.number, sha))
+
+
+def _follow_update(decision: Decision, facts: PullFacts) -> None:
+    watch, head = replace(_watch(decision), fault=facts.refusal), facts.pull.head_sha
+    if (carried := watch.carried) and not carried.head and head != carried.from_sha:
+        is_approved = facts.is_only_updated and watch.approved_sha == carried.from_sha
+        watch = replace(
+            watch,
+            carried=replace(carried, head=head) if facts.is_only_updated else None,
+            approved_sha=head if is_approved else watch.approved_sha,
+        )
+    _save_watch(decision, watch)
+
+
+def approve(decision: Decision, sha: str) -> None:
+    _save_watch(decision, replace(_watch(decision), approved_sha=sha))
+
+
+def read_soon(decision: Decision) -> None:
+    if decision.record.pull.watch:
+        _read_by(decision, decision.now + _PAUSE)
+
+
 def on_merge_answered(decision: Decision, merge: Merge, commit: str) -> None:
     """Without a commit, the forge has declined for now."""
     if commit:
         decision.note(notes.PullMerged(merge.number))
         notifications.pull_merged(decision, merge, commit)
         request_pull_read(decision)
-    elif decision.record.pull.watch:
-        _read_by(decision, decision.now + _PAUSE)
+    else:
+        read_soon(decision)
 
 
 def _merged(decision: Decision, completes_the_issue: bool) -> None:

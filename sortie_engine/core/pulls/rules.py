@@ -169,18 +169,3 @@ RULES: dict[FeedbackKind, tuple[str, Callable[[PullFacts, Watch, Reactions], Fin
 }
 ABOUT_THE_HEAD: tuple[FeedbackKind, ...] = ("ci_failure", "merge_conflicts")
 """The kinds that stand until the head commit changes, however often they have been taken up."""
-
-
-def may_merge(facts: PullFacts, watch: Watch, reactions: Reactions) -> bool:
-    """Whether the issue's own branch is checked and approved at the very commit to be merged."""
-    pull, settings = facts.pull, reactions.auto_merge
-    verdicts = [v for v in facts.reviews.verdicts if is_member(v.reviewer, reactions)]
-    is_own = same(pull.head_repo, watch.repo) and pull.head_branch == watch.own_branch
-    return (
-        is_own
-        and not pull.is_draft
-        and pull.mergeability == "clean"
-        and all(verdict.approves for verdict in verdicts)
-        and (not settings.require_approval or any(v.sha == pull.head_sha for v in verdicts))
-        and (not settings.require_ci or {check.result for check in facts.checks} == {"passed"})
-    )

@@ -38,6 +38,16 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
+class Carried:
+    """Approvals that outlast Sortie's own update of the branch, which changes none of the work."""
+
+    from_sha: str
+    reviewers: tuple[str, ...]
+    asked_at: Millis
+    head: str = ""  # What the update has made. Empty until that has been seen.
+
+
+@dataclass(frozen=True, slots=True)
 class Watch:
     """A pull request that Sortie follows until it closes."""
 
@@ -54,6 +64,9 @@ class Watch:
     rereads: int = 0  # Reads in a row that left something unsure.
     tallies: dict[ReactionKind, Tally] = field(default_factory=dict)
     heard: tuple[str, ...] = ()  # The remarks that have been acknowledged or obeyed.
+    approved_sha: str = ""  # By a member's `/sortie approve`.
+    carried: Carried | None = None
+    fault: str = ""  # Why it, or its checks, cannot be read.
     settles_at: Millis = 0  # Until then, the forge may not show what the last run pushed.
 
     @property

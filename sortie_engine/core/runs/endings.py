@@ -43,6 +43,8 @@ _STATUS_OF_FAILURE: dict[FailureKind, RunStatus] = {
 
 def outcome(run: Run) -> Outcome:
     """How the run has ended, in the words that its runner and the `after_run` hook are given."""
+    if run.stop == "yielded":
+        return "yielded"
     if run.stop:
         return "stopped" if run.stop == "budget" else "cancelled"
     if failure := run.steps.failure:

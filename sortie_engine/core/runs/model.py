@@ -10,10 +10,17 @@ from sortie_engine.core.times import Millis
 from sortie_engine.protocol import Failure, FailureKind
 
 ERROR_MAX_CHARS = 2000
-StopReason = Literal["terminal", "not_active", "parked", "budget", "shutdown", "command"]
+StopReason = Literal["terminal", "not_active", "parked", "budget", "shutdown", "command", "yielded"]
 RunStatus = Literal[
     "succeeded", "failed", "cancelled", "needs_person", "budget_stopped", "usage_limited"
 ]
+CostBasis = Literal["", "guessed", "notional"]
+"""The model has no known price, or is paid for by a subscription."""
+COST_NOTES: dict[CostBasis, str] = {
+    "": "",
+    "guessed": " (a cautious estimate)",
+    "notional": " (notional)",
+}
 Doing = Literal["starting", "turn", "verify", "review", "fix", "repair", "ending"]
 
 
@@ -28,6 +35,7 @@ class Spend:
     micro_usd: int = 0
     is_measured: bool = False
     is_priced: bool = True  # If not, the cost is a lower bound.
+    basis: CostBasis = ""
 
     @property
     def budget_tokens(self) -> int:

@@ -32,6 +32,10 @@ def on_read(decision: Decision, snapshot: Snapshot) -> NeedsFact | None:
     match snapshot:
         case Unreadable():
             _unreadable(decision, snapshot, "tracker_unreadable")
+        case IssueGone() if sync.doubts_absence(decision):
+            _unreadable(
+                decision, Unreadable("it says that there is no such issue."), "tracker_unreadable"
+            )
         case IssueGone():
             _gone(decision)
         case IssueRead(issue=issue) if _is_stale(decision, issue):
@@ -99,6 +103,7 @@ def _gone(decision: Decision) -> None:
         sync.forget_ticket(decision)
         outbox.clear_faults(decision)
         reactions.end_watch(decision)
+        maintenance.remove_workspace(decision)
 
 
 def _found(decision: Decision, issue: Issue) -> NeedsFact | None:

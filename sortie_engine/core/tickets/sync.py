@@ -16,6 +16,7 @@ from sortie_engine.core.times import MINUTE, SECOND, Millis, backoff
 from sortie_engine.workflow.settings.fields import folded
 
 _LAG_MAX = 10 * SECOND
+_ABSENCE_PASSES_WITHIN = 15 * SECOND
 _WRITES_KEPT = 30
 _REREADS = 5
 _TITLE_MAX_CHARS = 300
@@ -74,11 +75,21 @@ def set_ticket(decision: Decision, issue: Issue) -> None:
     ticket = replace(
         issue, title=issue.title[:_TITLE_MAX_CHARS], description="", blocked_by=(), attachments=()
     )
-    _save(decision, replace(decision.record.sync, ticket=ticket))
+    _save(decision, replace(decision.record.sync, ticket=ticket, missing_since=0))
+
+
+def doubts_absence(decision: Decision) -> bool:
+    """Trackers answer 404 in passing, so that is believed only once it has lasted."""
+    since = decision.record.sync.missing_since or decision.now
+    if not decision.record.ticket or decision.now >= since + _ABSENCE_PASSES_WITHIN:
+        return False
+    _save(decision, replace(decision.record.sync, missing_since=since))
+    read_by(decision, since + _ABSENCE_PASSES_WITHIN)
+    return True
 
 
 def forget_ticket(decision: Decision) -> None:
-    _save(decision, replace(decision.record.sync, ticket=None, expected=()))
+    _save(decision, replace(decision.record.sync, ticket=None, expected=(), missing_since=0))
 
 
 def set_blockers(decision: Decision, issue_ids: Iterable[str]) -> None:

@@ -102,7 +102,7 @@ class Tokens(TypedDict):
     cache_write_tokens: int | None
 
 
-CostStatus = Literal["estimated", "partial", "unpriced", "unmeasured"]
+CostStatus = Literal["estimated", "guessed", "notional", "partial", "unpriced", "unmeasured"]
 
 
 class Usage(TypedDict):
@@ -111,7 +111,13 @@ class Usage(TypedDict):
     tokens: Tokens
     uncached_tokens: Annotated[int | None, note("Those that count against `agent.max_tokens`.")]
     estimated_cost_usd: float | None
-    cost_status: Annotated[CostStatus, note("With `partial`, the cost is a lower bound.")]
+    cost_status: Annotated[
+        CostStatus,
+        note(
+            "With `partial`, the cost is a lower bound. With `guessed`, the model has no known "
+            "price, and with `notional` a subscription pays for it."
+        ),
+    ]
 
 
 class StagePosition(TypedDict):

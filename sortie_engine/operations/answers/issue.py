@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from sortie_engine.core.dispatch.model import StageOutcome
 from sortie_engine.core.epics.model import ChildStatus
+from sortie_engine.core.runs.model import CostBasis
 from sortie_engine.operations.answers.common import (
     IssueFields,
     IssueName,
@@ -140,6 +141,7 @@ class IssueTotals(TypedDict):
     uncached_tokens: int
     estimated_cost_usd: float
     cost_complete: Annotated[bool, note("If false, the cost is a lower bound.")]
+    cost_basis: Annotated[CostBasis, note("As a run's `cost_status`, or empty.")]
     with_sub_issues: Annotated[SharedTotals | None, note("Null if it has none.")]
 
 

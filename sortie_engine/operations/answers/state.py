@@ -29,6 +29,7 @@ AttentionKind = Literal[
     "budget_held",
     "reaction_escalated",
     "effect_failed",
+    "pull_unreadable",
     "workflow_reload_failed",
     "sweep_failed",
     "tracker_setup",

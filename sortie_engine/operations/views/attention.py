@@ -78,6 +78,12 @@ def _issue_problems(record: Record) -> Iterator[Problem]:
             }
     if record.pull.watch:
         yield from _escalations(record, record.pull.watch)
+        if fault := record.pull.watch.fault:
+            reason, clears = (
+                "The pull request cannot be read in full",
+                "It clears with the next read that works.",
+            )
+            yield _problem("pull_unreadable", record.key, 0, reason, fault, clears)
     for lane, cause in record.outbox.faults.items():
         clears = (
             f"It clears when the next {lane} action for this issue succeeds, or the issue ends."

@@ -140,5 +140,6 @@ def _totals(record: Record) -> IssueTotals:
         "uncached_tokens": totals.tokens,
         "estimated_cost_usd": totals.micro_usd / 1e6,
         "cost_complete": shapes.is_cost_complete(record),
+        "cost_basis": totals.basis,
         "with_sub_issues": epics.totals(record),
     }

@@ -43,7 +43,7 @@ def _cost_status(spend: Spend) -> CostStatus:
     if not spend.is_measured:
         return "unmeasured"
     if spend.is_priced:
-        return "estimated"
+        return spend.basis or "estimated"
     return "partial" if spend.micro_usd else "unpriced"
 
 
@@ -52,7 +52,9 @@ def usage(spend: Spend) -> Usage:
     return {
         "tokens": tokens(spend),
         "uncached_tokens": spend.budget_tokens if spend.is_measured else None,
-        "estimated_cost_usd": spend.micro_usd / 1e6 if status in ("estimated", "partial") else None,
+        "estimated_cost_usd": spend.micro_usd / 1e6
+        if status not in ("unpriced", "unmeasured")
+        else None,
         "cost_status": status,
     }
 

@@ -10,6 +10,7 @@ from sortie_engine.core.effects import (
     ReactOnPull,
     RequestReview,
     UnlabelPull,
+    UpdateBranch,
 )
 from sortie_engine.core.issue import Actor, Change
 from sortie_engine.core.pulls.description import branch_name
@@ -502,3 +503,36 @@ def test_a_merge_during_a_run_does_not_drop_its_request_in_silence(tmp_path):
     one.see(reviews=says(one, "/sortie add a test")).step()
     one.change("moved", "done", MEMBER, state="done", is_closed=True).read().finish("none")
     assert "so that is missing" in one.said[-1]
+
+
+def test_refused_checks_silence_no_other_reaction_and_need_a_person(tmp_path):
+    one = PullLife(tmp_path, auto_merge=ON, merge_conflicts=ON)
+    one.facts = replace(one.facts, refusal="Grant Checks: read.")
+    assert not one.see(reviews=approval()).did(Merge)
+    assert one.record.pull.watch.fault == "Grant Checks: read."
+    assert one.see(mergeability="dirty").phase == "running"
+
+
+@pytest.mark.parametrize("is_only_updated", [True, False])
+def test_a_branch_that_is_behind_is_updated_and_keeps_its_approval(tmp_path, is_only_updated):
+    one = PullLife(tmp_path, auto_merge=ON)
+    assert not one.see(PASSED, mergeability="behind").did(UpdateBranch)
+    assert [update.sha for update in one.see(reviews=approval()).see().did(UpdateBranch)] == ["a"]
+    one.facts = replace(one.facts, is_only_updated=is_only_updated)
+    one.see(head_sha="b", mergeability="clean")
+    assert [merge.sha for merge in one.did(Merge)] == ["b"] * is_only_updated
+
+
+def test_the_tokens_owner_approves_with_a_command_and_only_the_commit_that_they_saw(tmp_path):
+    one = PullLife(tmp_path, auto_merge=ON).see(PASSED)
+    assert not one.see(reviews=says(one, "/sortie approve"), head_sha="b").did(Merge)
+    assert "has changed" in one.did(CommentOnPull)[-1].text
+    assert [m.sha for m in one.see(reviews=says(one, "/sortie approve it")).did(Merge)] == ["b"]
+
+
+@pytest.mark.parametrize(("by", "state"), [(LINTER, "review"), (MEMBER, "ready")])
+def test_an_automation_that_undoes_the_handoff_costs_no_run(tmp_path, monkeypatch, by, state):
+    one = PullLife(tmp_path)
+    monkeypatch.setattr(type(one.workflow), "states_are_labels", False)
+    one.wait(20).change("moved", "ready", by, state="ready").read()
+    assert (one.issue.state, one.phase == "running") == (state, by == MEMBER)
