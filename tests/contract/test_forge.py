@@ -8,7 +8,8 @@ import pytest
 from sortie_engine.control.ports.forge import Proposal
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor
-from sortie_engine.core.times import HOUR
+from sortie_engine.core.times import HOUR, MINUTE
+from tests.fakes.github_pulls import COPILOT
 from tests.fakes.server import Reply
 from tests.support.forges import Visitor
 from tests.support.openapi import assert_answers_fit
@@ -185,6 +186,26 @@ async def test_requests_for_changes_stand_until_their_author_approves(site, forg
     assert not any(remark.requests_changes for remark in reviews.remarks)
 
 
+async def test_single_comments_and_replies_add_to_their_authors_request(site, forge, repo, pull):
+    site.comment_on_line(pull.number, "menu.txt", 1, "Settled since")
+    site.review(pull.number, "approve")
+    site.let_time_pass()
+    site.comment_on_line(pull.number, "menu.txt", 2, "Too dear")
+    site.comment_on_line(pull.number, "menu.txt", 1, "Only a thought", by="owner")
+    site.review(pull.number, "reject", "See my comments")
+    site.reply_in_thread(pull.number, "Too dear", "Still too dear")
+    remarks = (await forge.reviews(repo, pull.number)).remarks
+    asked = {remark.body for remark in remarks if remark.requests_changes}
+    assert asked == {"Too dear", "See my comments", "Still too dear"}
+
+
+@pytest.mark.parametrize("site", ["github"], indirect=True)
+async def test_copilots_line_comments_go_by_the_name_of_its_review(site, forge, repo, pull):
+    site.review(pull.number, "comment", "Overview", [("menu.txt", 1, "A finding")], by=COPILOT)
+    remarks = (await forge.reviews(repo, pull.number)).remarks
+    assert [remark.author.login for remark in remarks] == [COPILOT] * 2
+
+
 async def test_a_dismissed_review_is_no_verdict(site, forge, repo, pull):
     site.dismiss(pull.number, site.review(pull.number, "reject", "Not yet"))
     reviews = await forge.reviews(repo, pull.number)
@@ -226,6 +247,47 @@ async def test_only_the_commit_that_was_checked_is_merged(site, forge, repo, pul
     assert merged.merge_sha == commit
     assert merged.head_branch == BRANCH
     assert site.branches() == {"main"}
+
+
+async def test_a_branch_is_updated_only_where_a_rule_wants_that(site, visitor, forge, repo, pull):
+    async def becomes(mergeability):
+        async def look():
+            visitor.ahead += MINUTE  # Spares the wait for Gitea's check for conflicts.
+            return await forge.pull(repo, pull.number)
+
+        return await eventually(look, lambda found: found.mergeability == mergeability)
+
+    site.push("main", "news.txt", "news\n")
+    await becomes("clean")
+    await forge.update_branch(repo, pull.number, pull.head_sha)
+    site.require_updates()
+    await becomes("behind")
+    await forge.update_branch(repo, pull.number, "0" * 40)
+    assert await forge.merge(repo, pull.number, pull.head_sha, "squash") is None
+    assert (await becomes("behind")).head_sha == pull.head_sha
+    await forge.update_branch(repo, pull.number, pull.head_sha)
+    updated = (await becomes("clean")).head_sha
+    await forge.update_branch(repo, pull.number, pull.head_sha)
+    assert pull.head_sha != updated
+    await eventually(lambda: forge.merge(repo, pull.number, updated, "squash"), bool)
+
+
+async def test_state_labels_are_made_once_however_many_ask_at_once(site, visitor):
+    site.open_issue(labels=["Ready"])
+    await asyncio.gather(*(visitor.tracker().create_state_labels() for _ in range(4)))
+    assert await visitor.tracker().create_state_labels() == []
+    assert sorted(site.label_list()) == ["Ready", "doing", "done", "review"]
+
+
+async def test_only_the_hooks_to_one_address_are_uninstalled(site, visitor, forge, repo):
+    ours, theirs, tracker = visitor.listen().url, visitor.listen().url, visitor.tracker()
+    for url in (ours, ours, theirs):
+        site.add_hook(url, "secret")
+    assert len(await tracker.uninstall_webhook(ours)) == 2
+    assert await tracker.uninstall_webhook(ours) == []
+    assert site.hook_count() == 1
+    assert await forge.uninstall_webhook(repo, theirs) == [f"Deleted the webhook of {repo}."]
+    assert site.hook_count() == 0
 
 
 async def test_a_clone_url_leads_back_to_its_repository(site, forge, repo):
@@ -335,6 +397,43 @@ async def test_resolved_and_outdated_comments_are_kept_apart(site, forge, repo, 
 
 
 @on_the_fakes
+async def test_a_required_queue_is_joined_even_by_one_who_may_pass_it(site, forge, repo, pull):
+    site.require_queue()
+    site.account, newer = "owner", site.push(BRANCH, "other.txt", "more\n")
+    assert await forge.merge(repo, pull.number, pull.head_sha, "squash") is None
+    assert (await forge.pull(repo, pull.number)).mergeability == "clean"
+    for _ in range(2):
+        assert await forge.merge(repo, pull.number, newer, "squash") is None
+        assert (await forge.pull(repo, pull.number)).mergeability == "queued"
+    site.finish_queue()
+    merged = await forge.pull(repo, pull.number)
+    assert merged.state == "merged"
+    assert await forge.merge(repo, pull.number, newer, "squash") == merged.merge_sha
+
+
+@on_the_fakes
+async def test_a_queue_that_refuses_a_clean_pull_request_is_an_error(site, forge, repo, pull):
+    def refuse(request):
+        if "enqueuePullRequest" in str(request.body):
+            return Reply(200, {"errors": [{"type": "UNPROCESSABLE", "message": "It is full"}]})
+        return "merge_trains" in request.path and Reply(400, {"message": "It is full"})
+
+    site.require_queue()
+    site.interfere = refuse
+    with pytest.raises(TrackerError, match=r"payload_error.*It is full"):
+        await forge.merge(repo, pull.number, pull.head_sha, "squash")
+
+
+@on_the_fakes
+async def test_an_update_that_is_refused_is_an_error(site, forge, repo, pull):
+    site.require_updates()
+    site.push("main", "news.txt", "news\n")
+    site.interfere = lambda request: request.method == "PUT" and Reply(422, {"message": "Locked"})
+    with pytest.raises(TrackerError, match="Locked"):
+        await forge.update_branch(repo, pull.number, pull.head_sha)
+
+
+@on_the_fakes
 async def test_only_the_end_of_a_long_log_is_kept(site, forge, repo, pull):
     site.report(pull.head_sha, "test", "failed", "é" * 500_000 + "the end")
     log = await forge.log(repo, *await forge.checks(repo, pull.head_sha))
@@ -360,14 +459,21 @@ async def test_a_check_of_gitea_actions_leads_an_owner_to_its_job(
     site, gitea_server, visitor, forge, repo
 ):
     owners = visitor.forge(api_key=gitea_server.tokens["owner"])
-    job = "{runs-on: any, steps: [{run: make}]}"
-    sha = site.push(BRANCH, ".gitea/workflows/ci.yml", f"on: push\njobs: {{a: {job}, b: {job}}}")
+    job = "runs-on: any, steps: [{run: make}]"
+    sha = site.push(
+        BRANCH,
+        ".gitea/workflows/ci.yml",
+        f"on: push\njobs: {{a: {{{job}}}, b: {{needs: a, {job}}}}}",
+    )
     checks = await eventually(lambda: forge.checks(repo, sha), lambda found: len(found) == 2)
     jobs = {job["id"]: job["name"] for job in site.call("GET", "/actions/jobs", by="owner")["jobs"]}
+    assert {check.result for check in checks} == {"pending"}  # It lists a job before its turn.
     for check in checks:
         assert f"/ {jobs[await owners.job_of(repo, check)]} " in check.name
         for client in (forge, owners):  # No runner has taken it, so there is only a summary.
-            assert await client.log(repo, check) == "Waiting to run"
+            is_first = "/ a " in check.name
+            summary = "Waiting to run" if is_first else "Blocked by required conditions"
+            assert await client.log(repo, check) == summary
 
 
 async def test_a_strategy_that_the_repository_forbids_is_an_error(site, forge, repo, pull):

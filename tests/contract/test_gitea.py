@@ -61,6 +61,9 @@ async def test_an_organizations_label_counts_beside_the_repositorys_twin(gitea_s
     async with Visitor(site, tmp_path) as visitor:
         active = await visitor.tracker(active_states=["ready"]).active_issues()
     assert {issue.id for issue in active} == {"1", "2"}
+    async with Visitor(site := gitea_server.new_repository("acme"), tmp_path) as visitor:
+        await visitor.tracker().create_state_labels()
+    assert site.known_labels() == {"doing", "review", "done"}
 
 
 async def test_a_resolved_thread_takes_its_replies_with_it(gitea, gitea_server, visitor, pull):
@@ -81,13 +84,15 @@ async def test_someones_unsent_review_hides_no_later_verdict(gitea, visitor, pul
     assert [verdict.approves for verdict in reviews.verdicts] == [False]
 
 
-async def test_a_cancelled_job_is_no_failure(gitea, visitor):
-    sha = gitea.push("main", "menu.txt", "tea")
-    results = {"Has been cancelled": "pending", "Canceled after 3s": "pending", "": "failed"}
-    for words in results:
+async def test_a_cancelled_job_has_failed_once_all_else_has_ended(gitea, visitor):
+    sha, forge = gitea.push("main", "menu.txt", "tea"), visitor.forge()
+    for words in ("Has been cancelled", "Canceled after 3s"):
         gitea.report(sha, f"ci {words}", "failed", words)
-    checks = await visitor.forge().checks(visitor.repo, sha)
-    assert {check.name[3:]: check.result for check in checks} == results
+    gitea.report(sha, "lint", "pending")
+    assert [check.result for check in await forge.checks(visitor.repo, sha)] == ["pending"] * 3
+    gitea.report(sha, "lint", "passed")
+    results = [check.result for check in await forge.checks(visitor.repo, sha)]
+    assert results == ["passed", "failed", "failed"]
 
 
 async def test_a_mention_notifies_and_an_edit_does_not(gitea, visitor):

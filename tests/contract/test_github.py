@@ -307,22 +307,6 @@ async def test_a_transferred_issue_is_gone_and_is_not_followed(github, visitor):
     assert not any("repositories" in exchange.path for exchange in github.exchanges)
 
 
-async def test_statuses_other_apps_and_cancelled_runs_are_checks_too(github, visitor):
-    github.set_status("abc", "jenkins", "error", "No space left")
-    github.report("abc", "scan", "timed_out", "Took too long", app="scanner")
-    for name, result in (("test", "cancelled"), ("test", "passed"), ("deploy", "cancelled")):
-        github.report("abc", name, result)
-    forge = visitor.forge()
-    checks = await forge.checks("acme/shop", "abc")
-    assert [(c.name, c.result, await forge.log("acme/shop", c)) for c in checks] == [
-        ("scan", "failed", "Took too long"),
-        ("test", "passed", ""),
-        ("deploy", "pending", ""),
-        ("jenkins", "failed", "No space left"),
-    ]
-    assert_answers_fit(github.exchanges)
-
-
 @pytest.mark.parametrize(
     ("query", "expected"),
     [

@@ -172,9 +172,25 @@ async def test_a_pipeline_counts_where_no_job_shows_its_result(gitlab, visitor):
     checks = await visitor.forge().checks(visitor.repo, "abc")
     assert [(check.name, check.result) for check in checks] == [
         ("flaky", "passed"),
-        ("deploy", "pending"),
         ("pipeline", "failed"),
+        ("deploy", "failed"),
     ]
+
+
+async def test_a_cancelled_job_fails_unless_more_is_to_come_or_it_ran_again(gitlab, visitor):
+    async def results():
+        return [(c.name, c.result) for c in await visitor.forge().checks(visitor.repo, "abc")]
+
+    gitlab.report("abc", "test", "canceled")
+    gitlab.pipelines["abc"] = "running"
+    assert await results() == [("test", "pending"), ("pipeline", "pending")]
+    gitlab.pipelines["abc"] = "canceled"
+    assert await results() == [("test", "failed")]
+    gitlab.report("abc", "test", "passed", ref="refs/merge-requests/1/head")
+    gitlab.pipelines["abc"] = "running"
+    assert await results() == [("test", "passed"), ("pipeline", "pending")]
+    gitlab.pipelines["abc"] = "success"
+    assert await results() == [("test", "passed")]
 
 
 @pytest.mark.parametrize("ref", ["merge", "train"])
@@ -195,14 +211,27 @@ async def test_a_pipeline_on_the_merged_result_counts_until_the_next_push(
     assert await forge.checks(repo, gitlab.push("topic", "menu.txt", "Untested")) == ()
 
 
-async def test_a_merge_train_is_neither_jumped_nor_disturbed(gitlab, visitor, pull):
-    gitlab.has_trains, forge = True, visitor.forge()
-    with pytest.raises(TrackerError, match=r"payload_error.*merge trains"):
-        await forge.merge(visitor.repo, pull.number, pull.head_sha, "squash")
-    gitlab.run_merged(pull.number, "train", "passed")
-    queued = await forge.pull(visitor.repo, pull.number)
-    assert queued.state == "open"
-    assert queued.mergeability == "blocked"
+async def test_auto_merge_is_no_place_on_a_train_and_a_restart_no_failure(gitlab, visitor, pull):
+    gitlab.merge_requests[pull.number].is_queued, forge = True, visitor.forge()
+    assert (await forge.pull(visitor.repo, pull.number)).mergeability == "blocked"
+    gitlab.run_merged(pull.number, "train", "canceled")
+    assert [c.result for c in await forge.checks(visitor.repo, pull.head_sha)] == ["pending"]
+
+
+async def test_a_developer_who_may_not_merge_is_told_so(gitlab, visitor, pull):
+    gitlab.is_protected, gitlab.account = True, "member"
+    with pytest.raises(TrackerError, match=r"auth_error.*may not merge into main.*Maintainer"):
+        await visitor.forge().merge(visitor.repo, pull.number, pull.head_sha, "squash")
+
+
+@pytest.mark.parametrize("status", ["disabled", "temporarily_disabled"])
+async def test_a_hook_that_was_turned_off_delivers_again_once_installed(gitlab, visitor, status):
+    gitlab.add_hook((listener := visitor.listen()).url, "secret")
+    gitlab.hooks[0]["alert_status"] = status
+    assert "turned off" in (await visitor.tracker().install_webhook(listener.url, "secret"))[0]
+    gitlab.push("main", "menu.txt", "Soup")
+    assert until(lambda: listener.deliveries("secret"))[0].branches == ("main",)
+    assert gitlab.hook_count() == 1
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ class Exchange:
     template: str
     status: int
     body: object
+    request: object = None
 
 
 @dataclass
@@ -59,7 +60,7 @@ class FakeForge(FakeServer):
     def __init__(self, project, latency):
         super().__init__()
         self.project, self.former_name, self.is_archived = project, None, False
-        self.allows_rebase = True
+        self.allows_rebase, self.wants_updates, self.is_protected = True, False, False
         self.account = "bot"  # Whose token Sortie has.
         self.latency, self.tickets, self.exchanges, self.hooks = latency, {}, [], []
         self.interfere = lambda request: None  # May return a Reply to give instead.
@@ -94,6 +95,21 @@ class FakeForge(FakeServer):
 
     def forbid_rebase(self):
         self.allows_rebase = False
+
+    def require_updates(self):
+        self.wants_updates = self.is_protected = True
+
+    def must_be_updated(self, branch):
+        return self.wants_updates and self.refs[branch].began_with != self.refs["main"].files
+
+    def catch_up(self, branch):
+        ref, main = self.refs[branch], self.refs["main"].files
+        own = {file: text for file, text in ref.files.items() if ref.began_with.get(file) != text}
+        ref.sha, ref.files, ref.began_with = self.new_sha(), main | own, dict(main)
+        self._pushed(branch, {"ref": f"refs/heads/{branch}", "after": ref.sha})
+
+    def label_list(self):
+        return list(self.label_names)
 
     def known_labels(self):
         return self.label_names
@@ -137,7 +153,13 @@ class FakeForge(FakeServer):
                 reply = Reply(304) if is_known else Reply(200, reply.body, headers)
             self.exchanges.append(
                 Exchange(
-                    time.time(), request.method, request.path, template, reply.status, reply.body
+                    time.time(),
+                    request.method,
+                    request.path,
+                    template,
+                    reply.status,
+                    reply.body,
+                    request,
                 )
             )
         time.sleep(self.latency / 2)

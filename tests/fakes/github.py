@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from tests.fakes import github_shapes as shapes
 from tests.fakes.forge import FakeForge
+from tests.fakes.github_checks import Checks
 from tests.fakes.github_links import Links
 from tests.fakes.github_pulls import Pulls
 from tests.fakes.github_shapes import NOT_FOUND, Ticket, now, route
@@ -19,7 +20,7 @@ _ISSUE = "/repos/{owner}/{repo}/issues/{issue_number}"
 _BY_ID = "/repositories/1"
 
 
-class FakeGitHub(Links, Pulls, Upkeep, FakeForge):
+class FakeGitHub(Checks, Links, Pulls, Upkeep, FakeForge):
     default_page_size = 30
 
     def __init__(self, latency=0):
@@ -33,11 +34,11 @@ class FakeGitHub(Links, Pulls, Upkeep, FakeForge):
         self.roles = {"owner": "admin", "bot": "write", "member": "write", "triager": "triage"}
         self.searchable = set()  # What the search index has caught up with.
         self.tokens = {TOKEN: Grant()}
-        self.check_runs, self.statuses = [], {}
+        self.check_runs, self.workflow_runs, self.statuses = [], [], {}
         self._deleted, self._transferred, self._prefix = set(), set(), ""
 
-    def become_enterprise_server(self):
-        self._prefix = "/api/v3"
+    def become_enterprise_server(self, version="3.17"):
+        self._prefix, self.server_version = "/api/v3", version
         self.settings["endpoint"] = self.url + self._prefix
 
     # Webhooks
@@ -202,6 +203,8 @@ class FakeGitHub(Links, Pulls, Upkeep, FakeForge):
             return "", NOT_FOUND
         if "owner" in values and f"{values.pop('owner')}/{values.pop('repo')}" != self.project:
             return template, NOT_FOUND
+        if refusal := self._refusal(request, template):
+            return template, refusal
         if number := int(values.pop("issue_number", 0) or values.pop("pull_number", 0)):
             if number in self._deleted:
                 return template, Reply(410, {"message": "This issue was deleted"})
@@ -280,6 +283,8 @@ class FakeGitHub(Links, Pulls, Upkeep, FakeForge):
 
     @route("GET", "/repos/{owner}/{repo}/collaborators/{username}/permission")
     def _permission(self, request, username):
+        if self.roles.get(self.account) not in ("admin", "write"):
+            return Reply(403, {"message": "Must have push access to view collaborator permission."})
         role = self.roles.get(username, "read")  # As on a public repository.
         legacy = {"triage": "read", "maintain": "write"}.get(role, role)
         return Reply(
@@ -311,11 +316,15 @@ class FakeGitHub(Links, Pulls, Upkeep, FakeForge):
         if "addReaction" in request.body["query"]:
             self._reactions[request.body["variables"]["subject"].removeprefix("V")] = ["eyes"]
             return Reply(200, {"data": {"addReaction": {"clientMutationId": None}}})
+        if "enqueuePullRequest" in request.body["query"]:
+            return self._enqueue(**request.body["variables"])
         if "pullRequestId" in request.body["query"]:
             return self._change_draft(request.body["query"], request.body["variables"]["pull"])
         ticket = self.tickets[request.body["variables"]["number"]]
         if "reviewThreads" in request.body["query"]:
             found = {"pullRequest": self._review_threads(ticket)}
+        elif "isInMergeQueue" in request.body["query"]:
+            found = {"pullRequest": self._queue_state(ticket) if ticket.pull else None}
         else:
             found = {"issue": shapes.edits(ticket)}
         return Reply(200, {"data": {"repository": found}})

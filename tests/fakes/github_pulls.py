@@ -1,14 +1,14 @@
-"""The GitHub fake's pull requests, reviews and checks."""
+"""The GitHub fake's pull requests, reviews and merge queue."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tests.fakes import github_shapes as shapes
 from tests.fakes.github_shapes import NOT_FOUND, REPO, now, route
 from tests.fakes.server import Reply
 
+COPILOT = "copilot-pull-request-reviewer[bot]"
 _PULL = REPO + "/pulls/{pull_number}"
 _STATES = {"approve": "APPROVED", "reject": "CHANGES_REQUESTED", "comment": "COMMENTED"}
-_CONCLUSIONS = {"passed": "success", "failed": "failure", "pending": None}
 
 
 @dataclass
@@ -18,6 +18,7 @@ class PullRequest:
     is_draft: bool
     sha: str
     merge_sha: str | None = None
+    is_queued: bool = False
     reviewers: list = field(default_factory=list)
     reviews: list = field(default_factory=list)
     on_lines: list = field(default_factory=list)
@@ -27,37 +28,29 @@ class PullRequest:
 class Pulls:
     has_drafts = True  # False for a private repository on a plan without them.
 
-    def report(self, sha, name, result, log="", app="github-actions"):
-        """A check run. `result` may also be one of GitHub's conclusions."""
-        conclusion, number = _CONCLUSIONS.get(result, result), next(self._ids)
-        output = {"title": None, "summary": None if app == "github-actions" else log, "text": None}
-        run = {
-            "id": number,
-            "node_id": "K",
-            "name": name,
-            "head_sha": sha,
-            "status": "completed" if conclusion else "in_progress",
-            "conclusion": conclusion,
-            "output": output | {"annotations_count": 0} | shapes.urls("annotations"),
-            "app": shapes.app(app),
-            "pull_requests": [],
-            **dict.fromkeys(("started_at", "completed_at", "external_id", "check_suite")),
-            **shapes.urls("html details"),
-        }
-        # A job that runs again takes the place of its last try; a cancelled one had its own suite.
-        self.check_runs = [
-            old
-            for old in self.check_runs
-            if (old["head_sha"], old["name"]) != (sha, name) or old["conclusion"] == "cancelled"
-        ] + [run]
-        self.logs[str(number)] = log
-        self._announce("check_run", {"action": "completed", "check_run": run})
+    has_queue = False
 
-    def set_status(self, sha, context, state, description):
-        status = {"id": next(self._ids), "node_id": "S", "context": context, "state": state}
-        status |= {"description": description} | shapes.urls("target avatar") | shapes.dates()
-        self.statuses.setdefault(sha, {})[context] = status
-        self._announce("status", {"sha": sha, **status})
+    def require_queue(self):
+        self.has_queue = True
+
+    def finish_queue(self):
+        for ticket in (t for t in self._open_pulls() if t.pull.is_queued):
+            ticket.pull.is_queued, ticket.pull.merge_sha = False, self.new_sha()
+            self.close(ticket.number)
+
+    def _queue_state(self, ticket):
+        shown = {"isMergeQueueEnabled": self.has_queue, "isInMergeQueue": ticket.pull.is_queued}
+        return shown | {"id": f"I_{ticket.number}"}
+
+    def _enqueue(self, pull, sha):
+        ticket = self.tickets[int(pull.removeprefix("I_"))]
+        is_clean = self._pull(ticket)["mergeable_state"] == "clean"
+        if not is_clean or sha != ticket.pull.sha or ticket.pull.is_queued:
+            error = {"type": "UNPROCESSABLE", "message": "Pull request is not mergeable"}
+            return Reply(200, {"data": {"enqueuePullRequest": None}, "errors": [error]})
+        ticket.pull.is_queued = True
+        self._changed(ticket, "enqueued")
+        return Reply(200, {"data": {"enqueuePullRequest": {"clientMutationId": None}}})
 
     def open_pull(self, branch, by="member"):
         pull = PullRequest(branch, "main", False, "")
@@ -88,7 +81,9 @@ class Pulls:
             ticket = self.tickets[int(number)]
             review = self._add_review(ticket, _STATES[verdict], body, by)
             for file, line, text in on_lines:
-                self._add_on_line(ticket, review, text, path=file, line=line)
+                comment = self._add_on_line(ticket, review, text, path=file, line=line)
+                if by == COPILOT:
+                    comment["user"] = shapes.user(by) | {"login": "Copilot"}
             payload = {"action": "submitted", "pull_request": self._pull(ticket)}
         self._announce("pull_request_review", payload)
         return review["id"]
@@ -177,7 +172,9 @@ class Pulls:
 
         kept = "id node_id number title body state locked user labels assignee milestone comments"
         issue = shapes.issue(self.project, ticket)
-        state = "dirty" if is_dirty else "draft" if pull.is_draft else "clean"
+        state = "dirty" if is_dirty else "draft" if pull.is_draft else "clean"  # Even in the queue.
+        if state == "clean" and is_open and self.must_be_updated(pull.branch):
+            state = "behind"
         return {
             **shapes.urls(
                 "comments commits diff issue patch review_comment review_comments statuses"
@@ -286,6 +283,8 @@ class Pulls:
 
     @route("PUT", f"{_PULL}/merge")
     def _merge(self, request, ticket):
+        if self.has_queue and self.roles.get(self.account) != "admin":  # Who may bypass it.
+            return Reply(405, {"message": "Changes must be made through the merge queue"})
         if request.body.get("merge_method") == "rebase" and not self.allows_rebase:
             return Reply(405, {"message": "Rebase merges are not allowed on this repository."})
         if self._pull(ticket)["mergeable_state"] != "clean":
@@ -296,30 +295,18 @@ class Pulls:
         self.close(ticket.number, self.account)
         return Reply(200, {"sha": ticket.pull.merge_sha, "merged": True, "message": "Merged"})
 
+    @route("PUT", f"{_PULL}/update-branch")
+    def _update_branch(self, request, ticket):
+        if request.body["expected_head_sha"] != self._pull(ticket)["head"]["sha"]:
+            return Reply(422, {"message": "expected head sha didn't match current head ref."})
+        self.catch_up(ticket.pull.branch)
+        return Reply(202, {"message": "Updating pull request branch."})
+
+    @route("POST", f"{REPO}/git/refs")
+    def _create_ref(self, request):
+        raise AssertionError("Sortie makes branches with git.")
+
     @route("DELETE", REPO + "/git/refs/{ref}")
     def _delete_ref(self, request, ref):
         was_there = self.refs.pop(ref.removeprefix("heads/"), None)
         return Reply(204) if was_there else Reply(422, {"message": "Reference does not exist"})
-
-    @route("GET", REPO + "/commits/{ref}/check-runs")
-    def _check_runs(self, request, ref):
-        page = self._paged(request, runs := [r for r in self.check_runs if r["head_sha"] == ref])
-        return replace(page, body={"total_count": len(runs), "check_runs": page.body})
-
-    @route("GET", REPO + "/check-runs/{check_run_id}")
-    def _check_run(self, request, check_run_id):
-        found = (Reply(200, run) for run in self.check_runs if run["id"] == int(check_run_id))
-        return next(found, NOT_FOUND)
-
-    @route("GET", REPO + "/commits/{ref}/status")
-    def _combined_status(self, request, ref):
-        page = self._paged(request, statuses := list(self.statuses.get(ref, {}).values()))
-        states = {status["state"] for status in statuses}
-        state = "success" if states == {"success"} else "pending"
-        shown = {"state": "failure" if states & {"failure", "error"} else state, "sha": ref}
-        shown |= {"total_count": len(statuses), "statuses": page.body} | shapes.urls("commit")
-        return replace(page, body=shown | {"repository": shapes.repository(self.project)})
-
-    @route("GET", REPO + "/actions/jobs/{job_id}/logs")
-    def _job_log(self, request, job_id):
-        return Reply(302, None, {"Location": f"{self.log_store.url}/{job_id}"})

@@ -1,5 +1,6 @@
 """The GitHub fake's repository settings, hooks and App."""
 
+import re
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -20,6 +21,14 @@ _INSTALLATION, _TOKENS = (
     "/app/installations/{installation_id}/access_tokens",
 )
 _FOR_APPS = (_INSTALLATION, _TOKENS, "/app", "/app/installations")
+_PERMISSIONS = {  # For each, the paths in a repository that take it.
+    "checks": r".*/check-runs",
+    "statuses": r"/commits/.*/status",
+    "actions": r"/actions",
+    "contents": r"/git/|/branches/|/pulls/.*/merge",
+    "pull_requests": r"/pulls",
+    "issues": r"/issues|/labels",
+}
 
 
 @cache
@@ -35,6 +44,8 @@ class Grant:
 
 class Upkeep:
     scopes = "repo"
+    fine_grained = None  # The permissions of the token, if it is not a classic one.
+    server_version = None
     token_life_s = 3600
     app_permissions = MappingProxyType({"issues": "write", "contents": "write"})
 
@@ -53,6 +64,36 @@ class Upkeep:
         except jwt.PyJWTError:
             return False
         return claims["iat"] <= time.time() and claims["exp"] <= time.time() + 600
+
+    def _refusal(self, request, template):
+        """The token is looked at first, and then whether the body has the required fields."""
+        path, level = template.removeprefix(REPO), "read" if request.method == "GET" else "write"
+        needed = next((name for name, paths in _PERMISSIONS.items() if re.match(paths, path)), "")
+        if (
+            needed
+            and self.fine_grained is not None
+            and self.fine_grained.get(needed) not in (level, "write")
+        ):
+            body = {"message": "Resource not accessible by personal access token"}
+            return Reply(403, body, {"X-Accepted-GitHub-Permissions": f"{needed}={level}"})
+        if needed and request.method == "POST" and not request.body:
+            return Reply(422, {"message": "Invalid request."})
+        return None
+
+    @route("GET", "/meta")
+    def _meta(self, request):
+        version = {"installed_version": f"{self.server_version}.2"} if self.server_version else {}
+        return Reply(200, {"verifiable_password_authentication": False} | version)
+
+    @route("GET", REPO + "/branches/{branch}")
+    def _branch(self, request, branch):
+        tree = {"sha": self.refs[branch].sha} | shapes.urls("")
+        inner = {"author": None, "committer": None, "message": "", "comment_count": 0, "tree": tree}
+        commit = tree | {"node_id": "X", "author": None, "committer": None, "parents": []}
+        commit |= {"commit": inner | shapes.urls("")} | shapes.urls("html comments")
+        shown = {"name": branch, "commit": commit, "protected": self.is_protected, "protection": {}}
+        links = {"_links": dict.fromkeys(("html", "self"), tree["url"])}
+        return Reply(200, shown | links | shapes.urls("protection"))
 
     @route("GET", "/user")
     def _own_user(self, request):
@@ -102,6 +143,8 @@ class Upkeep:
     def _repository(self, request):
         role, headers = self.roles.get(self.account), {"X-OAuth-Scopes": self.scopes}
         may = {"admin": role == "admin", "push": role in ("admin", "write"), "pull": True}
+        may["triage"] = role is not None
+        headers = headers if self.fine_grained is None else {}
         if "Bearer ghs_" in request.headers["authorization"]:
             may, headers = dict.fromkeys(may, False), {}
         shown = shapes.repository(self.project) | {"archived": self.is_archived, "permissions": may}
@@ -149,8 +192,16 @@ class Upkeep:
 
     @route("POST", f"{REPO}/hooks")
     def _create_hook(self, request):
+        is_older = self.server_version in ("3.17", "3.18")
+        if is_older and "issue_dependencies" in request.body["events"]:
+            return Reply(422, {"message": "Validation Failed"})
         self.hooks.append({"id": next(self._ids), "events": ["push"], **request.body})
         return Reply(201, self._hook(self.hooks[-1]))
+
+    @route("DELETE", REPO + "/hooks/{hook_id}")
+    def _delete_hook(self, request, hook_id):
+        self.hooks = [hook for hook in self.hooks if hook["id"] != int(hook_id)]
+        return Reply(204)
 
     @route("PATCH", REPO + "/hooks/{hook_id}")
     def _update_hook(self, request, hook_id):

@@ -34,6 +34,7 @@ class FakeGitLab(MergeRequests, FakeForge):
         self.scopes, self.is_premium, self.can_sign = ["api"], True, True
         self.merge_requests, self.jobs, self.pipelines = {}, [], {}
         self.parents, self.has_trains = {}, False
+        self.may_merge = [{"access_level": 40}]  # Into the default branch, if it is protected.
         self.is_bot = False  # Whether the token's account is marked as one.
         self.quick_actions = []  # Those that it has carried out.
 
@@ -41,7 +42,8 @@ class FakeGitLab(MergeRequests, FakeForge):
 
     def add_hook(self, url, secret, content_type="json"):
         token = {"signing_token" if secret.startswith("whsec_") else "token": secret}
-        self.hooks.append({"url": url, **token, **{f"{name}_events": True for name in _EVENTS}})
+        events = {f"{name}_events": True for name in _EVENTS}
+        self.hooks.append({"id": next(self._ids), "url": url, **token, **events})
 
     def deliver(self, hook, payload):
         body, name, sent = json.dumps(payload).encode(), str(uuid.uuid4()), str(int(time.time()))
@@ -61,7 +63,8 @@ class FakeGitLab(MergeRequests, FakeForge):
         project = {"id": shapes.PROJECT_ID, "path_with_namespace": self.project}
         whole = {"object_kind": kind, "user": shapes.user(by), "project": project, **payload}
         for hook in (hook for hook in self.hooks if hook.get(f"{event}_events")):
-            self._send(hook, whole)
+            if hook.get("alert_status", "executable") == "executable":
+                self._send(hook, whole)
 
     def _changed(self, ticket, action, by):
         ticket.updated_at = now()
@@ -223,6 +226,7 @@ class FakeGitLab(MergeRequests, FakeForge):
         role = {"access_level": self.roles[self.account]}
         shown = {"id": shapes.PROJECT_ID, "path_with_namespace": self.project}
         shown |= {"archived": self.is_archived, "issues_access_level": "enabled"}
+        shown |= {"default_branch": "main"}
         shown |= {"permissions": {"project_access": None, "group_access": role}}
         if self.is_premium:
             shown |= {"merge_pipelines_enabled": True, "merge_trains_enabled": self.has_trains}
@@ -346,11 +350,14 @@ class FakeGitLab(MergeRequests, FakeForge):
     def _create_label(self, request):
         if not request.body["color"].startswith("#"):
             return Reply(400, {"message": {"color": ["must be a valid color code"]}})
+        if request.body["name"] in self.label_names:
+            return Reply(409, {"message": "Label already exists"})
         self.label_names.add(request.body["name"])
         return Reply(201, request.body)
 
     def _hook(self, hook):
         shown = {key: value for key, value in hook.items() if not key.endswith("token")}
+        shown.setdefault("alert_status", "executable")
         if not self.can_sign:
             hook.pop("signing_token", None)
             return shown

@@ -46,7 +46,9 @@ class MergeRequests:
         """A job. `result` may also be one of GitLab's statuses."""
         job = {"id": next(self._ids), "sha": sha, "ref": ref, "name": name}
         job |= {"status": _STATUSES.get(result, result), "allow_failure": allow_failure}
-        self.jobs = [old for old in self.jobs if (old["sha"], old["name"]) != (sha, name)]
+        self.jobs = [
+            old for old in self.jobs if (old["sha"], old["ref"], old["name"]) != (sha, ref, name)
+        ]
         self.jobs.append(job | {"description": None, "target_url": None})
         self.logs[str(job["id"])] = log
         self._announce("pipeline", "pipeline", "member", object_attributes={"sha": sha})
@@ -62,6 +64,30 @@ class MergeRequests:
         self.report(sha, f"on {ref}", result, log, ref=pipeline["ref"])
         about = {"object_attributes": pipeline, "merge_request": {"iid": number}}
         self._announce("pipeline", "pipeline", "member", **about)
+
+    def require_queue(self):
+        self.has_trains = True
+
+    def finish_queue(self):
+        for ticket in filter(self._is_on_the_train, self._opened(None)):
+            ticket.is_queued, ticket.merge_sha = False, self.new_sha()
+            self._set_state(ticket, "merged", self.account)
+
+    def _is_on_the_train(self, ticket):
+        return ticket.is_queued and (ticket.head_pipeline or {}).get("ref", "").endswith("/train")
+
+    def _can_merge(self):
+        level, user_id = self.roles[self.account], shapes.user(self.account)["id"]
+        return level >= 30 and (
+            not self.is_protected
+            or any(
+                entry["user_id"] == user_id
+                if "user_id" in entry
+                else 0 < entry["access_level"] <= level
+                for entry in self.may_merge
+                if "group_id" not in entry
+            )
+        )
 
     def review(self, number, verdict, body="", on_lines=(), by="member"):
         ticket = self.merge_requests[number]
@@ -163,6 +189,7 @@ class MergeRequests:
             "not_open": not is_open,
             "draft_status": is_draft,
             "conflict": is_open and self.conflicts(ticket.branch),
+            "need_rebase": is_open and self.must_be_updated(ticket.branch),
             "mergeable": True,
         }
         return shapes.issue(self.project, ticket) | {
@@ -201,7 +228,8 @@ class MergeRequests:
 
     @route("GET", _ONE)
     def _get_merge_request(self, request, ticket):
-        return Reply(200, self._merge_request(ticket) | {"head_pipeline": ticket.head_pipeline})
+        more = {"head_pipeline": ticket.head_pipeline, "user": {"can_merge": self._can_merge()}}
+        return Reply(200, self._merge_request(ticket) | more)
 
     @route("GET", f"{_ONE}/approvals")
     def _approvals(self, request, ticket):
@@ -236,6 +264,8 @@ class MergeRequests:
 
     @route("PUT", f"{_ONE}/merge")
     def _merge(self, request, ticket):
+        if not self._can_merge():
+            return Reply(401, {"message": "401 Unauthorized"})
         if self._merge_request(ticket)["detailed_merge_status"] != "mergeable":
             return Reply(405, {"message": "405 Method Not Allowed"})
         if request.body.get("sha", ticket.sha) != ticket.sha:
@@ -243,6 +273,39 @@ class MergeRequests:
         ticket.merge_sha = self.new_sha()
         self._set_state(ticket, "merged", self.account)
         return Reply(200, self._merge_request(ticket))
+
+    @route("PUT", f"{_ONE}/rebase")
+    def _rebase(self, request, ticket):
+        self.catch_up(ticket.branch)
+        return Reply(202, {"rebase_in_progress": True})
+
+    @route("POST", f"/merge_trains{_ONE}")
+    def _board(self, request, ticket):
+        is_ready = self._merge_request(ticket)["detailed_merge_status"] == "mergeable"
+        if request.body["sha"] != ticket.sha:
+            return Reply(409, {"message": "SHA does not match HEAD of source branch"})
+        if not is_ready or ticket.is_queued:
+            return Reply(400, {"message": "Failed to merge"})
+        self.run_merged(ticket.number, "train", "pending")
+        return Reply(201, [{"status": "idle"}])
+
+    @route("GET", f"/merge_trains{_ONE}")
+    def _car(self, request, ticket):
+        return Reply(200, {"status": "fresh"}) if self._is_on_the_train(ticket) else NOT_FOUND
+
+    @route("GET", "/repository/branches/{branch}")
+    def _branch(self, request, branch):
+        shown = {"name": branch, "protected": self.is_protected}
+        return Reply(200, shown | {"developers_can_merge": {"access_level": 30} in self.may_merge})
+
+    @route("GET", "/protected_branches")
+    def _protected_branches(self, request):
+        rule = {"name": "ma*", "merge_access_levels": self.may_merge}
+        return self._paged(request, [rule] * self.is_protected)
+
+    @route("GET", "/pipelines")
+    def _pipelines(self, request):
+        return self._paged(request, list(self.pipelines.values()), _pipeline)
 
     @route("DELETE", "/repository/branches/{branch}")
     def _delete_branch(self, request, branch):

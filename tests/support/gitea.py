@@ -240,8 +240,18 @@ class GiteaSite:
     def forbid_rebase(self):
         self.call("PATCH", "", {"has_pull_requests": True, "allow_rebase": False}, "owner")
 
+    def protect(self, **rules):
+        rule = {"rule_name": "ma*", "enable_push": True, **rules}
+        self.call("POST", "/branch_protections", rule, "owner")
+
+    def require_updates(self):
+        self.protect(block_on_outdated_branch=True)
+
+    def label_list(self):
+        return [label["name"] for label in self.call("GET", "/labels?limit=50")]
+
     def known_labels(self):
-        return {label["name"] for label in self.call("GET", "/labels?limit=50")}
+        return set(self.label_list())
 
     def hook_count(self):
         return len(self.call("GET", "/hooks", by="owner"))

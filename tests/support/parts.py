@@ -24,6 +24,8 @@ _PATTERNS = {
     "Gemini CLI": "npm/node_modules/@google/gemini-cli/bundle/gemini.js",
     "axe-core": "axe/package/axe.min.js",
     "GitHub's OpenAPI description": "npm/*/@octokit/openapi/generated/api.github.com.json",
+    "GitHub's GraphQL schema": "github-graphql/package/schema.graphql",
+    "GitHub's webhook descriptions": "github-webhooks/package/generated",
     "GitHub's example payloads": "npm/*/@octokit/webhooks-examples/api.github.com/index.json",
 }
 

@@ -28,7 +28,7 @@ class Pull:
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """The latest result of one check on a commit. One that was cancelled is pending."""
+    """The latest result of one check on a commit. A cancelled one fails once all have ended."""
 
     id: str  # Whatever the forge's adapter needs to find its log.
     name: str

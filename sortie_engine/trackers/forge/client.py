@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -22,9 +22,9 @@ from sortie_engine.core.issue import (
 )
 from sortie_engine.core.times import SECOND, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json, new_issues
-from sortie_engine.trackers.forge import accounts, payloads, states
+from sortie_engine.trackers.forge import accounts, hooks, payloads, states
 from sortie_engine.trackers.refusals import logging_lasting_refusal
-from sortie_engine.trackers.rest import Params, Rest, understood, unless_absent
+from sortie_engine.trackers.rest import Answered, Params, Rest, understood, unless_absent
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 
@@ -209,10 +209,10 @@ class ForgeTracker(Tracker):
         await self.rest.send("POST", f"{self.repo}/labels", body)
 
     async def create_state_labels(self) -> list[str]:
-        missing = states.missing_states(await self.label_names(), self.settings)
-        for name in missing:
-            await self.create_label(name)
-        return [f'Created the label "{name}".' for name in missing]
+        return await create_missing_states(self.settings, self.label_names, self.create_label)
+
+    async def uninstall_webhook(self, url: str) -> list[str]:
+        return await hooks.uninstall(self.rest, self.repo, self.settings.project, url)
 
     async def verify(self) -> list[str]:
         project = self.settings.project
@@ -229,6 +229,24 @@ class ForgeTracker(Tracker):
 
     async def close(self) -> None:
         await self.rest.close()
+
+
+async def create_missing_states(
+    tracker: TrackerSettings,
+    label_names: Callable[[], Awaitable[tuple[str, ...]]],
+    create: Callable[[str], Awaitable[None]],
+) -> list[str]:
+    """Returns a line for each label made. Another instance may be making the same ones."""
+    done = []
+    for name in states.missing_states(await label_names(), tracker):
+        try:
+            await create(name)
+        except Answered:
+            if not among(name, await label_names()):
+                raise
+        else:
+            done.append(f'Created the label "{name}".')
+    return done
 
 
 async def access(rest: Rest, repo_path: str, actor: Actor) -> Access:

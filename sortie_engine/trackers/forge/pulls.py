@@ -3,6 +3,7 @@
 import asyncio
 import re
 from abc import abstractmethod
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from sortie_engine.control.ports.forge import Forge, Proposal
@@ -10,19 +11,14 @@ from sortie_engine.control.ports.tracker import TrackerContext
 from sortie_engine.core.issue import Access, Actor, among, same
 from sortie_engine.core.pulls.model import Check, Pull
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import payloads, repositories
+from sortie_engine.trackers.forge import hooks, payloads, repositories
 from sortie_engine.trackers.forge.client import access, label_dropped, project_hidden
 from sortie_engine.trackers.refusals import logging_lasting_refusal, logging_refusal
 from sortie_engine.trackers.rest import Answered, Params, Rest, understood, unless_absent
 
-Mergeability = Literal["clean", "dirty", "blocked", "unknown"]
-Result = Literal["pending", "passed", "failed"]
+Mergeability = Literal["clean", "dirty", "blocked", "behind", "queued", "unknown"]
 Strategy = Literal["squash", "merge", "rebase"]
-_RESULTS: dict[str, Result] = {
-    **dict.fromkeys(("success", "neutral", "skipped", "warning"), "passed"),
-    **dict.fromkeys(("failure", "error", "timed_out", "startup_failure"), "failed"),
-}
-_MERGE_DECLINED = (405, 409)
+_MERGE_DECLINED, _UPDATE_DECLINED = (405, 409), (409, 422)
 
 
 class ForgePulls(Forge):
@@ -31,6 +27,7 @@ class ForgePulls(Forge):
     page_parameter: str
     page_size: int
     permanent_merge_refusal: str  # A pattern for error messages after which a retry is useless.
+    doubtful_merge_refusal: str  # The same, unless the pull request itself shows the cause.
 
     def __init__(self, context: TrackerContext, site: str) -> None:
         self.context, self.site = context, site
@@ -55,6 +52,9 @@ class ForgePulls(Forge):
 
     @abstractmethod
     async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None: ...
+
+    @abstractmethod
+    async def request_update(self, repo: str, number: int, sha: str) -> None: ...
 
     @abstractmethod
     async def line_comments(self, repo: str, number: int) -> list[Json]:
@@ -195,28 +195,52 @@ class ForgePulls(Forge):
     async def access(self, repo: str, actor: Actor) -> Access:
         return await access(self.rest(repo), self.path(repo), actor)
 
+    async def update_branch(self, repo: str, number: int, sha: str) -> None:
+        await update_if_behind(
+            self, repo, number, sha, lambda: self.request_update(repo, number, sha)
+        )
+
     async def merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> str | None:
+        doubt = None
         try:
             await self.request_merge(repo, number, sha, strategy)
         except Answered as fault:
             # Gitea answers 404 for one that is closed.
             is_declined = fault.status in _MERGE_DECLINED or fault.kind == "not_found"
-            if not is_declined or re.search(self.permanent_merge_refusal, fault.message):
+            if re.search(self.doubtful_merge_refusal, fault.message):
+                doubt = fault
+            elif not is_declined or re.search(self.permanent_merge_refusal, fault.message):
                 raise
-        pull = await self.pull(repo, number)
-        return pull.merge_sha if pull and pull.state == "merged" else None
+        return merge_commit(await self.pull(repo, number), sha, doubt)
+
+    async def uninstall_webhook(self, repo: str, url: str) -> list[str]:
+        return await hooks.uninstall(self.rest(repo), self.path(repo), repo, url)
+
+
+def _is_still(pull: Pull | None, sha: str, mergeability: Mergeability) -> bool:
+    return bool(pull and (pull.head_sha, pull.mergeability) == (sha, mergeability))
+
+
+def merge_commit(pull: Pull | None, sha: str, refusal: Answered | None) -> str | None:
+    """The outcome of a merge. A refusal that the pull request does not explain is raised."""
+    if refusal and _is_still(pull, sha, "clean"):
+        raise refusal
+    return pull.merge_sha if pull and pull.state == "merged" else None
+
+
+async def update_if_behind(
+    forge: Forge, repo: str, number: int, sha: str, update: Callable[[], Awaitable[None]]
+) -> None:
+    """Looks first, because only GitHub can be told which head the update is meant for."""
+    if not _is_still(await forge.pull(repo, number), sha, "behind"):
+        return
+    try:
+        await update()
+    except Answered as fault:
+        is_declined = fault.status in _UPDATE_DECLINED
+        if not is_declined or _is_still(await forge.pull(repo, number), sha, "behind"):
+            raise
 
 
 def _is_from_a_fork(data: Json) -> bool:
     return bool((data["head"]["repo"] or {}).get("id") != data["base"]["repo"]["id"])
-
-
-def result_of(conclusion: str) -> Result:
-    """Maps a forge's word for a check's outcome to a result. An unknown word counts as pending."""
-    return _RESULTS.get(conclusion, "pending")
-
-
-def status_check(data: Json, sha: str, state: str) -> Check:
-    """Turns a commit status into a check."""
-    url = data.get("target_url") or ""
-    return Check(f"status/{sha}/{data['id']}", data["context"], result_of(state), state, url)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sortie_engine.core.pulls.model import Remark, Reviews, ThreadState, Verdict
-from sortie_engine.core.times import parse_time
+from sortie_engine.core.times import Millis, parse_time
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.forge import payloads
 
@@ -32,10 +32,15 @@ def current_reviews(
     earlier state in `former_state`.
     """
     requests: dict[str, list[int]] = {}
+    content_at: dict[
+        str, tuple[Millis, int]
+    ] = {}  # When each was last content, and in which review.
     for review in (review for review in reviews if review["state"] in VERDICTS):
         by = payloads.actor(review["user"], repo)
         is_request = review["state"] == "CHANGES_REQUESTED"
         requests[by.login] = [*requests.get(by.login, ()), review["id"]] if is_request else []
+        if not is_request:
+            content_at[by.login] = parse_time(review.get("submitted_at") or ""), review["id"]
     requesting = {review_id for ids in requests.values() for review_id in ids}
     by_id = {review["id"]: review for review in reviews}
 
@@ -45,12 +50,17 @@ def current_reviews(
             return None
         # A line comment is dated from its draft, but nobody saw it before its review was sent.
         times = (data.get("created_at"), review.get("submitted_at"))
+        by, at = payloads.actor(data["user"], repo), max(parse_time(time) for time in times if time)
+        # A single comment or a reply has a review of its own, but adds to its author's request.
+        adds_to_request = bool(review and requests.get(by.login)) and (
+            (at, review["id"]) > content_at.get(by.login, (0, 0))
+        )
         return Remark(
             f"{kind}-{data['id']}",
-            payloads.actor(data["user"], repo),
+            by,
             text,
-            max(parse_time(time) for time in times if time),
-            review.get("id") in requesting,
+            at,
+            review.get("id") in requesting or adds_to_request,
             is_approval="APPROVED" in (review.get("state"), review.get("former_state")),
             is_own=bool(marker),
         )

@@ -1,22 +1,26 @@
 """The client for Gitea's issues, and the requests that its pull request client shares."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.tracker import NewIssue, TrackerContext, TrackerError
 from sortie_engine.core.issue import Change, Comment, Issue, Link, among, same, state_category
 from sortie_engine.core.times import SECOND, parse_time, rfc3339
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import payloads
+from sortie_engine.trackers.forge import hooks, payloads
 from sortie_engine.trackers.forge.client import (
     ForgeTracker,
     in_order,
     label_dropped,
     latest_possible_edit,
 )
+from sortie_engine.trackers.forge.rights import if_shown
 from sortie_engine.trackers.forge.states import LABEL_COLOUR
+from sortie_engine.trackers.gitea import rights
 from sortie_engine.trackers.gitea.attachments import GiteaAttachments, listed
 from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood, unless_absent
 
@@ -119,6 +123,19 @@ class Gitea(ForgeTracker):
             if not await self.add_label(issue_id, label, reference):
                 raise label_dropped(label)
 
+    async def label_names(self) -> tuple[str, ...]:
+        """With the organization's labels, if there is one and the token may list them."""
+        owner = self.settings.project.partition("/")[0]
+        own, shared = await asyncio.gather(
+            counted_pages(self.rest, f"{self.repo}/labels"),
+            if_shown(counted_pages(self.rest, f"/orgs/{owner}/labels")),
+        )
+        with understood():
+            return payloads.labels({"labels": own + (shared or [])})
+
+    async def create_label(self, name: str) -> None:
+        await ensure_label(self.rest, self.repo, name)
+
     def attachments(self) -> GiteaAttachments:
         return GiteaAttachments(self.rest, site_of(self.settings.endpoint))
 
@@ -134,6 +151,9 @@ class Gitea(ForgeTracker):
         if not await self.account():
             found.append("The token needs the scope read:user, to tell Sortie its own name.")
         return found
+
+    async def rights(self, needs: Sequence[Need]) -> list[Right]:
+        return await rights.check(self.rest, self.settings.project, needs)
 
     async def install_webhook(self, url: str, secret: str) -> list[str]:
         hook = await install_hook(self.rest, self.settings.project, url, secret, _EVENTS)
@@ -193,30 +213,34 @@ async def install_hook(
     rest: Rest, project: str, url: str, secret: str, events: tuple[str, ...]
 ) -> str:
     """Creates the webhook and deletes any earlier one, since Gitea cannot change a secret."""
-    path = f"/repos/{project}/hooks"
+    path = f"/repos/{project}"
+    old = await hooks.delivering_to(rest, path, url)
     with understood():
-        old = [hook for hook in await rest.pages(path) if hook["config"].get("url") == url]
         body = {
             "type": "gitea",
             "active": True,
             "events": sorted({*events, *(event for hook in old for event in hook["events"])}),
             "config": {"url": url, "secret": secret, "content_type": "json"},
         }
-    await rest.send("POST", path, body)
+    await rest.send("POST", f"{path}/hooks", body)
     for hook in old:
-        await rest.send("DELETE", f"{path}/{hook['id']}")
+        await hooks.delete(rest, path, hook)
     return f"{'Updated' if old else 'Created'} the webhook of {project}."
 
 
 async def ensure_label(rest: Rest, repo_path: str, label: str) -> int:
     """Creates the label if it is missing, and returns its id.
 
-    Gitea allows duplicate names. If two writers each made one, both use the older.
+    Gitea allows duplicate names. If two writers each made one, both use the older, and the writer
+    of the newer takes it back.
     """
     path = f"{repo_path}/labels"
     if not (known := label_ids(await counted_pages(rest, path), label)):
-        await rest.send("POST", path, {"name": label, "color": LABEL_COLOUR})
+        made = await rest.send("POST", path, {"name": label, "color": LABEL_COLOUR})
         known = label_ids(await counted_pages(rest, path), label)
+        with unless_absent(), understood():
+            if known and made["id"] > min(known):
+                await rest.send("DELETE", f"{path}/{made['id']}")
     if not known:
         raise label_dropped(label)
     return min(known)

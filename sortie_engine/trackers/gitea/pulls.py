@@ -2,20 +2,25 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
 from sortie_engine.control.ports.forge import Proposal
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.store import Key, Put
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Account, Change, among, digest, same
 from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import DAY, HOUR, MINUTE, SECOND, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import accounts, payloads, reviews
+from sortie_engine.trackers.forge import accounts, payloads, repositories, reviews
 from sortie_engine.trackers.forge.client import label_changes
 from sortie_engine.trackers.forge.drafts import DraftPrefix
-from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy, status_check
+from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy
+from sortie_engine.trackers.forge.rights import if_shown
+from sortie_engine.trackers.forge.verdicts import concluded, status_check
+from sortie_engine.trackers.gitea import rights
 from sortie_engine.trackers.gitea.attachments import GiteaAttachments
 from sortie_engine.trackers.gitea.client import (
     changes_in,
@@ -40,6 +45,7 @@ _CANCELLED = "Has been cancelled", "Canceled after "
 class GiteaPulls(ForgePulls):
     page_parameter, page_size = "limit", 50
     permanent_merge_refusal = "merge style|User not allowed"
+    doubtful_merge_refusal = "is behind the base"  # Only an administrator is shown that rule.
 
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context, site_of(context.config.tracker.endpoint))
@@ -103,11 +109,21 @@ class GiteaPulls(ForgePulls):
             await store.write([Put(key, str(now), expires_at=now + 30 * DAY)])
         if not first_seen or now < int(first_seen.body) + _MERGE_CHECK_TAKES:
             return "unknown"
-        return "clean" if data["mergeable"] else "dirty"
+        if not data["mergeable"]:
+            return "dirty"
+        return "behind" if await self._wants_updates(repo, data["base"]["ref"]) else "clean"
+
+    async def _wants_updates(self, repo: str, base: str) -> bool:
+        """Whether the branch's protection blocks a pull request that is behind it."""
+        branch = await if_shown(self.get(repo, f"/branches/{quote(base)}"))
+        if not branch or not (name := branch["effective_branch_protection_name"]):
+            return False
+        rules = await if_shown(self.get(repo, "/branch_protections")) or []
+        return any(r["block_on_outdated_branch"] for r in rules if r["rule_name"] == name)
 
     async def checks(self, repo: str, sha: str) -> tuple[Check, ...]:
         with understood():
-            return tuple(self._check(data, sha) for data in await self.statuses(repo, sha))
+            return concluded(self._check(data, sha) for data in await self.statuses(repo, sha))
 
     def _check(self, data: Json, sha: str) -> Check:
         state = "cancelled" if data["description"].startswith(_CANCELLED) else data["status"]
@@ -255,6 +271,14 @@ class GiteaPulls(ForgePulls):
     async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None:
         body = {"Do": strategy, "head_commit_id": sha}
         await self.send(repo, "POST", f"/pulls/{number}/merge", body)
+
+    async def request_update(self, repo: str, number: int, sha: str) -> None:
+        await self.send(repo, "POST", f"/pulls/{number}/update")
+
+    async def rights(self, repo: str, needs: Sequence[Need]) -> list[Right]:
+        return await rights.check(
+            self._rest, repositories.checked(repo, repositories.OWNER_AND_REPO), needs
+        )
 
     async def delete_branch(self, repo: str, branch: str) -> None:
         with unless_absent():

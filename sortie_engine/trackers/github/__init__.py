@@ -71,7 +71,7 @@ class GitHubKind(TrackerKind):
             f"Set the payload URL to {url} and the secret to the workflow's webhook_secret.",
             "Select the events Issues, Issue comments and Issue dependencies. For pull requests,"
             " also select Pull requests, Pull request reviews, Pull request review comments,"
-            " Check runs, Statuses and Pushes.",
+            " Check runs, Workflow runs, Statuses and Pushes.",
         ]
 
 

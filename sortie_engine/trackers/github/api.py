@@ -1,20 +1,27 @@
 """The connection to GitHub that the issue and pull request clients share."""
 
+from http import HTTPStatus
 from typing import Any
 
-from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
+from sortie_engine.control.ports.tracker import ErrorKind, TrackerContext, TrackerError
 from sortie_engine.core.issue import Account
 from sortie_engine.core.times import HOUR, MINUTE
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import accounts, payloads
+from sortie_engine.trackers.forge import accounts, hooks, payloads
 from sortie_engine.trackers.github.app import App
-from sortie_engine.trackers.rest import Rest, understood
+from sortie_engine.trackers.rest import Answered, Rest, understood
 
 _PUBLIC = "https://api.github.com"
 # https://docs.github.com/rest/using-the-rest-api/rate-limits-for-the-rest-api
 _PUBLIC_PACE = ((80, MINUTE), (500, HOUR))
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-_DENIALS = {"FORBIDDEN", "INSUFFICIENT_SCOPES", "NOT_FOUND", "UNPROCESSABLE"}
+_DENIALS: dict[str, tuple[ErrorKind, int]] = {  # What the REST API would answer.
+    "FORBIDDEN": ("auth_error", HTTPStatus.FORBIDDEN),
+    "INSUFFICIENT_SCOPES": ("auth_error", HTTPStatus.FORBIDDEN),
+    "NOT_FOUND": ("not_found", HTTPStatus.NOT_FOUND),
+    "UNPROCESSABLE": ("payload_error", HTTPStatus.UNPROCESSABLE_ENTITY),
+    "undefinedField": ("payload_error", HTTPStatus.BAD_REQUEST),  # On an older Enterprise Server.
+}
 
 
 def _api_root(endpoint: str) -> str:
@@ -63,28 +70,40 @@ class Api:
 
     async def operate(self, query: str, variables: Json) -> Any:
         """Runs a GraphQL query or mutation, and returns its data. None for a lasting refusal."""
-        body = {"query": query, "variables": variables}
         try:
-            url = self._endpoint.removesuffix("/v3") + "/graphql"
-            answer = await self.rest.send("POST", url, body, "graphql")
+            return await self.demand(query, variables)
         except TrackerError as fault:
             if fault.kind in ("transport_error", "api_error"):
                 raise
             return None
+
+    async def demand(self, query: str, variables: Json) -> Any:
+        """Like `operate`, but raises a refusal."""
+        url, body = self._endpoint.removesuffix("/v3"), {"query": query, "variables": variables}
+        answer = await self.rest.send("POST", f"{url}/graphql", body, "graphql")
         with understood():
             if not (errors := answer.get("errors")):
                 return answer["data"]
-            if any(error.get("type") in _DENIALS for error in errors):
-                return None
-            # A rate limit and a timeout come with a 200 too.
-            raise TrackerError("api_error", f"GraphQL answered: {errors[0]['message'][:300]}")
+            text = f"GraphQL answered: {errors[0]['message'][:300]}"
+            for error in errors:
+                if denial := _DENIALS.get(
+                    error.get("type") or error.get("extensions", {}).get("code")
+                ):
+                    raise Answered(denial[0], text, denial[1])
+            raise TrackerError("api_error", text)  # A rate limit and a timeout come with a 200 too.
+
+    async def has_issue_dependencies(self) -> bool:
+        if not self.is_enterprise_server:
+            return True
+        with understood():
+            version = (await self.rest.get("/meta")).get("installed_version", "0.0")
+            return tuple(map(int, version.split(".")[:2])) >= (3, 19)
 
     async def install_hook(self, url: str, secret: str, events: tuple[str, ...]) -> str:
         """Creates or updates the webhook, keeping the events that it already has."""
         path = f"/repos/{self._repo}/hooks"
+        old = next(iter(await hooks.delivering_to(self.rest, f"/repos/{self._repo}", url)), None)
         with understood():
-            hooks = await self.rest.pages(path)
-            old = next((hook for hook in hooks if hook["config"].get("url") == url), None)
             body = {
                 "active": True,
                 "events": sorted({*events, *(old["events"] if old else ())}),

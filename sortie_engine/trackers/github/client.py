@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.tracker import NewIssue, TrackerContext
 from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import parse_time
@@ -17,7 +18,7 @@ from sortie_engine.trackers.forge.client import (
     latest_possible_edit,
 )
 from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
-from sortie_engine.trackers.github import query
+from sortie_engine.trackers.github import query, rights
 from sortie_engine.trackers.github.api import Api, site_of
 from sortie_engine.trackers.github.attachments import GitHubAttachments
 from sortie_engine.trackers.refusals import logging_lasting_refusal
@@ -150,20 +151,24 @@ class GitHub(ForgeTracker):
             if (await self._api.app.installation())["permissions"].get("issues") == "write":
                 return []
             return [f"Give the App read and write access to the issues of {project}."]
-        found, may = [], repository.get("permissions") or {}
-        # An installation's token, such as that of Actions, is shown no role: not even `pull`.
-        if may.get("pull") and not (may.get("triage") or may.get("push")):
-            found.append(f"The token's account may not set labels in {project}. Give it Write.")
+        found = []
+        if not rights.has_write_role(repository):
+            found.append(
+                f"The token's account may not set labels or look up members in {project}."
+                " Give it the role Write."
+            )
         # Only a classic token tells its scopes.
         if (scopes := await self.rest.header(self.repo, "x-oauth-scopes")) is not None:
-            enough = {"repo"} if repository["private"] else {"repo", "public_repo"}
-            if not enough & set(scopes.replace(",", " ").split()):
-                found.append(f"The token needs the scope repo. It has: {scopes or 'none'}.")
-        return found
+            found.append(rights.classic_scope(repository, scopes).text)
+        return list(filter(None, found))
+
+    async def rights(self, needs: Sequence[Need]) -> list[Right]:
+        return await rights.check(self._api, self.settings.project, needs)
 
     async def install_webhook(self, url: str, secret: str) -> list[str]:
         # Enterprise Server refuses an event that it does not have.
-        events = _EVENTS if self._api.is_enterprise_server else (*_EVENTS, "issue_dependencies")
+        has_dependencies = await self._api.has_issue_dependencies()
+        events = (*_EVENTS, "issue_dependencies") if has_dependencies else _EVENTS
         hook = await self._api.install_hook(url, secret, events)
         return [hook, *await self.create_state_labels()]
 

@@ -1,29 +1,29 @@
 """The client for GitHub's pull requests."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from sortie_engine.control.ports.forge import Proposal
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Account, Change, digest
 from sortie_engine.core.pulls.model import Check, Reviews
 from sortie_engine.core.times import MINUTE, SECOND, Millis, parse_time
 from sortie_engine.logs import log
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge import accounts, repositories, reviews
+from sortie_engine.trackers.forge import accounts, payloads, repositories, reviews
 from sortie_engine.trackers.forge.client import is_issue_id, label_changes
-from sortie_engine.trackers.forge.pulls import (
-    ForgePulls,
-    Mergeability,
-    Strategy,
-    result_of,
-    status_check,
-)
+from sortie_engine.trackers.forge.pulls import ForgePulls, Mergeability, Strategy
+from sortie_engine.trackers.forge.rights import if_shown
+from sortie_engine.trackers.github import commit_checks, rights
 from sortie_engine.trackers.github.api import Api, site_of
 from sortie_engine.trackers.github.attachments import GitHubAttachments
 from sortie_engine.trackers.github.client import changes_in
+from sortie_engine.trackers.github.queue import MergeQueues
 from sortie_engine.trackers.rest import (
     PAGES_MAX,
     Answered,
@@ -35,11 +35,12 @@ from sortie_engine.trackers.rest import (
 
 _EVENTS = (
     *("pull_request", "pull_request_review", "pull_request_review_comment", "issue_comment"),
-    *("check_run", "status", "push"),
+    *("check_run", "workflow_run", "status", "push"),
 )
 _MERGEABILITY: dict[str, Mergeability] = {
     **dict.fromkeys(("clean", "unstable", "has_hooks"), "clean"),
-    **dict.fromkeys(("blocked", "behind", "draft"), "blocked"),
+    **dict.fromkeys(("blocked", "draft"), "blocked"),
+    "behind": "behind",
     "dirty": "dirty",
 }
 _THREADS = """query($owner: String!, $name: String!, $number: Int!, $after: String) {
@@ -67,10 +68,12 @@ _RESOLVED_CACHE_MAX = 1000
 class GitHubPulls(ForgePulls):
     page_parameter, page_size = "per_page", 100
     permanent_merge_refusal = "are not allowed|merge queue"
+    doubtful_merge_refusal = "^GraphQL answered"
 
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context, site_of(context.config.tracker.endpoint))
         self._apis: dict[str, Api] = {}
+        self._queues: dict[str, MergeQueues] = {}
         self._resolved: dict[str, set[str]] = {}
 
     def _api(self, repo: str) -> Api:
@@ -83,6 +86,11 @@ class GitHubPulls(ForgePulls):
         if (project := self.context.config.tracker.project) not in self._apis:
             self._apis[project] = Api(self.context, project)
         return self._apis[project]
+
+    def _queue(self, repo: str) -> MergeQueues:
+        if repo not in self._queues:
+            self._queues[repo] = MergeQueues(self._api(repo), self.context.clock)
+        return self._queues[repo]
 
     def rest(self, repo: str) -> Rest:
         return self._api(repo).rest
@@ -118,31 +126,31 @@ class GitHubPulls(ForgePulls):
     async def mergeability(self, repo: str, data: Json) -> Mergeability:
         if data["mergeable"] is None:
             return "unknown"
-        found = _MERGEABILITY.get(data["mergeable_state"], "unknown")
-        return found if data["mergeable"] else "dirty"
+        if not data["mergeable"]:
+            return "dirty"
+        # The REST API calls a pull request clean while it is in the queue.
+        if not data.get("draft") and await self._queue(repo).holds(
+            data["number"], data["base"]["ref"]
+        ):
+            return "queued"
+        return _MERGEABILITY.get(data["mergeable_state"], "unknown")
 
     async def checks(self, repo: str, sha: str) -> tuple[Check, ...]:
-        runs, statuses = await asyncio.gather(
-            self.pages(repo, f"/commits/{sha}/check-runs", within="check_runs"),
-            self.statuses(repo, sha),
-        )
-        with understood():
-            return (
-                *(_run_check(run) for run in runs if not _was_replaced(run, runs)),
-                *(status_check(data, sha, data["state"]) for data in statuses),
-            )
+        return await commit_checks.read(partial(self.pages, repo), sha)
 
     async def log(self, repo: str, check: Check) -> str:
         kind, _, number = check.id.partition("/")
+        if kind in ("workflow", ""):
+            return ""
         if kind == "status":
             return (await self.status_of(repo, check)).get("description") or ""
         path = f"{self.path(repo)}/actions/jobs/{number}/logs"
         if kind == "job" and (text := await self.rest(repo).tail(path)):
             return text
-        with unless_absent(), understood():
-            output = (await self.get(repo, f"/check-runs/{number}"))["output"]
+        with understood():
+            run = await if_shown(self.get(repo, f"/check-runs/{number}"))
+            output = run["output"] if run else {}
             return "\n\n".join(filter(None, map(output.get, ("title", "summary", "text"))))
-        return ""
 
     async def reviews(self, repo: str, number: int) -> Reviews:
         listed, comments, conversation = await asyncio.gather(
@@ -157,7 +165,7 @@ class GitHubPulls(ForgePulls):
             settled = {str(c["id"]) for c in comments if c["node_id"] in resolved}
             line_comments = [
                 c._replace(state="resolved") if c.thread in settled else c
-                for c in map(_line_comment, comments)
+                for c in map(_line_comment, _by_their_reviewers(comments, listed))
             ]
             return reviews.current_reviews(repo, listed, line_comments, conversation)
 
@@ -257,8 +265,15 @@ class GitHubPulls(ForgePulls):
             await self.send(repo, "DELETE", f"/issues/{number}/labels/{quote(label, safe='')}")
 
     async def request_merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> None:
-        body = {"sha": sha, "merge_method": strategy}
-        await self.send(repo, "PUT", f"/pulls/{number}/merge", body)
+        if not await self._queue(repo).join(number, sha):  # A queue has a strategy of its own.
+            body = {"sha": sha, "merge_method": strategy}
+            await self.send(repo, "PUT", f"/pulls/{number}/merge", body)
+
+    async def request_update(self, repo: str, number: int, sha: str) -> None:
+        await self.send(repo, "PUT", f"/pulls/{number}/update-branch", {"expected_head_sha": sha})
+
+    async def rights(self, repo: str, needs: Sequence[Need]) -> list[Right]:
+        return await rights.check(self._api(repo), repo, needs)
 
     async def delete_branch(self, repo: str, branch: str) -> None:
         try:
@@ -292,16 +307,7 @@ def _line_comment(data: Json) -> reviews.LineComment:
     return reviews.LineComment(data, data.get("start_line") or end, end, str(first))
 
 
-def _run_check(run: Json) -> Check:
-    kind = "job" if (run["app"] or {}).get("slug") == "github-actions" else "run"
-    word = run["conclusion"] or run["status"]
-    return Check(f"{kind}/{run['id']}", run["name"], result_of(word), word, run["html_url"] or "")
-
-
-def _was_replaced(run: Json, runs: list[Json]) -> bool:
-    """Whether the run was cancelled and a later one has its name.
-
-    Other runs are never dropped, because two Actions workflows may have jobs of the same name.
-    """
-    later = (other for other in runs if other["name"] == run["name"] and other["id"] > run["id"])
-    return run["conclusion"] == "cancelled" and any(later)
+def _by_their_reviewers(comments: list[Json], listed: list[Json]) -> list[Json]:
+    """Copilot signs a review with one name, and that review's line comments with another."""
+    bots = {r["id"]: r["user"] for r in listed if payloads.actor(r["user"]).is_bot}
+    return [c | {"user": bots.get(c["pull_request_review_id"], c["user"])} for c in comments]

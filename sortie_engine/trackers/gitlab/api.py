@@ -7,6 +7,7 @@ from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Actor, same
 from sortie_engine.core.times import MINUTE
 from sortie_engine.trackers import Json
+from sortie_engine.trackers.forge import hooks
 from sortie_engine.trackers.rest import Params, Rest, understood, unless_absent
 from sortie_engine.trackers.signatures import standard_key
 
@@ -88,20 +89,30 @@ class Api:
 
     async def install_hook(self, url: str, secret: str, events: tuple[str, ...]) -> str:
         """Creates or updates the webhook. A secret that starts with whsec_ signs deliveries."""
-        with understood():
-            old = next((hook for hook in await self.pages("/hooks") if hook["url"] == url), None)
+        old = next(iter(await hooks.delivering_to(self.rest, self._path, url)), {})
+        # GitLab turns a hook off once it has failed too often, and no field turns it on again.
+        is_kept = bool(old) and old.get("alert_status", "executable") == "executable"
         is_signing = bool(standard_key(secret))
         body = {
-            **({} if old else {"push_events": False}),  # The one that is on by default.
+            "push_events": False,  # The one that is on by default.
+            **{key: value for key, value in old.items() if key.endswith("_events")},
             **{f"{event}_events": True for event in events},
             "url": url,
             "signing_token" if is_signing else "token": secret,
         }
-        method, path = ("PUT", f"/hooks/{old['id']}") if old else ("POST", "/hooks")
+        if "enable_ssl_verification" in old:
+            body["enable_ssl_verification"] = old["enable_ssl_verification"]
+        method, path = ("PUT", f"/hooks/{old['id']}") if is_kept else ("POST", "/hooks")
         hook = await self.send(method, path, body)
         if is_signing and not hook.get("signing_token_present"):  # An older GitLab ignores it.
-            if not old:
-                await self.send("DELETE", f"/hooks/{hook['id']}")
+            if not is_kept:
+                await hooks.delete(self.rest, self._path, hook)
             text = "this GitLab cannot sign deliveries. Use a webhook_secret without whsec_."
             raise TrackerError("payload_error", text)
+        if old and not is_kept:
+            await hooks.delete(self.rest, self._path, old)
+            return f"Replaced the webhook of {self._project}, which GitLab had turned off."
         return f"{'Updated' if old else 'Created'} the webhook of {self._project}."
+
+    async def uninstall_hook(self, url: str) -> list[str]:
+        return await hooks.uninstall(self.rest, self._path, self._project, url)

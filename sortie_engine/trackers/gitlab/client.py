@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from http import HTTPStatus
 
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import (
     Access,
@@ -22,6 +23,7 @@ from sortie_engine.core.times import Millis, rfc3339
 from sortie_engine.trackers import Json, new_issues
 from sortie_engine.trackers.forge import accounts, states
 from sortie_engine.trackers.forge.client import (
+    create_missing_states,
     is_issue_id,
     label_dropped,
     project_hidden,
@@ -29,7 +31,7 @@ from sortie_engine.trackers.forge.client import (
     unfit,
 )
 from sortie_engine.trackers.forge.long_threads import Entry, LongThreads
-from sortie_engine.trackers.gitlab import payloads, query
+from sortie_engine.trackers.gitlab import payloads, query, rights
 from sortie_engine.trackers.gitlab.api import PAGE_SIZE, PLANNER, Api, connect, site_of
 from sortie_engine.trackers.gitlab.attachments import GitLabAttachments
 from sortie_engine.trackers.refusals import logging_lasting_refusal
@@ -257,13 +259,22 @@ class GitLab(Tracker):
             found.append("The token's account may not set labels. Make it a Reporter or more.")
         return found
 
-    async def install_webhook(self, url: str, secret: str) -> list[str]:
-        done = [await self._api.install_hook(url, secret, _EVENTS)]
-        for name in states.missing_states(await self._api.labels(), self._settings):
+    async def rights(self, needs: Sequence[Need]) -> list[Right]:
+        return await rights.check(self._api, self._settings.project, needs)
+
+    async def create_state_labels(self) -> list[str]:
+        async def create(name: str) -> None:
             body = {"name": name, "color": f"#{states.LABEL_COLOUR}"}
             await self._api.send("POST", "/labels", body)
-            done.append(f'Created the label "{name}".')
-        return done
+
+        return await create_missing_states(self._settings, self._api.labels, create)
+
+    async def install_webhook(self, url: str, secret: str) -> list[str]:
+        hook = await self._api.install_hook(url, secret, _EVENTS)
+        return [hook, *await self.create_state_labels()]
+
+    async def uninstall_webhook(self, url: str) -> list[str]:
+        return await self._api.uninstall_hook(url)
 
     def attachments(self) -> GitLabAttachments:
         return GitLabAttachments(

@@ -5,7 +5,7 @@ import asyncio
 from sortie_engine.core.pulls.model import Check
 from sortie_engine.core.times import parse_time
 from sortie_engine.trackers import Json
-from sortie_engine.trackers.forge.pulls import Result
+from sortie_engine.trackers.forge.verdicts import CANCELLED, Result, concluded, is_under_way
 from sortie_engine.trackers.gitlab.api import Api
 from sortie_engine.trackers.rest import understood
 
@@ -21,12 +21,14 @@ async def checks(api: Api, sha: str) -> tuple[Check, ...]:
             _merged_result_pipelines(api, sha),
         )
         if not merged:
-            return tuple(_checks(jobs, commit.get("last_pipeline")))
+            return concluded(_checks(jobs, commit.get("last_pipeline")))
         # They replace a pipeline that the merge request ran on the commit alone.
         found = _checks([job for job in jobs if not _is_for_a_merge_request(job)], None)
         for pipeline in merged:
             found += _checks(await _jobs(api, pipeline["sha"]), pipeline)
-        return tuple(found)
+        # A train cancels its pipelines whenever a merge request leaves it, which is no failure.
+        is_on_a_train = any(pipeline["ref"].endswith("/train") for pipeline in merged)
+        return tuple(found) if is_on_a_train else concluded(found)
 
 
 async def log(api: Api, check: Check) -> str:
@@ -42,11 +44,14 @@ async def log(api: Api, check: Check) -> str:
 
 
 async def _jobs(api: Api, sha: str) -> list[Json]:
-    """The commit's latest job of each name on each ref."""
-    statuses = await api.pages(f"/repository/commits/{sha}/statuses")
-    return list(
-        {(s["ref"], s["name"]): s for s in sorted(statuses, key=lambda s: s["id"])}.values()
-    )
+    """The commit's latest job of each name on each ref.
+
+    A cancelled one also gives way to a later one on another ref, such as the merge request's.
+    """
+    statuses = sorted(await api.pages(f"/repository/commits/{sha}/statuses"), key=lambda s: s["id"])
+    last_ids = {s["name"]: s["id"] for s in statuses}
+    latest = {(s["ref"], s["name"]): s for s in statuses}.values()
+    return [s for s in latest if s["status"] not in CANCELLED or s["id"] == last_ids[s["name"]]]
 
 
 async def _merged_result_pipelines(api: Api, sha: str) -> list[Json]:
@@ -87,15 +92,18 @@ def _checks(jobs: list[Json], pipeline: Json | None) -> list[Check]:
         Check(f"{j['sha']}/{j['id']}", j["name"], _result(j), j["status"], j["target_url"] or "")
         for j in jobs
     ]
+    if not pipeline:
+        return found
     # No job shows a broken .gitlab-ci.yml, or how a downstream pipeline is doing.
-    if pipeline and (result := _result(pipeline)) not in ("passed", *(c.result for c in found)):
-        found.append(Check("", "pipeline", result, pipeline["status"], pipeline["web_url"]))
-    return found
+    whole = Check("", "pipeline", _result(pipeline), pipeline["status"], pipeline["web_url"])
+    shown = {(check.result, is_under_way(check)) for check in found}
+    is_news = whole.result != "passed" and (whole.result, is_under_way(whole)) not in shown
+    return [*found, whole] if is_news else found
 
 
 def _result(data: Json) -> Result:
     status = data["status"]
-    is_excused = data.get("allow_failure") and status in ("failed", "manual")
+    is_excused = data.get("allow_failure") and status in ("failed", "manual", *CANCELLED)
     if is_excused or status in ("success", "skipped"):
         return "passed"
     return "failed" if status == "failed" else "pending"

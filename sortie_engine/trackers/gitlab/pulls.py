@@ -1,11 +1,14 @@
 """The client for GitLab's merge requests."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from http import HTTPStatus
 from urllib.parse import quote
 
 from sortie_engine.control.ports.forge import Forge, Proposal
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Account, Actor, Change, same
 from sortie_engine.core.pulls.model import Check, Pull, Reviews
@@ -15,8 +18,14 @@ from sortie_engine.trackers.forge import accounts, repositories
 from sortie_engine.trackers.forge.client import project_hidden
 from sortie_engine.trackers.forge.drafts import DraftPrefix
 from sortie_engine.trackers.forge.payloads import has_marker
-from sortie_engine.trackers.forge.pulls import Mergeability, Strategy
-from sortie_engine.trackers.gitlab import payloads, pipelines, reviews
+from sortie_engine.trackers.forge.pulls import (
+    Mergeability,
+    Strategy,
+    merge_commit,
+    update_if_behind,
+)
+from sortie_engine.trackers.forge.rights import if_shown
+from sortie_engine.trackers.gitlab import payloads, pipelines, reviews, rights
 from sortie_engine.trackers.gitlab.api import Api, connect, site_of
 from sortie_engine.trackers.gitlab.attachments import GitLabAttachments
 from sortie_engine.trackers.refusals import logging_lasting_refusal, logging_refusal
@@ -26,6 +35,7 @@ _EVENTS = ("merge_requests", "note", "pipeline", "push")
 _STILL_CHECKING = ("checking", "unchecked", "preparing", "approvals_syncing")
 _DRAFT = DraftPrefix("Draft:", r"Draft:|\[Draft\]|\(Draft\)")
 _MERGE_DECLINED = (405, 406, 409, 422)
+_ON_THE_TRAIN = ("idle", "stale", "fresh", "merging")
 # A comment moves `updated_at` only if that is older than this: see ThrottledTouch in GitLab's code.
 _TOUCH_INTERVAL = MINUTE
 
@@ -80,7 +90,14 @@ class GitLabPulls(Forge):
 
     async def pull(self, repo: str, number: int) -> Pull | None:
         with unless_absent(), understood():
-            return _pull(repo, await self._api(repo).get(f"/merge_requests/{number}"))
+            data = await self._api(repo).get(f"/merge_requests/{number}")
+            pull = _pull(repo, data)
+            # A place on a train shows only as auto-merge being set.
+            if pull.state == "open" and data["merge_when_pipeline_succeeds"]:
+                car = await if_shown(self._api(repo).get(f"/merge_trains/merge_requests/{number}"))
+                if car and car["status"] in _ON_THE_TRAIN:
+                    return replace(pull, mergeability="queued")
+            return pull
         with unless_absent():  # A token that has lost its access gets 404 too.
             await self._api(repo).get("/merge_requests", {"per_page": 1})
             return None
@@ -164,19 +181,48 @@ class GitLabPulls(Forge):
     async def access(self, repo: str, actor: Actor) -> Access:
         return await self._api(repo).access(actor)
 
+    async def update_branch(self, repo: str, number: int, sha: str) -> None:
+        """Only a rebase satisfies the merge methods that want the branch up to date."""
+
+        async def rebase() -> None:
+            await self._api(repo).send("PUT", f"/merge_requests/{number}/rebase")
+
+        await update_if_behind(self, repo, number, sha, rebase)
+
     async def merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> str | None:
-        api = self._api(repo)
+        api, doubt = self._api(repo), None
         with understood():
-            if obstacle := _merge_obstacle(await api.get(""), strategy):
-                raise TrackerError("payload_error", f"{repo} {obstacle}")
+            project = await api.get("")
+            if strategy == "rebase" and project["merge_method"] == "merge":
+                text = f"{repo} makes merge commits. Change its merge method, or the strategy."
+                raise TrackerError("payload_error", text)
+            has_train = project.get("merge_trains_enabled") and project.get(
+                "merge_pipelines_enabled"
+            )
         try:
             body = {"sha": sha, "squash": strategy == "squash"}
-            await api.send("PUT", f"/merge_requests/{number}/merge", body)
+            if has_train:  # A direct merge would pass it, and restart everyone's pipelines.
+                await api.send("POST", f"/merge_trains/merge_requests/{number}", body)
+            else:
+                await api.send("PUT", f"/merge_requests/{number}/merge", body)
         except Answered as fault:
-            if fault.status not in _MERGE_DECLINED:
+            if fault.kind == "auth_error":
+                await self._raise_if_not_allowed_to_merge(repo, number)
+            if has_train and fault.status == HTTPStatus.BAD_REQUEST:
+                doubt = fault
+            elif fault.status not in _MERGE_DECLINED:
                 raise
-        pull = await self.pull(repo, number)
-        return pull.merge_sha if pull and pull.state == "merged" else None
+        return merge_commit(await self.pull(repo, number), sha, doubt)
+
+    async def _raise_if_not_allowed_to_merge(self, repo: str, number: int) -> None:
+        """GitLab refuses that with a bare 401, as if the token were wrong."""
+        with understood():
+            data = await self._api(repo).get(f"/merge_requests/{number}")
+            if not data["user"]["can_merge"]:
+                raise TrackerError("auth_error", rights.merge_remedy(repo, data["target_branch"]))
+
+    async def rights(self, repo: str, needs: Sequence[Need]) -> list[Right]:
+        return await rights.check(self._api(repo), repo, needs)
 
     async def delete_branch(self, repo: str, branch: str) -> None:
         with unless_absent():
@@ -184,6 +230,9 @@ class GitLabPulls(Forge):
 
     async def install_webhook(self, repo: str, url: str, secret: str) -> list[str]:
         return [await self._api(repo).install_hook(url, secret, _EVENTS)]
+
+    async def uninstall_webhook(self, repo: str, url: str) -> list[str]:
+        return await self._api(repo).uninstall_hook(url)
 
     def attachments(self, repo: str) -> GitLabAttachments:
         return GitLabAttachments(self._rest, self._site, repo)
@@ -204,16 +253,6 @@ async def _reviewer_ids(
                 raise TrackerError("payload_error", "no member of the project has that name.")
             ids.append(member["id"])
     return ids
-
-
-def _merge_obstacle(project: Json, strategy: Strategy) -> str:
-    """Why the project's settings rule out merging with this strategy. Empty if they do not."""
-    # GitLab would merge past the train, and restart the pipelines of everyone on it.
-    if project.get("merge_trains_enabled") and project.get("merge_pipelines_enabled"):
-        return "uses merge trains, which Sortie does not join. Remove reactions.auto_merge."
-    if strategy == "rebase" and project["merge_method"] == "merge":
-        return "makes merge commits. Change its merge method, or the strategy."
-    return ""
 
 
 def _is_from_a_fork(data: Json) -> bool:
@@ -246,5 +285,6 @@ def _mergeability(data: Json) -> Mergeability:
         return "unknown"
     if data["has_conflicts"] or status == "conflict":
         return "dirty"
-    is_queued = data["merge_when_pipeline_succeeds"]  # Set to auto-merge, or on a train.
-    return "clean" if status == "mergeable" and not is_queued else "blocked"
+    if data["merge_when_pipeline_succeeds"]:  # Someone has set it to auto-merge.
+        return "blocked"
+    return "clean" if status == "mergeable" else "behind" if status == "need_rebase" else "blocked"
