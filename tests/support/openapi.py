@@ -61,7 +61,9 @@ def assert_answers_fit(exchanges, server_version=None):
 
 
 def _without_required(node):
-    return {k: v for k, v in node.items() if k != "required" or not isinstance(v, list)}
+    """Without their required fields, the choices of a `oneOf` no longer exclude each other."""
+    kept = {k: v for k, v in node.items() if k != "required" or not isinstance(v, list)}
+    return {"anyOf" if k == "oneOf" else k: v for k, v in kept.items()}
 
 
 @lru_cache(1)
