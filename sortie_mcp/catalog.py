@@ -8,7 +8,14 @@ from copy import deepcopy
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from sortie_engine import kinds
 from sortie_engine.protocol import STATEMENT_MAX_CHARS
@@ -19,15 +26,27 @@ OPERATIONS = (
     *("transition_issue", "add_comment", "add_label", "remove_label"),
 )
 _OUTCOMES = ("needs-human-review", "no-change-needed")
+# A model may write an id that is a number without quotes.
+_Id = Annotated[
+    str, Field(max_length=200), BeforeValidator(lambda id_: str(id_) if type(id_) is int else id_)
+]
 
 
 # The names and docstrings of these models would show in the schemas that agents are given.
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        """Some models write null for each argument that they do not need."""
+        if isinstance(given, dict):
+            return {name: value for name, value in given.items() if value is not None}
+        return given
+
 
 class About(Arguments):
-    issue_id: str = Field(max_length=200)
+    issue_id: _Id
 
 
 class Notice(Arguments):
@@ -43,7 +62,7 @@ _Statement = Annotated[
 
 
 class Answer(Arguments):
-    comment_id: str = Field(max_length=200)
+    comment_id: _Id
     text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
 
 
@@ -69,16 +88,15 @@ class Question(Arguments):
 
 
 class Request(Arguments):
-    model_config = ConfigDict(
-        coerce_numbers_to_str=True
-    )  # A model may write an issue's number bare.
-
     operation: str = Field(
-        description="search_issues lists the active issues and takes nothing else.",
+        description="search_issues lists the active issues and takes only page.",
         json_schema_extra={"enum": [*OPERATIONS]},
     )
-    issue_id: str = Field(
-        "", max_length=200, description="The issue's id. Every other operation needs it."
+    issue_id: _Id = Field("", description="The issue's id. Every other operation needs it.")
+    page: int = Field(
+        0,
+        ge=0,
+        description="For fetching and searching: give 1, then each next_page that a result names.",
     )
     target_state: str = Field("", max_length=200, description="For transition_issue.")
     body: str = Field(
@@ -88,8 +106,8 @@ class Request(Arguments):
     )
     label: str = Field("", max_length=50, description="For add_label and remove_label.")
     title: str = Field("", max_length=200, description="For create_issue.")
-    parent: str = Field("", max_length=200, description="For create_issue: your own issue.")
-    blocked_by: list[str] = Field(
+    parent: _Id = Field("", description="For create_issue: your own issue.")
+    blocked_by: list[_Id] = Field(
         [], max_length=20, description="For create_issue: ids that it gave."
     )
     repo: str = Field("", max_length=500, description="For create_issue, if not the usual one.")

@@ -54,7 +54,8 @@ async def _serve(toolbox: Toolbox, wire: Any) -> None:
         if params.name not in (names := [tool["name"] for tool in toolbox.listing()]):
             raise MCPError(INVALID_PARAMS, f"Unknown tool. There are: {', '.join(names)}.")
         result = await toolbox.call(params.name, params.arguments or {})
-        return CallToolResult(content=[TextContent(text=json.dumps(result, ensure_ascii=False))])
+        text = TextContent(text=json.dumps(result, ensure_ascii=False))
+        return CallToolResult(content=[text], is_error=not result["success"])
 
     server = Server(
         TOOL_SERVER, version=__version__, on_list_tools=list_tools, on_call_tool=call_tool

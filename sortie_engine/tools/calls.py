@@ -13,6 +13,7 @@ from sortie_engine.core.tickets.trust import has_outsiders_text
 from sortie_engine.protocol import OUTSIDERS_TEXT, ToolCall, tool_failure
 from sortie_engine.tools import run_tools, tracker_api
 from sortie_engine.tools.caller import Caller, ToolError
+from sortie_engine.tools.pages import Pages
 from sortie_mcp import catalog
 
 _HANDLERS: dict[str, Callable[[Caller, Any], Awaitable[Any]]] = {
@@ -48,7 +49,10 @@ async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[s
         return tool_failure("unsupported_operation", f"The workflow no longer offers {name}.")
     try:
         parsed = offered[name].arguments.model_validate(arguments)
-        return {"success": True, "data": await _HANDLERS[name](caller, parsed)}
+        data = await _HANDLERS[name](caller, parsed)
+        if isinstance(data, Pages) and isinstance(parsed, catalog.Request):
+            return {"success": True, **_page(data, parsed.page, is_run=bool(caller.record))}
+        return {"success": True, "data": data}
     except ValidationError as fault:
         faults = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in fault.errors())
         kind, message = "invalid_input", "; ".join(faults)
@@ -57,3 +61,14 @@ async def answer(caller: Caller, name: str, arguments: dict[str, Any]) -> dict[s
     except ToolError as fault:
         kind, message = fault.kind, str(fault)
     return tool_failure(kind, context.mask(message))
+
+
+def _page(pages: Pages, number: int, *, is_run: bool) -> dict[str, Any]:
+    """A client outside a run may be a script that knows of no pages, so it has to ask for one."""
+    if not (number or is_run):
+        return {"data": pages.whole}
+    number, count = number or 1, len(pages.each)
+    if number > count:
+        raise ToolError("invalid_input", f"There is no page {number}. The last is {count}.")
+    more = {"next_page": number + 1, "pages": count} if number < count else {}
+    return {**more, "data": pages.each[number - 1]}

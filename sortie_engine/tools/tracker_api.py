@@ -16,7 +16,7 @@ from sortie_engine.core.issue import Comment, Issue, same, state_category
 from sortie_engine.core.runs.prompts import comment_fields, issue_fields
 from sortie_engine.core.tickets import trust
 from sortie_engine.core.tickets.markup import inert
-from sortie_engine.tools import sub_issues
+from sortie_engine.tools import pages, sub_issues
 from sortie_engine.tools.caller import Caller, ToolError
 from sortie_engine.workflow.checks.tracker import state_names
 from sortie_engine.workflow.settings.fields import folded
@@ -90,7 +90,7 @@ async def _as_agents_may_read(caller: Caller, issue: Issue) -> Issue:
     return replace(issue, title=_WITHHELD, description=_WITHHELD, branch_name="")
 
 
-async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
+async def _fetch_issue(caller: Caller, request: Request) -> pages.Pages:
     if own := _own_id(caller, request):
         issue, comments = await asyncio.gather(_issue(caller, request), _comments(caller, own))
     else:
@@ -98,21 +98,23 @@ async def _fetch_issue(caller: Caller, request: Request) -> dict[str, Any]:
         comments = await _comments(caller, issue.id) if issue.comment_count != 0 else ()
     if issue.blocked_by is None:
         issue = replace(issue, blocked_by=await caller.context.tracker.blockers(issue))
-    return issue_fields(await _as_agents_may_read(caller, issue), comments)
+    return pages.of_issue(issue_fields(await _as_agents_may_read(caller, issue), comments))
 
 
-async def _fetch_comments(caller: Caller, request: Request) -> list[dict[str, Any]]:
-    return list(map(comment_fields, await _comments(caller, await _issue_id(caller, request))))
+async def _fetch_comments(caller: Caller, request: Request) -> pages.Pages:
+    comments = await _comments(caller, await _issue_id(caller, request))
+    return pages.of_list(list(map(comment_fields, comments)), "body")
 
 
-async def _search_issues(caller: Caller, _: Request) -> list[dict[str, Any]]:
+async def _search_issues(caller: Caller, _: Request) -> pages.Pages:
     issues = [
         issue
         for issue in await caller.context.tracker.active_issues()
         if issue.in_filter is not False
     ]
     await caller.context.members.looked_up(issue.author for issue in issues)
-    return [issue_fields(await _as_agents_may_read(caller, issue)) for issue in issues]
+    shown = [issue_fields(await _as_agents_may_read(caller, issue)) for issue in issues]
+    return pages.of_list(shown, "description")
 
 
 async def _authorize_write(caller: Caller, issue_id: str, write: Write | None) -> None:

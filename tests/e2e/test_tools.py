@@ -21,7 +21,9 @@ async def connected(**server):
     async with Client(StdioServerParameters(**server)) as client:
 
         async def call(tool, **arguments):
-            answer = json.loads((await client.call_tool(tool, arguments)).content[0].text)
+            result = await client.call_tool(tool, arguments)
+            answer = call.answer = json.loads(result.content[0].text)
+            assert result.is_error != answer["success"]
             return answer["data"] if answer["success"] else answer["error"]["kind"]
 
         call.names = {tool.name for tool in (await client.list_tools()).tools}
@@ -46,7 +48,7 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
     own, other = github.open_issue(labels=["ready"]), github.open_issue("Another")
     async with as_the_agent(sortie) as call:
         looking = {"tracker_api", "sortie_status", "workspace_history", "cost_budget"}
-        assert call.names == {*looking, "finish", "ask"}
+        assert call.names == {*looking, "finish", "ask", "report_progress"}
 
         async def api(operation, issue_id=own, **more):
             return await call("tracker_api", operation=operation, issue_id=issue_id, **more)
@@ -82,6 +84,28 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
     )
     assert late.returncode == 1
     assert late.stderr[:22] == b"Error: The run is over"
+
+
+async def test_a_long_result_is_paged_in_a_run_and_elsewhere_for_a_client_that_asks(sortie, github):
+    sortie.serve(github, mock=GATED)
+    github.open_issue(labels=["ready"])
+    other, bodies = github.open_issue("Another"), [letter * 4000 for letter in "abc"]
+    for body in bodies:
+        github.comment(other, body)
+    fetch = {"operation": "fetch_comments", "issue_id": other}
+
+    async def comments(call, **page):
+        return [comment["body"] for comment in await call("tracker_api", **fetch, **page)]
+
+    async with as_the_agent(sortie) as call:
+        assert await comments(call) == bodies[:2]
+        assert await comments(call, page=call.answer["next_page"]) == bodies[2:]
+        assert "next_page" not in call.answer
+        assert await call("tracker_api", **fetch, page=3) == "invalid_input"
+    own = {"command": SORTIE, "args": ["mcp-server"], "cwd": sortie.folder, "env": sortie.env}
+    async with connected(**own) as call:
+        assert await comments(call) == bodies
+        assert await comments(call, page=1) == bodies[:2]
 
 
 async def test_many_calls_that_wait_for_the_tracker_leave_the_runner_its_heartbeat(sortie, github):

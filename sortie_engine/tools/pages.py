@@ -1,0 +1,64 @@
+"""Divides a long result into pages, since the agent programs hide or cut a long one."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+PAGE_MAX_BYTES = 9000  # Codex shows a model that it does not know 10,000. The others show more.
+_TEXT_MIN_BYTES = 1000  # So that there is progress, however long an entry's other fields are.
+_CUT = {"continues": True}
+
+
+class Pages(NamedTuple):
+    whole: Any
+    each: list[Any]
+
+
+def of_list(entries: list[Json], text: str) -> Pages:
+    """`text` names the field that is spread over several pages if an entry does not fit on one."""
+    parts = (part for entry in entries for part in _parts(entry, text, PAGE_MAX_BYTES))
+    return Pages(entries, _packed(parts, PAGE_MAX_BYTES))
+
+
+def of_issue(issue: Json) -> Pages:
+    """Each page has the issue's short fields. Its description comes first, then its comments."""
+    head = issue | {"description": "", "comments": []}
+    room = PAGE_MAX_BYTES - _size(head)
+    parts = list(_parts({"description": issue["description"]}, "description", room))
+    parts += (part for comment in issue["comments"] for part in _parts(comment, "body", room))
+    each = []
+    for page in _packed(parts, room):
+        described = page.pop(0) if "description" in page[0] else {}
+        each.append(head | described | {"comments": page})
+    return Pages(issue, each)
+
+
+def _size(value: object) -> int:
+    return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def _parts(entry: Json, text: str, room: int) -> Iterator[Json]:
+    rest = entry[text] or ""
+    room = max(room - _size(entry | {text: ""} | _CUT), _TEXT_MIN_BYTES)
+    while _size(rest) > room:
+        part = rest[:room]
+        while (size := _size(part)) > room:
+            part = part[: len(part) * room // size]
+        yield entry | {text: part} | _CUT
+        rest = rest[len(part) :]
+    yield entry | {text: rest} if rest else entry
+
+
+def _packed(entries: Iterable[Json], room: int) -> list[list[Json]]:
+    pages: list[list[Json]] = [[]]
+    left = room
+    for entry in entries:
+        size = _size(entry) + len(", ")
+        if pages[-1] and (size > left or "continues" in pages[-1][-1]):
+            pages.append([])
+            left = room
+        pages[-1].append(entry)
+        left -= size
+    return pages
