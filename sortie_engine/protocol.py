@@ -45,6 +45,7 @@ InstallationFault = Literal[
     "agent_misconfigured",
     "credential_refused",
     "usage_limit",
+    "provider_fault",
     "launch_failed",
     "repository_fault",
     "disk_full",
@@ -62,6 +63,7 @@ FailureKind = Literal[
     "turn_refused",
     "turn_token_limit",
     "turn_input_required",
+    "allowance_spent",
     "publish_failed",
     # Nobody is at fault.
     "session_lost",
@@ -255,6 +257,7 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost_usd: float | None = None  # The agent's own figure.
+    is_notional: bool = False  # A subscription pays for it, so no figure in dollars is a bill.
 
 
 @dataclass(frozen=True, slots=True)

@@ -142,6 +142,7 @@ FAILURE_CAUSES: dict[FailureKind, str] = {
     "turn_refused": "the model refused the task",
     "turn_token_limit": "the task was too long for the model",
     "turn_input_required": "the agent program asked for a person's input",
+    "allowance_spent": "the agent program reached a limit that the workflow sets for it",
 }
 """Why a run failed, in words that are safe on a public ticket, unlike the error itself."""
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import Literal
 
@@ -15,6 +16,11 @@ from sortie_engine.runner.failure import valid_text
 _UNSENT_MAX = 5000  # While the service is away, the oldest make room.
 _BATCH_MAX = 100
 _TEXT_MAX_CHARS = 8192
+_LINE_OVERHEAD_CHARS = 100  # What storing a line takes, even an empty one.
+AGENTS_MAX_CHARS, OWN_MAX_CHARS = 8_000_000, 1_000_000
+_AGENTS_CUT = "transcript cut: it is full, so the rest of the agent's output is left out"
+_OWN_CUT = "transcript cut: it is full, so the rest of Sortie's notes are left out"
+_Kind = Literal["message", "tool_call", "tool_result", "output", "info", "warn"]
 _WRITING_TOOL = re.compile("write|edit|create|patch|fileChange", re.IGNORECASE)
 _PATH_ARGUMENT = re.compile(r"""(?:"(?:file_?)?[pP]ath": "|\*\*\* Add File: )([^"\\\n]{1,1000})""")
 
@@ -29,6 +35,10 @@ class Journal:
         self._usage: tuple[Usage, ...] = ()
         self._earlier_usage: tuple[Usage, ...] = ()
         self._heard_step = 0
+        # Apart, so that the transcript of an agent that has filled it still says how the run ended.
+        self._room = {_AGENTS_CUT: AGENTS_MAX_CHARS, _OWN_CUT: OWN_MAX_CHARS}
+        self.is_on_subscription = False
+        """Whether a plan pays for the usage, so that its cost is no bill. Adapters set it."""
         self.step, self.session_id, self.workspace = 0, "", ""
         self.baseline = self.workspace_id = ""
         self.work_was_lost = False
@@ -44,6 +54,8 @@ class Journal:
         """The whole of the main agent's latest text for the user in this turn. Adapters set it."""
         self.tools_in_flight = 0
         """While a tool call or a sub-agent is under way, silence is no stall. Adapters count."""
+        self.is_reasoning = False
+        """Nor is it while a model reasons without showing it. Adapters set it."""
         self._steered = 0, False
         self.last_activity_at = clock.now_ms()
         self.is_urgent = asyncio.Event()
@@ -56,14 +68,9 @@ class Journal:
         """Restarts the stall timer: any output shows that the agent is still working."""
         self.last_activity_at = self._clock.now_ms()
 
-    def note(
-        self,
-        kind: Literal["message", "tool_call", "tool_result", "output", "info", "warn"],
-        text: str,
-        **detail: str | int,
-    ) -> None:
-        """Adds an event to the run's transcript."""
-        self._event_seq += 1
+    def note(self, kind: _Kind, text: str, **detail: str | int) -> None:
+        """Adds an event to the run's transcript, if that has room."""
+        self.note_activity()
         self.tool_calls += kind == "tool_call"
         if kind == "tool_call" and _WRITING_TOOL.search(str(detail.get("tool"))):
             self.written.update(_PATH_ARGUMENT.findall(text))
@@ -71,11 +78,17 @@ class Journal:
             k: valid_text(v[-_TEXT_MAX_CHARS:]) if isinstance(v, str) else v
             for k, v in detail.items()
         }
-        at = time.time_ns() // 10**6
-        self._events.append(
-            RunEvent(self._event_seq, at, kind, valid_text(text[:_TEXT_MAX_CHARS]), clean)
-        )
-        self.note_activity()
+        text = valid_text(text[:_TEXT_MAX_CHARS])
+        cut = _OWN_CUT if kind in ("info", "warn") else _AGENTS_CUT
+        if self._room[cut] >= 0:
+            self._room[cut] -= len(text) + len(str(clean)) + _LINE_OVERHEAD_CHARS
+            self._add(kind, text, clean)
+            if self._room[cut] < 0:
+                self._add("warn", cut, {})
+
+    def _add(self, kind: _Kind, text: str, detail: dict[str, str | int]) -> None:
+        self._event_seq += 1
+        self._events.append(RunEvent(self._event_seq, time.time_ns() // 10**6, kind, text, detail))
 
     def note_prompt_received(self) -> None:
         """Records that the model has begun to answer the current prompt."""
@@ -88,7 +101,8 @@ class Journal:
 
     def set_usage(self, usage: Iterable[Usage]) -> None:
         """The adapter's totals. They are sent at once, because a budget may depend on them."""
-        if (usage := (*self._earlier_usage, *usage)) != self._usage:
+        marked = (replace(entry, is_notional=self.is_on_subscription) for entry in usage)
+        if (usage := (*self._earlier_usage, *marked)) != self._usage:
             self._usage = usage
             self.is_urgent.set()
 

@@ -110,6 +110,7 @@ class Session:
             clock=parts.clock,
             tools_were_listed=parts.tools.were_listed,
             has_signalled=self._has_signalled,
+            ask=parts.tools.ask,
         )
         journal.carry_usage_over()
         agent = self._agent = kind.open(context, self._settings)
@@ -155,7 +156,7 @@ class Session:
         def check() -> None:
             if clock.now_ms() >= deadline:
                 raise RunFailed("turn_timeout", f"the turn ran past {job.turn_timeout_ms} ms")
-            if journal.tools_in_flight:
+            if journal.tools_in_flight or journal.is_reasoning:
                 journal.note_activity()
             elif 0 < job.stall_timeout_ms <= clock.now_ms() - journal.last_activity_at:
                 journal.note("warn", "stall detected, cancelling worker")

@@ -13,7 +13,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from sortie_engine.protocol import OUTSIDERS_TEXT, ToolCall, tool_failure
+from sortie_engine.protocol import OUTSIDERS_TEXT, STATEMENT_MAX_CHARS, ToolCall, tool_failure
+from sortie_engine.runner.failure import valid_text
 from sortie_engine.runner.process.children import LINE_MAX_BYTES
 from sortie_engine.runner.process.pid_lock import socket_folder
 from sortie_engine.runner.service.client import Refused, ServiceClient
@@ -61,6 +62,12 @@ class Tools:
             self._on_outsiders_text()
         self.has_signalled |= name in ("finish", "ask") and answer["success"]
         return answer
+
+    async def ask(self, question: str) -> bool:
+        """Calls `ask` for an agent that has used a tool of its own. Returns whether that worked."""
+        # Masked before it is cut, or the start of a secret could be left at its end.
+        text = self._secrets.mask(valid_text(question))[:STATEMENT_MAX_CHARS]
+        return bool((await self.call("ask", {"question": text}))["success"])
 
     def _masked(self, value: Any) -> Any:
         """The service does not know this machine's own secrets."""

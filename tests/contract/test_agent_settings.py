@@ -197,9 +197,9 @@ async def test_opencode_gets_its_model_agent_and_tools_and_is_granted_what_it_as
 @on(opencode)
 @pytest.mark.parametrize("is_changed", [False, True])
 @in_own_process
-async def test_opencode_shows_its_reasoning_and_summarises_only_if_told_to(rig, is_changed):
+async def test_opencode_shows_its_reasoning_and_summarises_unless_told_not_to(rig, is_changed):
     too_long = Step(status=400, error={"code": "context_length_exceeded"})
-    settings = {"thinking": True, "disable_autocompact": False} if is_changed else {}
+    settings = {"thinking": True} if is_changed else {"disable_autocompact": True}
     async with rig.agent(Step(reasoning="leeks first"), too_long, **settings) as agent:
         await agent.turn("go")
         assert ("leeks first" in str(rig.journal.report().events)) == is_changed

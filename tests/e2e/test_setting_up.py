@@ -64,6 +64,8 @@ def test_doctor_names_each_broken_part_with_its_fix_and_shows_no_secret(sortie, 
     assert "a-wrong-token" not in str(said)
 
     sortie.configure(github, agent={"kind": "claude-code", "command": [str(part("Claude Code"))]})
+    assert "It has no login. Set ANTHROPIC_API_KEY" in diagnosis(sortie)["agent"]
+    sortie.env["ANTHROPIC_API_KEY"] = "dummy-model-key"
     assert diagnosis(sortie)["agent"].startswith("ok: claude-code: ")
     sortie.configure(github, agent=sortie.settings["agent"], sandbox={"enabled": False})
     expected = "fail: Claude Code refuses" if os.geteuid() == 0 else "ok: claude-code: "

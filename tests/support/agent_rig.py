@@ -28,13 +28,16 @@ from tests.support.service import scrubbed_environment
 class _Service:
     """Stands behind the runner's real tool server."""
 
+    def __init__(self, answer):
+        self._answer = answer
+
     async def call(self, _, call, **__):
-        return json.dumps({"success": True, "data": f"{call.name} has answered"})
+        return json.dumps(self._answer or {"success": True, "data": f"{call.name} has answered"})
 
 
-def one_tool(name):
+def one_tool(name, answer=None):
     listing = [{"name": name, "inputSchema": {"type": "object"}, "description": name}]
-    return Tools(_Service(), listing, KnownSecrets((), ()))
+    return Tools(_Service(answer), listing, KnownSecrets((), ()))
 
 
 class Rig:
@@ -44,6 +47,13 @@ class Rig:
         self.program = describe(self.model.url)
         self.clock, self.has_signalled = AwakeClock(), False
         self.stall_timeout_ms = 0
+        self.questions, self.may_ask = [], asyncio.Event()
+        self.may_ask.set()
+
+    async def _ask(self, question):
+        await self.may_ask.wait()
+        self.questions.append(question)
+        return True
 
     async def tool_server(self, tools):
         return await self._servers.enter_async_context(tools.served("rig"))
@@ -93,6 +103,7 @@ class Rig:
             clock,
             tools.were_listed,
             lambda: self.has_signalled,
+            self._ask,
         )
         agent = kind.open(context, kind.settings.model_validate(job.settings))
         self.journal.step = 1

@@ -7,9 +7,10 @@ from tests.support.service import Instance, as_an_ordinary_user
 from tests.support.waiting import until
 
 
-def set_up_with_init(sortie, gitea, model, *flags, has_webhooks=True):
-    program = claude(model.url)
-    sortie.env |= program.env | {"SORTIE_AGENT_COMMAND": program.command[0]}
+def set_up_with_init(sortie, gitea, model, *flags, has_webhooks=True, program=None):
+    program = program or claude(model.url)
+    program.use_in(sortie)
+    sortie.env["SORTIE_AGENT_COMMAND"] = " ".join(program.command)
     sortie.env["SORTIE_POLLING_INTERVAL_MS"] = "3600000" if has_webhooks else "1000"
     as_an_ordinary_user(sortie)
     for arguments in (["init", "-q"], ["remote", "add", "origin", gitea.clone_url]):

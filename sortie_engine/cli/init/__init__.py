@@ -127,10 +127,7 @@ def _answers(
         endpoint = answer("endpoint", "Its address", endpoint)
     presets = PRESETS if is_forge or remote else PRESETS[:-1]
     preset = answer("preset", "Preset", presets[-1] if presets == PRESETS else presets[0], presets)
-    agents = tuple(
-        sorted(k for k in kinds.names("agents") if kinds.find("agents", k).command is not None)
-    )
-    agent = answer("agent", "Agent", "claude-code", agents)
+    agent = answer("agent", "Agent", "claude-code", tuple(sorted(kinds.names("agents"))))
     if asks and defaults.needs_account and not is_dedicated:
         is_dedicated = click.confirm("Is the token's account for Sortie alone, and not a person's")
     code = None if is_forge else remote

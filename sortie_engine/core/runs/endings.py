@@ -33,6 +33,7 @@ _BEYOND_RETRY: set[FailureKind] = {
     "turn_refused",
     "turn_token_limit",
     "turn_input_required",
+    "allowance_spent",
     "prompt_error",
 }
 _STATUS_OF_FAILURE: dict[FailureKind, RunStatus] = {

@@ -1,10 +1,12 @@
-"""What `sortie doctor` tries for local runs: whether each agent program starts on this machine."""
+"""What `sortie doctor` tries for local runs: whether each agent program starts and has a login."""
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from sortie_engine import kinds
@@ -12,10 +14,13 @@ from sortie_engine.child_env import MACHINE, select
 from sortie_engine.control.ports.launcher import Finding
 from sortie_engine.control.runners.job_spec import agent_command, agent_settings, sandbox_job
 from sortie_engine.protocol import encode
+from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.sandbox import TRIAL_COMMAND
+from sortie_engine.runner.sandbox.needs import Login
 from sortie_engine.workflow.model import Workflow
 
 _TIMEOUT_S = 30
+_VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 
 
 async def check_agents(workflow: Workflow) -> list[Finding]:
@@ -37,23 +42,67 @@ async def _check_sandbox(workflow: Workflow) -> list[Finding]:
 
 async def _check_agent(workflow: Workflow, name: str) -> list[Finding]:
     config, kind = workflow.config, kinds.find("agents", name)
-    environ = workflow.credentials.environ
     if not (command := agent_command(config, name)):
         return [Finding("agent", "ok", f"{name} is built in.")]
     if not shutil.which(command[0]):
         text = f'"{command[0]}" is not on the PATH. Install it, or give its path in agent.command.'
         return [Finding("agent", "fail", text)]
-    # A program that the operator chose may take no such flag.
-    worked, said = (
-        await try_program((*command, "--version"), {}) if kind.command else (True, command[0])
-    )
+    checks = kind.self_checks(command)
+    worked, said = await try_program(checks.version, {}) if checks.version else (True, command[0])
     if not worked:
         return [Finding("agent", "fail", f"{command[0]} does not start: {said} Install it again.")]
-    rules = [rule for agent, rule in config.routes if agent == name and not config.sandbox.enabled]
-    obstacles = {kind.obstacle(agent_settings(config, name, rule)) for rule in rules} - {""}
-    login = ", ".join(select(environ, kind.login_variables(environ)))
-    found = f"{name}: {said}. " + (f"It gets {login}." if login else "It must have a saved login.")
-    return [Finding("agent", "fail", text) for text in obstacles] or [Finding("agent", "ok", found)]
+    settings = [
+        agent_settings(config, name, rule) for agent, rule in config.routes if agent == name
+    ]
+    obstacles = set() if config.sandbox.enabled else set(map(kind.obstacle, settings)) - {""}
+    logins = [await _check_login(workflow, name, each, checks.login) for each in settings]
+    program = f"{name}: {said.rstrip('.')}."
+    findings = [Finding("agent", "fail", text) for text in obstacles] or [
+        replace(login, text=f"{program} {login.text}") for login in dict.fromkeys(logins)
+    ]
+    if _is_older(said, checks.tested_version):
+        text = f"{program} That is older than {checks.tested_version}, which Sortie is tested with."
+        findings.append(Finding("agent", "note", f"{text} Update it."))
+    return findings
+
+
+async def _check_login(
+    workflow: Workflow, name: str, settings: object, status_command: Sequence[str]
+) -> Finding:
+    """Looks where a run would, and with its variables."""
+    config, credentials, kind = workflow.config, workflow.credentials, kinds.find("agents", name)
+    names = *kind.login_variables(credentials.environ), *config.agent.pass_env
+    env = select(credentials.environ, MACHINE) | credentials.granted(names)
+    is_inside = config.sandbox.enabled
+    try:
+        login = kind.needs(settings, agent_command(config, name), env).login
+    except RunFailed as failed:
+        if is_inside:
+            return Finding("agent", "fail", f"It cannot run in the sandbox: {failed}.")
+        login = Login("unknown", str(failed))
+    if login.state == "found":
+        return Finding("agent", "ok", f"It logs in with {login.text}.")
+    if login.state == "unknown":
+        return Finding("agent", "unchecked", f"Its login: {login.text}.")
+    missing = f"It has no login. {login.text}."
+    if login.state == "unusable":
+        return Finding("agent", "fail", missing)
+    if is_inside:
+        return Finding("agent", "fail", f"{missing} One in a keychain does not reach the sandbox.")
+    if not status_command:
+        text = f"It has no login, unless one is in a keychain. {login.text}."
+        return Finding("agent", "unchecked", text)
+    is_logged_in, _ = await try_program(status_command, env)
+    if is_logged_in:
+        return Finding("agent", "ok", "It says that it is logged in.")
+    return Finding("agent", "fail", missing)
+
+
+def _is_older(said: str, tested: str) -> bool:
+    found, wanted = _VERSION.search(said), _VERSION.search(tested)
+    if not (found and wanted):
+        return False
+    return tuple(map(int, found.groups())) < tuple(map(int, wanted.groups()))
 
 
 async def try_program(argv: Sequence[str], variables: Mapping[str, str]) -> tuple[bool, str]:

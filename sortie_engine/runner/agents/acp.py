@@ -9,8 +9,15 @@ from sortie_engine.diagnostics import Diagnostic, warning
 from sortie_engine.protocol import FailureKind, Usage
 from sortie_engine.runner.agents import failures, gemini
 from sortie_engine.runner.agents.mcp_servers import Local, servers
-from sortie_engine.runner.agents.needs.acp import LOGIN_VARIABLES, needs_of
-from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
+from sortie_engine.runner.agents.needs.acp import LOGIN_VARIABLES, is_gemini, needs_of
+from sortie_engine.runner.agents.port import (
+    Agent,
+    AgentContext,
+    AgentKind,
+    Json,
+    SelfChecks,
+    Settings,
+)
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
 from sortie_engine.runner.agents.usage import since
@@ -45,6 +52,7 @@ class Acp(ServerAgent):
 
     async def _launch(self) -> None:
         self._context.tools_were_listed.clear()
+        self._note_login(lambda: needs_of(self._context.job.command, self._context.env))
         await self._peer.launch([])
 
     async def _greet(self) -> None:
@@ -179,8 +187,9 @@ def _failure(refused: RpcError) -> RunFailed:
     """Gemini CLI gives the HTTP status as the code. Others have it at most in their text."""
     if refused.code == _AUTHENTICATION_REQUIRED or "API key not valid" in refused.said:
         return failures.login_refused(refused.said, _LOGIN)
-    named = re.search(r"\b(401|429)\b", refused.said)
-    status = int(named[1]) if named and not count(refused.code) else refused.code
+    named = re.search(r"\b(401|429|50[0234]|529)\b", refused.said)
+    # Gemini CLI also gives 500 for any error of its own.
+    status = refused.code if count(refused.code) not in (0, 500) else named and int(named[1])
     return failures.of_status(status, refused.said, _LOGIN)
 
 
@@ -194,6 +203,11 @@ class AcpKind(AgentKind):
         if settings.effort:
             text = "effort is not passed on. Put the program's own flag in agent.command."
             yield warning("agent.effort.not_forwarded", text, "agent-client-protocol", "effort")
+
+    def self_checks(self, command: Sequence[str]) -> SelfChecks:
+        if is_gemini(command):
+            return SelfChecks((*command, "--version"), gemini.TESTED_VERSION)
+        return SelfChecks()
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
         return LOGIN_VARIABLES

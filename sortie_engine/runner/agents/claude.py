@@ -17,7 +17,14 @@ from sortie_engine.runner.agents.background import Background
 from sortie_engine.runner.agents.claude_stream import Stream
 from sortie_engine.runner.agents.needs.builder import is_on
 from sortie_engine.runner.agents.needs.claude import LOGIN_VARIABLES, needs_of
-from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
+from sortie_engine.runner.agents.port import (
+    Agent,
+    AgentContext,
+    AgentKind,
+    Json,
+    SelfChecks,
+    Settings,
+)
 from sortie_engine.runner.agents.session_files import SessionFiles, Sessions
 from sortie_engine.runner.agents.turns import Turns
 from sortie_engine.runner.failure import RunFailed
@@ -27,6 +34,10 @@ from sortie_engine.runner.workspace.control_files import ControlFiles
 
 _UNATTENDED_MODES = ("bypassPermissions", "dontAsk", "auto")
 _SUB_AGENT_TASKS = ("local_agent", "remote_agent", "local_workflow")
+# They move the work out of the workspace, or put it off until the run is over.
+_TOOLS_THAT_LEAVE_THE_RUN = (
+    "EnterWorktree ExitWorktree ScheduleWakeup CronCreate CronDelete CronList RemoteTrigger"
+)
 _CLOUD_LOGINS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_*",),
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS", "VERTEX_*"),
@@ -60,7 +71,7 @@ class ClaudeSettings(Settings):
             "--max-turns": self.max_turns,
             "--max-budget-usd": self.max_budget_usd,
             "--allowedTools": f"mcp__{TOOL_SERVER} {self.allowed_tools}".strip(),
-            "--disallowedTools": self.disallowed_tools,
+            "--disallowedTools": f"{_TOOLS_THAT_LEAVE_THE_RUN} {self.disallowed_tools}".strip(),
         }
         return [word for flag, value in options.items() if value for word in (flag, str(value))]
 
@@ -68,7 +79,8 @@ class ClaudeSettings(Settings):
 class Claude(Agent):
     def __init__(self, context: AgentContext, settings: ClaudeSettings) -> None:
         self._context, self._journal = context, context.journal
-        self._settings, self._stream, self._sent = settings, Stream(context.journal), ""
+        self._settings, self._stream = settings, Stream(context.journal, settings.permission_mode)
+        self._sent = self._unheard = ""  # The id of the last text; the same until it is taken up.
         self._sessions = Sessions(context, "CLAUDE_CONFIG_DIR", ".claude", "projects")
         self._project = re.sub(r"[^A-Za-z0-9]", "-", str(context.workspace))
 
@@ -77,11 +89,13 @@ class Claude(Agent):
         self._journal.session_id = resume or str(uuid.uuid4())
         self._sessions.bring_in(resume, lambda: self._copy_from_the_user(resume))
         self._turns, self._has_work = Turns(), False
+        self._stream.begin_process(is_resumed=bool(resume))
         self._background = Background(self._context, self._turns, self._stream.tools, self._send)
         self._child = await self._context.spawn(
             [
                 *("-p", "--output-format", "stream-json", "--input-format", "stream-json"),
                 *("--verbose", "--replay-user-messages"),
+                "--include-partial-messages",  # Or it is silent while the model writes a long file.
                 *("--resume" if resume else "--session-id", self._journal.session_id),
                 *("--strict-mcp-config", "--mcp-config", str(self._context.mcp_config)),
                 *self._settings.arguments(),
@@ -90,6 +104,8 @@ class Claude(Agent):
             {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"},
         )
         self._turns.watch(self._read(self._child, self._turns, self._background))
+        # The answer says which login it has chosen.
+        self._write(type="control_request", request_id="hello", request={"subtype": "initialize"})
 
     def _system_prompt(self) -> list[str]:
         """In a file, as every user of the machine can read a command line."""
@@ -103,8 +119,11 @@ class Claude(Agent):
         async for message in self._context.messages(child):
             if message.get("isReplay") and message.get("uuid", self._sent) == self._sent:
                 self._stream.begin_turn()
+                self._unheard = ""
                 turns.taken()
                 background.busy()
+            elif self._is_turned_down(message):
+                turns.taken(False)
             with turns.failing():
                 self._follow_background(message, background)
                 if self._stream.take(message):
@@ -115,6 +134,13 @@ class Claude(Agent):
             text = "it refuses bypassPermissions as root. Run Sortie as an ordinary user"
             raise RunFailed("agent_misconfigured", text)
         raise await failures.exited(child)
+
+    def _is_turned_down(self, message: Json) -> bool:
+        """Whether it is done with text that never reached the model, as when a hook blocks it."""
+        match message:
+            case {"type": "command_lifecycle", "state": "completed", "command_uuid": str(sent)}:
+                return sent == self._unheard
+        return False
 
     def _follow_background(self, message: Json, background: Background) -> None:
         match message:
@@ -143,14 +169,12 @@ class Claude(Agent):
         return await self._turns.steer(lambda: self._send(text))
 
     async def _send(self, text: str) -> None:
-        self._sent = str(uuid.uuid4())
+        self._sent = self._unheard = str(uuid.uuid4())
         # Without `client_composed`, "@path" in a ticket would attach that file, and "/x" would run.
-        message = {
-            "type": "user",
-            "uuid": self._sent,
-            "message": {"role": "user", "content": text},
-            "client_composed": True,
-        }
+        message = {"role": "user", "content": text}
+        self._write(type="user", uuid=self._sent, message=message, client_composed=True)
+
+    def _write(self, **message: object) -> None:
         self._child.write(json.dumps(message).encode() + b"\n")
 
     async def close(self) -> None:
@@ -175,6 +199,7 @@ class Claude(Agent):
 
 class ClaudeKind(AgentKind):
     settings, command = ClaudeSettings, ("claude",)
+    tested_version = "2.1.358"
 
     def open(self, context: AgentContext, settings: ClaudeSettings) -> Agent:
         return Claude(context, settings)
@@ -188,6 +213,9 @@ class ClaudeKind(AgentKind):
         if not settings.session_persistence:
             text = "Sortie resumes sessions, so they must be kept. Remove session_persistence."
             yield error("agent.kind.session_resume", text, "claude-code", "session_persistence")
+
+    def self_checks(self, command: Sequence[str]) -> SelfChecks:
+        return super().self_checks(command)._replace(login=(*command, "auth", "status"))
 
     def obstacle(self, settings: ClaudeSettings) -> str:
         if os.geteuid() == 0 and settings.permission_mode == "bypassPermissions":

@@ -1,10 +1,12 @@
 """Codex, through `codex app-server`."""
 
+import asyncio
 import json
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from glob import escape
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +14,32 @@ from pydantic.alias_generators import to_snake
 
 from sortie_engine import __version__
 from sortie_engine.diagnostics import Diagnostic, bad_value, error, one_of
-from sortie_engine.protocol import TOOL_SERVER, FailureKind, Usage
-from sortie_engine.runner.agents import failures
+from sortie_engine.protocol import TOOL_SERVER, Usage
+from sortie_engine.runner.agents import codex_failures, failures
 from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
 from sortie_engine.runner.agents.needs.codex import LOGIN_VARIABLES, needs_of
-from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
+from sortie_engine.runner.agents.port import (
+    Agent,
+    AgentContext,
+    AgentKind,
+    Json,
+    SelfChecks,
+    Settings,
+)
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
 from sortie_engine.runner.agents.session_files import SessionFiles, Sessions
-from sortie_engine.runner.agents.usage import since
-from sortie_engine.runner.agents.values import count, session_id
+from sortie_engine.runner.agents.usage import since, usage_of
+from sortie_engine.runner.agents.values import session_id
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.sandbox.needs import Needs
 
-_LOGIN = "Set CODEX_API_KEY, or log in with `codex login`"
+_GO_ON = "The context was full. Go on with the task."
+_QUESTION_PASSED = (
+    "Your question goes to the people on the issue, and no answer will come in this turn. "
+    "End your turn now. You will be resumed once a person has answered."
+)
+NETWORK_WAITS_MAX = 3  # Over half a minute. It would wait without end.
 _INPUT_MAX_CHARS = 2**20
 _EXIT_MS = 300
 _FIRST_RECORD_MAX_BYTES = 2**20
@@ -34,20 +48,6 @@ _SANDBOXES = {
     "read-only": "readOnly",
     "workspace-write": "workspaceWrite",
     "danger-full-access": "dangerFullAccess",
-}
-_FAILURES: dict[str, FailureKind] = {
-    "contextWindowExceeded": "turn_token_limit",
-    "usageLimitExceeded": "usage_limit",
-    "rateLimitExceeded": "usage_limit",
-    "apiKeySpendLimitExceeded": "usage_limit",
-    "projectSpendLimitExceeded": "usage_limit",
-    "organizationSpendLimitExceeded": "usage_limit",
-    "modelNotFound": "agent_misconfigured",
-    "sandboxError": "agent_misconfigured",
-    "cyberPolicy": "turn_refused",
-    "bioPolicy": "turn_refused",
-    "misalignmentPolicyViolation": "turn_refused",
-    "inferenceHookDenied": "turn_refused",
 }
 _TOOL_FIELDS = {  # Where an item has its input and its output.
     "commandExecution": ("command", "aggregatedOutput"),
@@ -93,7 +93,11 @@ class Codex(ServerAgent):
         self._settings, self._peer = settings, Peer(context, self._turns, self._receive)
         self._key = context.programs_env.get("CODEX_API_KEY")
         self._sessions = Sessions(context, "CODEX_HOME", ".codex", "sessions")
-        self._model, self._turn_id, self._resets_at = "", "", 0
+        self._model, self._turn_id, self._network_waits = "", "", 0
+        self._limits: Json = {}
+        self._is_compacting = False  # The context was full, and the model has not answered since.
+        self._questions: list[str] = []  # Those of this turn.
+        self._asking = asyncio.Lock()
         self._turn_ids: set[str] = set()  # Those of sub-agents too.
         self._totals: dict[str, Usage] = {}  # By thread.
         self._threads: set[str] = set()  # Those that have begun a turn.
@@ -109,11 +113,17 @@ class Codex(ServerAgent):
     async def _greet(self) -> None:
         await self._peer.call("initialize", clientInfo={"name": "sortie", "version": __version__})
         self._peer.write(method="initialized")
-        if self._key:
-            await self._peer.call("account/login/start", type="apiKey", apiKey=self._key)
-        login = await self._peer.call("account/read")
-        if login.get("requiresOpenaiAuth") and not login.get("account"):
-            raise failures.login_refused("there is none", _LOGIN)
+        try:
+            if self._key:
+                await self._peer.call("account/login/start", type="apiKey", apiKey=self._key)
+            login = await self._peer.call("account/read")
+        except RpcError as refused:
+            raise codex_failures.of_login(refused.said) from None
+        match login:
+            case {"requiresOpenaiAuth": True, "account": {"type": kind}}:
+                self._journal.is_on_subscription = kind == "chatgpt"
+            case {"requiresOpenaiAuth": True}:
+                raise codex_failures.of_login("there is none")
 
     async def _open(self, resume: str) -> str | None:
         settings = self._settings
@@ -167,6 +177,29 @@ class Codex(ServerAgent):
             sandboxPolicy=self._settings.sandbox_policy(self._context.workspace),
         )
 
+    async def turn(self, prompt: str) -> None:
+        self._questions = []
+        try:
+            await super().turn(prompt)
+        finally:
+            self._journal.is_reasoning = False
+        async with self._asking:  # A question counts only if it arrives before the turn's report.
+            self._turns.raise_if_failed()
+
+    async def _ask(self, question: str, *, is_told: bool) -> None:
+        """The last `ask` counts, so each has all of the turn's questions."""
+        self._questions.append(question)
+        async with self._asking:
+            if not await self._context.ask("\n\n".join(self._questions)):
+                raise RunFailed("turn_input_required", f"it asked: {question}")
+        if self._turn_id and not is_told:  # It would guess the answer, or sleep until one came.
+            await self.steer(_QUESTION_PASSED)
+
+    async def _compact(self) -> None:
+        """Codex summarises a full context when the next turn begins."""
+        self._journal.note("info", "context full, compacting")
+        await self.steer(_GO_ON)
+
     async def steer(self, text: str) -> bool:
         async def send() -> None:
             if not self._turn_id:  # The main agent is waiting for its sub-agents.
@@ -184,7 +217,15 @@ class Codex(ServerAgent):
 
         return await self._turns.steer(send)
 
-    def _receive(self, method: str, params: Json) -> None:
+    def _receive(self, method: str, params: Json) -> Json | None:
+        if method != "item/tool/requestUserInput":
+            self._follow(method, params)
+            return None
+        questions = params["questions"]
+        self._turns.watch(self._ask("\n\n".join(map(_worded, questions)), is_told=True))
+        return {"answers": {each["id"]: {"answers": [_QUESTION_PASSED]} for each in questions}}
+
+    def _follow(self, method: str, params: Json) -> None:
         thread = str(params.get("threadId"))
         is_ours = thread == self._journal.session_id
         match method, params:
@@ -204,19 +245,33 @@ class Codex(ServerAgent):
             case "turn/plan/updated", {"plan": list(steps)} if is_ours:
                 self._tools.show_plan(steps)
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
-                self._resets_at = _reset_time(limits) or self._resets_at
-            case "error", {"error": dict(fault)} if is_ours and _status(fault) == 401:
-                raise self._failure(fault)  # It would try five more times.
-            case "turn/completed", {"turn": {"status": "completed"}} if is_ours:
-                self._turn_id = ""
-                self._turns.taken(False)
-                self._background.idle()
+                self._limits = limits
+            case "error", {"error": dict(fault)} if is_ours:
+                self._request_failed(fault)
             case "turn/completed", {"turn": dict(turn)} if is_ours:
-                raise self._failure(turn.get("error") or {"message": turn.get("status")})
+                self._end_turn(turn)
             case "turn/completed", {"turn": dict(turn)}:
                 self._end_sub_agent(thread, turn)
-            case "item/tool/requestUserInput", _:
-                raise RunFailed("turn_input_required", f"it asked: {params.get('questions')}")
+
+    def _request_failed(self, fault: Json) -> None:
+        self._journal.is_reasoning = False
+        self._network_waits += "waiting for network" in str(fault.get("message"))
+        # After a 401 it would try five more times, though it has renewed its login already.
+        if codex_failures.status(fault) == 401 or self._network_waits > NETWORK_WAITS_MAX:
+            raise codex_failures.of_turn(fault, self._limits)
+
+    def _end_turn(self, turn: Json) -> None:
+        self._turn_id, self._journal.is_reasoning = "", False
+        self._turns.taken(False)
+        if turn.get("status") == "completed":
+            self._background.idle()
+            return
+        fault = turn.get("error") or {"message": turn.get("status")}
+        failed = codex_failures.of_turn(fault, self._limits)
+        if failed.failure.kind != "turn_token_limit" or self._is_compacting:
+            raise failed
+        self._is_compacting = True
+        self._turns.watch(self._compact())
 
     def _begin_turn(self, thread: str, turn: str) -> None:
         self._turn_ids.add(turn)
@@ -250,8 +305,13 @@ class Codex(ServerAgent):
             self._background.set_sub_agents(self._background.sub_agents | spawned)
         if kind in ("agentMessage", "reasoning", *_TOOL_FIELDS):
             self._journal.note_prompt_received()
+            self._is_compacting, self._network_waits = False, 0
+        if thread == self._journal.session_id:  # Codex itself ends a stream that has gone dead.
+            self._journal.is_reasoning = kind in ("reasoning", "contextCompaction") and not is_done
         if kind == "agentMessage" and is_done:
             self._journal.note("message", item["text"])
+            if item.get("questions"):
+                self._turns.watch(self._ask(item["text"], is_told=False))
             if thread == self._journal.session_id:
                 self._journal.last_message = item["text"]
             else:
@@ -274,13 +334,7 @@ class Codex(ServerAgent):
 
     def _usage_of(self, figures: Json) -> Usage:
         names = "inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens"
-        return Usage(self._model, *(count(figures.get(name)) for name in names))
-
-    def _failure(self, fault: Json) -> RunFailed:
-        said = str(fault.get("additionalDetails") or fault.get("message"))
-        if kind := _FAILURES.get(str(fault.get("codexErrorInfo"))):
-            return RunFailed(kind, said, self._resets_at if kind == "usage_limit" else 0)
-        return failures.of_status(_status(fault), said, _LOGIN, self._resets_at)
+        return usage_of(self._model, figures, names)
 
     async def close(self) -> None:
         """It has saved each turn as that ended, yet idles for two seconds before it exits."""
@@ -327,23 +381,14 @@ def _spawned(item: Json) -> set[str]:
     return set()
 
 
-def _status(fault: Json) -> object:
-    match fault.get("codexErrorInfo"):
-        case "unauthorized":
-            return 401
-        case dict(causes):
-            return next((c.get("httpStatusCode") for c in causes.values() if c), None)
-    return None
-
-
-def _reset_time(limits: Json) -> int:
-    windows = (limits.get(name) or {} for name in ("primary", "secondary"))
-    used_up = (window for window in windows if window.get("usedPercent", 0) >= 100)
-    return 1000 * max((count(window.get("resetsAt")) for window in used_up), default=0)
+def _worded(question: Json) -> str:
+    options = (f"- {o['label']}: {o['description']}" for o in question.get("options") or ())
+    return "\n".join([question["question"], *options])
 
 
 class CodexKind(AgentKind):
     settings, command = CodexSettings, ("codex", "app-server")
+    tested_version = "0.177.4"
 
     def open(self, context: AgentContext, settings: CodexSettings) -> Agent:
         is_inside = context.boundary.is_sandbox
@@ -361,6 +406,10 @@ class CodexKind(AgentKind):
         if not isinstance(roots, list) or not all(str(root).startswith("/") for root in roots):
             text = "writableRoots must be a list of absolute paths, such as [/srv/cache]."
             yield bad_value(text, "codex", "turn_sandbox_policy")
+
+    def self_checks(self, command: Sequence[str]) -> SelfChecks:
+        program = tuple(takewhile(lambda word: word != "app-server", command))
+        return super().self_checks(program)._replace(login=(*program, "login", "status"))
 
     def login_variables(self, environ: Mapping[str, str]) -> Sequence[str]:
         return LOGIN_VARIABLES

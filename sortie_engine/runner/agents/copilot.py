@@ -14,19 +14,18 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 from sortie_engine.diagnostics import Diagnostic, warning
-from sortie_engine.protocol import TOOL_SERVER, Usage
+from sortie_engine.protocol import TOOL_SERVER
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
-from sortie_engine.runner.agents.needs.copilot import LOGIN_VARIABLES, needs_of
+from sortie_engine.runner.agents.needs.copilot import ADVICE, LOGIN_VARIABLES, needs_of
 from sortie_engine.runner.agents.port import Agent, AgentContext, AgentKind, Json, Settings
 from sortie_engine.runner.agents.rpc import Peer, RpcError
 from sortie_engine.runner.agents.server import ServerAgent
 from sortie_engine.runner.agents.session_files import SessionFiles, Sessions
-from sortie_engine.runner.agents.values import count
+from sortie_engine.runner.agents.usage import usage_of
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.sandbox.needs import Needs
 
-_LOGIN = "Set COPILOT_GITHUB_TOKEN, or log in with `copilot login`"
 _RULE = re.compile(r"([^\s,()]+)(?:\(([^)]*)\))?")  # `write`, or `shell(git push)`
 _BUILT_IN_SERVERS = ["github-mcp-server", "githubiq"]
 _POLL_S = 0.02
@@ -159,7 +158,8 @@ class Copilot(ServerAgent):
         context, settings, call = self._context, self._settings, self._peer.call
         session, provider = resume or str(uuid.uuid4()), _provider(context.programs_env)
         if not provider and not (await call("auth.getStatus")).get("isAuthenticated"):
-            raise failures.login_refused("there is none", _LOGIN)
+            raise failures.login_refused("there is none", ADVICE)
+        self._journal.is_on_subscription = not provider
         model = settings.model or context.env.get("COPILOT_MODEL")
         try:
             await call(
@@ -227,10 +227,12 @@ class Copilot(ServerAgent):
                 self._tools.end(data["toolCallId"], output, failed=not data.get("success"))
             case "assistant.usage":
                 names = "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"
-                self._spend(Usage(data["model"], *(count(data.get(name)) for name in names)))
+                self._spend(usage_of(data["model"], data, names))
+                if is_ours and data.get("contentFilterTriggered"):  # It calls that a success.
+                    raise RunFailed("turn_refused", "the provider's content filter stopped it")
             case "session.error" if is_ours:
                 status = _STATUS_OF_ERROR.get(data["errorType"]) or data.get("statusCode")
-                raise failures.of_status(status, data["message"], _LOGIN)
+                raise failures.of_status(status, data["message"], ADVICE)
             case kind:
                 self._follow_background(kind, data, event.get("agentId"))
 
@@ -324,6 +326,7 @@ class Copilot(ServerAgent):
 
 class CopilotKind(AgentKind):
     settings, command = CopilotSettings, ("copilot",)
+    tested_version = "1.0.102"
 
     def open(self, context: AgentContext, settings: CopilotSettings) -> Agent:
         if context.boundary.is_sandbox:  # They would open all that the user can read on GitHub.

@@ -9,6 +9,23 @@ from sortie_engine.runner.process.children import Child
 
 _RETRIES_MAX, _WAIT_MAX_MS = 3, 60_000
 _BAD_COMMAND_LINE = re.compile(r"error: |Unknown argument")
+# Providers answer these with 400, like a request that is wrong.
+_SPEND_CAP = re.compile(
+    r"specified (workspace )?API usage limits|credit balance is too low|insufficient_quota"
+    r"|billing.(hard.limit|not.active)|spend(ing)? (cap|limit)|budget has been exceeded",
+    re.IGNORECASE,
+)
+_CLOSED_ACCOUNT = re.compile(
+    r"(organization|account) (has been|is) (disabled|deactivated|suspended)|API key expired",
+    re.IGNORECASE,
+)
+# Without an answer, or in the middle of one, there is no status to go by.
+_OUTAGE = re.compile(
+    r"overloaded|ECONN(REFUSED|RESET)|ENOTFOUND|ETIMEDOUT|EAI_AGAIN|fetch failed"
+    r"|(cannot|could not|unable to) connect|connection (error|failed|refused|reset)"
+    r"|error sending request|failed to get response from the AI model",
+    re.IGNORECASE,
+)
 
 
 def login_refused(said: str, advice: str) -> RunFailed:
@@ -24,8 +41,16 @@ def session_lost() -> RunFailed:
     return RunFailed("session_lost", "the session to resume is gone")
 
 
+def provider_fault(said: str) -> RunFailed:
+    return RunFailed("provider_fault", f"its model's provider is failing or out of reach ({said})")
+
+
 def of_status(status: object, said: str, login_advice: str, resets_at: int = 0) -> RunFailed:
     """The failure that fits the HTTP status with which the model's provider answered."""
+    if _SPEND_CAP.search(said):
+        return RunFailed("usage_limit", said)
+    if _CLOSED_ACCOUNT.search(said):
+        return login_refused(said, login_advice)
     match status:
         case 401 | 403:
             return login_refused(said, login_advice)
@@ -35,17 +60,21 @@ def of_status(status: object, said: str, login_advice: str, resets_at: int = 0) 
             return RunFailed("agent_misconfigured", said)
         case 413:
             return RunFailed("turn_token_limit", said)
-    return RunFailed("turn_failed", said)
+        case int() if status == 408 or 500 <= status < 600:
+            return provider_fault(said)
+        case 400 | 422:
+            return RunFailed("turn_failed", said)
+    return provider_fault(said) if _OUTAGE.search(said) else RunFailed("turn_failed", said)
 
 
 def is_long(wait_ms: float) -> bool:
     return wait_ms > _WAIT_MAX_MS
 
 
-def raise_if_limit_lasts(said: str, attempt: int, wait_ms: int, resets_at: int = 0) -> None:
+def raise_if_limit_lasts(said: str, attempt: int, wait_ms: int) -> None:
     """Fails the turn unless a rate limit is brief: a long wait holds a slot and looks stalled."""
     if attempt > _RETRIES_MAX or is_long(wait_ms):
-        raise RunFailed("usage_limit", said, resets_at or round(time.time() * 1000 + wait_ms))
+        raise RunFailed("usage_limit", said, round(time.time() * 1000 + wait_ms))
 
 
 async def exited(child: Child) -> RunFailed:

@@ -14,6 +14,7 @@ from sortie_engine.runner.agents.port import AgentContext, Json
 from sortie_engine.runner.agents.session_files import SessionFiles, Sessions
 from sortie_engine.runner.agents.values import count, label
 
+TESTED_VERSION = "0.72.0"
 _LIMITED = re.compile(r"\[Retry (\d+)/\d+\] (.*(?i:429|quota|exhausted).*)\. Retrying in (\d+)s")
 _WITH_TOKENS = re.compile(rb'^.*"tokens".*$', re.MULTILINE)
 _CHATS = "gemini-chats"

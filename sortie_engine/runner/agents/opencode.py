@@ -25,7 +25,8 @@ class OpenCodeSettings(Settings):
     """Puts the model's reasoning into the transcript."""
     dangerously_skip_permissions: bool = True
     """If false, whatever the program would ask about is refused."""
-    disable_autocompact: bool = True
+    disable_autocompact: bool = False
+    """If true, a session that outgrows the model fails instead of being summarised."""
     allowed_tools: tuple[str, ...] = ()
     """If set, the program's other tools are denied."""
     denied_tools: tuple[str, ...] = ()
@@ -51,6 +52,7 @@ class OpenCodeSettings(Settings):
 
 class OpenCodeKind(AgentKind):
     settings, command = OpenCodeSettings, ("opencode",)
+    tested_version = "1.19.5"
 
     def open(self, context: AgentContext, settings: OpenCodeSettings) -> Agent:
         from sortie_engine.runner.agents.opencode_server import OpenCode

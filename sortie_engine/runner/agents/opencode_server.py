@@ -17,6 +17,7 @@ import httpx
 from sortie_engine.protocol import TOOL_SERVER, FailureKind, Usage
 from sortie_engine.runner.agents import failures
 from sortie_engine.runner.agents.mcp_servers import Local, Remote, servers
+from sortie_engine.runner.agents.needs.opencode import needs_of
 from sortie_engine.runner.agents.opencode import OpenCodeSettings
 from sortie_engine.runner.agents.port import AgentContext, Json
 from sortie_engine.runner.agents.server import ServerAgent
@@ -44,6 +45,7 @@ class OpenCode(ServerAgent):
         self._texts: dict[str, str] = {}  # Its text, by part.
 
     async def _launch(self) -> None:
+        self._note_login(lambda: needs_of(self._settings.model, self._context.env))
         env = {
             "OPENCODE_SERVER_USERNAME": "sortie",
             "OPENCODE_SERVER_PASSWORD": self._password,
@@ -171,6 +173,8 @@ class OpenCode(ServerAgent):
             if not info.get("summary"):  # That is written for the model, to save room.
                 self._main_message, self._texts = info["id"], {}
         self._models[info["id"]] = info["modelID"]
+        if is_ours and info.get("summary") and (fault := info.get("error")):
+            raise _failure(fault)  # Not even a summary could be made.
 
     def _end_sub_agent(self, session: str) -> None:
         """OpenCode sends the main agent the result, which it misses if it is just finishing."""
@@ -245,4 +249,6 @@ def _failure(fault: Json) -> RunFailed:
     if re.search(r"(Model|Agent) ?not ?found", said, re.IGNORECASE):
         return RunFailed("agent_misconfigured", said)
     status = 401 if name == "ProviderAuthError" else data.get("statusCode")
+    if data.get("isRetryable") and not status:
+        return failures.provider_fault(said)
     return failures.of_status(status, said, _LOGIN)

@@ -3,11 +3,11 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
@@ -31,6 +31,18 @@ class Settings(BaseModel):
     """A JSON file of further MCP servers, relative to the workflow."""
 
 
+class SelfChecks(NamedTuple):
+    """What `sortie doctor` can ask a program. No command here may call a model."""
+
+    version: Sequence[str] = ()
+    tested_version: str = ""
+    login: Sequence[str] = ()  # It fails if the program finds no login, in a keychain either.
+
+
+async def _ask_nobody(_: str) -> bool:
+    return False
+
+
 @dataclass(frozen=True, slots=True)
 class AgentContext:
     """What the runner gives an adapter for one run."""
@@ -46,6 +58,8 @@ class AgentContext:
     tools_were_listed: asyncio.Event
     has_signalled: Callable[[], bool] = lambda: False
     """Whether the agent has said in this turn that it is done or has a question."""
+    ask: Callable[[str], Awaitable[bool]] = _ask_nobody
+    """Does what the tool `ask` does, and returns whether that worked."""
 
     async def spawn(
         self,
@@ -124,6 +138,7 @@ class AgentKind(ABC):
     settings: type[Settings] = Settings
     command: tuple[str, ...] | None = None  # None if agent.command must name the program.
     has_tools = True
+    tested_version = ""
 
     @abstractmethod
     def open(self, context: AgentContext, settings: Any) -> Agent: ...
@@ -135,6 +150,10 @@ class AgentKind(ABC):
     def check_command(self, command: Sequence[str]) -> Iterable[Diagnostic]:
         """What is wrong with `agent.command`, if this kind is the default agent."""
         return ()
+
+    def self_checks(self, command: Sequence[str]) -> SelfChecks:
+        """A program that the operator chose may take no flag for its version."""
+        return SelfChecks((*command, "--version") if self.command else (), self.tested_version)
 
     def obstacle(self, settings: Any) -> str:
         """Why the program would refuse these settings here without a sandbox, with the fix."""

@@ -2,6 +2,8 @@
 
 import asyncio
 from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 
 from sortie_engine.protocol import Usage
 from sortie_engine.runner.agents import failures
@@ -11,6 +13,7 @@ from sortie_engine.runner.agents.tool_calls import ToolCalls
 from sortie_engine.runner.agents.turns import Turns
 from sortie_engine.runner.agents.usage import by_model
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.sandbox.needs import Needs
 
 _OPENING_MIN_MS = 60_000  # A first start unpacks files, and waits for every MCP server.
 
@@ -82,6 +85,11 @@ class ServerAgent(Agent):
 
     async def close(self) -> None:
         """It has saved its session by the end of each turn, and the runner's SIGTERM ends it."""
+
+    def _note_login(self, needs: Callable[[], Needs]) -> None:
+        """For a program that does not say whether its login is a subscription's."""
+        with suppress(RunFailed):  # Without a sandbox, the program may cope with such settings.
+            self._journal.is_on_subscription = needs().login.is_subscription
 
     def _spend(self, usage: Usage) -> None:
         self._usage = by_model([*self._usage, usage])

@@ -42,6 +42,10 @@ class Turns:
         finally:
             self.end()
 
+    def raise_if_failed(self) -> None:
+        if self._failure:
+            raise self._failure
+
     async def steer(self, send: Callable[[], Coroutine[Any, Any, None]]) -> bool:
         """Sends text into the running turn. Returns whether the program took it up."""
         while self._pending:

@@ -1,9 +1,15 @@
 """Adds up token counts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sortie_engine.protocol import Usage
 from sortie_engine.runner.agents.values import count, label
+
+
+def usage_of(model: str, figures: Mapping[str, object], names: Iterable[str]) -> Usage:
+    """`names` are those of the input with the cache, the output, cache reads and cache writes."""
+    taken, output, read, written = (count(figures.get(name)) for name in names)
+    return Usage(model, taken, output, read, written)
 
 
 def since(before: Usage, total: Usage) -> Usage:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,17 @@ class Key:
 
 
 @dataclass(frozen=True, slots=True)
+class Login:
+    """What the user's variables and files give a program to log in with."""
+
+    state: Literal["found", "missing", "unusable", "unknown"] = "unknown"
+    """One that is `missing` may be in a keychain. One that is `unusable` cannot be."""
+    text: str = "Sortie does not know how this program logs in"
+    """Where it was found, how to supply it, or why nothing can be said. Never a secret."""
+    is_subscription: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Needs:
     """Paths that are strings are relative to the agent's home folder."""
 
@@ -39,3 +51,4 @@ class Needs:
     """For a login among `files` that the program renews: what to do with its content at the end."""
     caches: Mapping[str, Path] = field(default_factory=dict)
     """Folders of the user's that the agent starts from, and changes only for itself."""
+    login: Login = Login()

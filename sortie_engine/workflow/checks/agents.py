@@ -43,7 +43,8 @@ def check(config: Config) -> Iterator[Diagnostic]:
             advice = _REMOVED_KINDS.get(name) or one_of(name, known)
             yield error("agent_adapter", f'there is no agent "{name}".{advice}', *at)
     if config.default_agent in known:
-        yield from kinds.find("agents", config.default_agent).check_command(config.agent.command)
+        command = config.agent.command or ()
+        yield from kinds.find("agents", config.default_agent).check_command(command)
     if config.agent.token_warning_percent and not config.agent.max_tokens:
         text = "token_warning_percent does nothing without max_tokens."
         yield warning("ineffective_setting", text, "agent", "token_warning_percent")

@@ -92,7 +92,7 @@ def test_a_request_that_a_result_leaves_out_counts_until_a_later_one_has_it():
     [
         ("401", "credential_refused"),
         ("429", "usage_limit"),
-        ("max-turns", "turn_failed"),
+        ("max-turns", "allowance_spent"),
         ("resume-missing", "session_lost"),
     ],
 )
@@ -120,3 +120,19 @@ def test_only_a_brief_limit_is_sat_out():
         with pytest.raises(RunFailed) as raised:
             stream.take(retry | {"attempt": attempt, "retry_delay_ms": wait_ms})
         assert raised.value.failure.kind == "usage_limit"
+
+
+def test_an_older_versions_cost_and_lost_session_are_understood():
+    """Version 2.1.300 gives only the totals of the session, which began before this run."""
+    stream = Stream(journal := Journal(AwakeClock()))
+    stream.begin_process(is_resumed=True)
+    for answers in (3, 4):
+        totals = {"m": {"inputTokens": 100 * answers, "outputTokens": 20 * answers}}
+        usage = {"input_tokens": 100, "output_tokens": 20}
+        stream.take(
+            {"type": "result", "usage": usage, "modelUsage": totals, "total_cost_usd": answers}
+        )
+    assert journal.report().usage[0].cost_usd == pytest.approx(2)
+    with pytest.raises(RunFailed) as raised:
+        stream.take({"type": "result", "errors": ["No conversation found with session ID: 1"]})
+    assert raised.value.failure.kind == "session_lost"

@@ -98,3 +98,8 @@ def test_a_flag_that_copilot_would_ignore_is_pointed_to_its_key(tmp_path):
     (fault,) = try_load(tmp_path, agent=agent).diagnostics
     assert fault.severity == "warning"
     assert "copilot-cli.denied_tools" in fault.text
+
+
+@pytest.mark.parametrize("kind", ["claude-code", "codex", "copilot-cli", "opencode", "mock"])
+def test_a_kind_with_a_program_of_its_own_needs_no_command(tmp_path, kind):
+    assert try_load(tmp_path, agent={"kind": kind}).workflow

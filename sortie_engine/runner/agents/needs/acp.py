@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from sortie_engine import child_env
 from sortie_engine.runner.agents.needs import clouds
@@ -15,7 +16,7 @@ from sortie_engine.runner.agents.needs.config_files import (
     string,
     without,
 )
-from sortie_engine.runner.sandbox.needs import Needs
+from sortie_engine.runner.sandbox.needs import Login, Needs
 
 LOGIN_VARIABLES = (
     *("GEMINI_*", "GOOGLE_GEMINI_*", "GOOGLE_GENAI_*"),
@@ -35,11 +36,15 @@ _DEFAULT_URLS = {
 }
 
 
+def is_gemini(command: Sequence[str]) -> bool:
+    return any(map(_GEMINI_CLI.search, command))
+
+
 def needs_of(command: Sequence[str], env: Mapping[str, str]) -> Needs:
     needs = Builder(env)
     urls = child_env.select(env, ["*_BASE_URL"]).values()
     needs.reach(*(url for url in urls if url.startswith(("http://", "https://"))))
-    if any(map(_GEMINI_CLI.search, command)):
+    if is_gemini(command):
         _gemini(needs)
     else:  # It may still be Gemini CLI, behind a script of another name.
         needs.key(env.get("GEMINI_API_KEY"), env.get("GOOGLE_GEMINI_BASE_URL") or _GEMINI_API)
@@ -65,13 +70,19 @@ def _gemini(needs: Builder) -> None:
         url = env.get("CODE_ASSIST_ENDPOINT") or "https://cloudcode-pa.googleapis.com"
         needs.reach(url, clouds.GOOGLE_TOKENS)
         endpoints: tuple[str, ...] = ()
+        login = _google_account(folder / "oauth_creds.json")
     elif method == "vertex-ai" or (not method and is_on(env.get("GOOGLE_GENAI_USE_VERTEXAI"))):
         own, regions = env.get("GOOGLE_VERTEX_BASE_URL"), ("", env.get("GOOGLE_CLOUD_LOCATION", ""))
         endpoints = (own,) if own else tuple(map(clouds.vertex_url, regions))
         if not env.get("GOOGLE_API_KEY"):
             clouds.google_login(needs, env)
+        login = clouds.LOGIN
     else:
         endpoints = (env.get("GOOGLE_GEMINI_BASE_URL") or _GEMINI_API,)
+        advice = "Set GEMINI_API_KEY, or log in to a Google account with `gemini`"
+        has_key = env.get("GEMINI_API_KEY")
+        login = Login("found", "GEMINI_API_KEY") if has_key else Login("missing", advice)
+    needs.login = login
     needs.reach(*endpoints)
     for name in ("GEMINI_API_KEY", "GOOGLE_API_KEY"):
         needs.key(env.get(name), *endpoints)
@@ -79,6 +90,12 @@ def _gemini(needs: Builder) -> None:
     needs.env |= needs.cleaned(without(from_file, *needs.users_env, *needs.env))
     needs.files[".gemini/settings.json"] = as_json(needs.cleaned(settings))
     needs.files[".gemini/trustedFolders.json"] = as_json(read(folder / "trustedFolders.json"))
+
+
+def _google_account(path: Path) -> Login:
+    if string(read(path), "refresh_token"):
+        return Login("found", f"the Google account in {path}", is_subscription=True)
+    return Login("missing", f"{path} holds none. Log in with `gemini`", is_subscription=True)
 
 
 def _login_variables_in(env_file: str) -> dict[str, str]:

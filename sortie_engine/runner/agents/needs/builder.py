@@ -7,7 +7,7 @@ from typing import Any
 
 from sortie_engine import child_env
 from sortie_engine.runner.agents.needs.key_command import KeyCommand
-from sortie_engine.runner.sandbox.needs import Key, Needs
+from sortie_engine.runner.sandbox.needs import Key, Login, Needs
 from sortie_engine.secret_values import SECRET_MIN_CHARS, SECRET_NAME
 
 _SECRET_SETTING = re.compile(
@@ -32,6 +32,7 @@ class Builder:
         self.caches: dict[str, Path] = {}
         self.wanted_inside: set[str] = set()
         """Secrets that the program itself must have, such as those that it signs with."""
+        self.login = Login()
         self._endpoints: list[str] = []
         self._keys: list[Key] = []
 
@@ -69,6 +70,21 @@ class Builder:
         self.add(key := KeyCommand(tuple(argv), self.users_env, self.home).key(endpoints))
         return key.stand_in
 
+    def login_by_key(self, urls: Iterable[str], advice: str, *, is_optional: bool = False) -> Login:
+        """The login that the keys so far make for these endpoints. One's own may need no key."""
+        wanted = set(urls)
+        for key in self._keys:
+            if wanted & set(key.endpoints):
+                if key.stand_in == key.secret:
+                    return Login("unknown", "a command of yours prints its key, and was not run")
+                names = [name for name, value in self.users_env.items() if value == key.secret]
+                return Login("found", " and ".join(names) or "a key in its own files")
+        if is_optional:
+            return Login(
+                "unknown", f"it has no key, and its endpoint may need one. If so: {advice}"
+            )
+        return Login("missing", advice)
+
     def cleaned(self, settings: Any) -> Any:
         """The settings without secrets, other than the keys so far, which get their stand-ins."""
         match settings:
@@ -97,7 +113,8 @@ class Builder:
                 if len(value) >= SECRET_MIN_CHARS:  # Another variable may repeat it.
                     self.key(value)
         endpoints, keys = tuple(dict.fromkeys(self._endpoints)), tuple(self._keys)
-        return Needs(endpoints, keys, self.env, self.files, self.read, self.returned, self.caches)
+        files = self.files, self.read, self.returned, self.caches
+        return Needs(endpoints, keys, self.env, *files, self.login)
 
 
 def is_on(switch: str | None) -> bool:

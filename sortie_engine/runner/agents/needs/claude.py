@@ -15,7 +15,7 @@ from sortie_engine.runner.agents.needs.config_files import (
     without,
 )
 from sortie_engine.runner.agents.needs.stored_login import StoredLogin
-from sortie_engine.runner.sandbox.needs import Key, Needs
+from sortie_engine.runner.sandbox.needs import Key, Login, Needs
 
 LOGIN_VARIABLES = ("ANTHROPIC_*", "CLAUDE_*")
 TOKEN_URL = "https://platform.claude.com/v1/oauth/token"
@@ -34,6 +34,10 @@ _SET_BY_THE_SANDBOX = (
 )
 # Elsewhere on that host, an account's token could make an API key, which the agent would then have.
 _FOR_AN_ACCOUNT = ("v1/messages", "v1/models", "api/claude_code", "api/oauth/profile")
+_ADVICE = (
+    "Set ANTHROPIC_API_KEY, or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`, or log in with "
+    "`claude`"
+)
 _NO_SECRETS = ("scopes", "subscriptionType", "rateLimitTier")
 _YEAR_MS = 365 * 86_400_000
 
@@ -77,12 +81,15 @@ def needs_of(users_env: Mapping[str, str]) -> Needs:
     needs.key(env.get("ANTHROPIC_AUTH_TOKEN"), *endpoints)
     if helper := string(settings, "apiKeyHelper"):
         settings["apiKeyHelper"] = f"echo {needs.key_from(('/bin/sh', '-c', helper), *endpoints)}"
+    needs.login = clouds.LOGIN
     if not in_a_cloud:
         needs.key(env.get("ANTHROPIC_API_KEY"), *endpoints)
         needs.key(env.get("CLAUDE_CODE_OAUTH_TOKEN"), *below(endpoints[0], *_FOR_AN_ACCOUNT))
         names = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"
-        if not helper and not any(map(env.get, names)):
-            _stored_login(needs, folder, endpoints[0])
+        is_given = helper or any(map(env.get, names))
+        stored = None if is_given else _stored_login(needs, folder, endpoints[0])
+        urls = endpoints[0], *below(endpoints[0], *_FOR_AN_ACCOUNT)
+        needs.login = stored or needs.login_by_key(urls, _ADVICE)
     needs.files[".claude/settings.json"] = as_json(needs.cleaned(settings))
     return needs.needs(LOGIN_VARIABLES)
 
@@ -106,18 +113,20 @@ def _cloud_endpoints(needs: Builder, env: Mapping[str, str]) -> tuple[str, ...]:
     return ()
 
 
-def _stored_login(needs: Builder, folder: Path, base_url: str) -> None:
+def _stored_login(needs: Builder, folder: Path, base_url: str) -> Login | None:
+    """Returns the login if it is a subscription's."""
     login = section(read(path := folder / ".credentials.json"), "claudeAiOauth")
     if token := string(login, "accessToken"):
-        renewed = _Subscription(path, TOKEN_URL).present
-        needs.add(Key(token, below(base_url, *_FOR_AN_ACCOUNT), renewed))
+        subscription = _Subscription(path, TOKEN_URL)
+        needs.add(Key(token, below(base_url, *_FOR_AN_ACCOUNT), subscription.present))
         # The program inside must see no reason to renew it.
         inside = {"accessToken": token, "expiresAt": round(time.time() * 1000) + _YEAR_MS}
         inside |= {name: login[name] for name in _NO_SECRETS if name in login}
         needs.files[".claude/.credentials.json"] = as_json({"claudeAiOauth": inside})
-        return
+        return subscription.login()
     # A login with a Console account leaves an API key among the records of all projects.
     state = (folder if needs.users_env.get("CLAUDE_CONFIG_DIR") else needs.home) / ".claude.json"
     if key := string(read(state), "primaryApiKey"):
         needs.key(key, base_url)
         needs.env["ANTHROPIC_API_KEY"] = key
+    return None

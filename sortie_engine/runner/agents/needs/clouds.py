@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sortie_engine.runner.agents.needs.builder import Builder
+from sortie_engine.runner.sandbox.needs import Login
 
+LOGIN = Login("unknown", "it uses a cloud account, which only a request to the model would prove")
 GOOGLE_TOKENS = "https://oauth2.googleapis.com"
 _GOOGLE_LOGIN = ".config/gcloud/application_default_credentials.json"
 

@@ -25,7 +25,7 @@ from sortie_engine.runner.agents.needs.config_files import (
 )
 from sortie_engine.runner.agents.needs.stored_login import StoredLogin
 from sortie_engine.runner.failure import RunFailed
-from sortie_engine.runner.sandbox.needs import Key, Needs
+from sortie_engine.runner.sandbox.needs import Key, Login, Needs
 
 LOGIN_VARIABLES = ("CODEX_*", "OPENAI_*")
 _TOKEN_URL, _CLIENT_ID = "https://auth.openai.com/oauth/token", "app_EMoamEEZ73f0CkXaXp7hrann"
@@ -43,6 +43,7 @@ _NAMING_A_FILE = ("model_instructions_file", "model_catalog_json")
 _ON_THIS_MACHINE = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
 # The rest of that host has the user's chats and cloud tasks.
 _FOR_AN_ACCOUNT = ("wham/usage", "wham/accounts/check", "wham/config", "wham/settings/user")
+ADVICE = "Set CODEX_API_KEY, or log in with `codex login`"
 _YEAR_S = 365 * 86_400
 
 
@@ -89,9 +90,16 @@ def needs_of(command: Sequence[str], env: Mapping[str, str]) -> Needs:
     if chosen == "amazon-bedrock":
         region = string(section(provider, "aws"), "region")
         clouds.bedrock(needs, {**env, **({"AWS_REGION": region} if region else {})}, url)
+        needs.login = clouds.LOGIN
     elif chosen == "openai" or provider.get("requires_openai_auth"):
         url = url or string(config, "openai_base_url") or env.get("OPENAI_BASE_URL", "")
         _openai_login(needs, folder / "auth.json", url, string(config, "chatgpt_base_url"))
+    elif (variable := string(provider, "env_key")) and not env.get(variable):
+        text = f'Set {variable}, and name it in agent.pass_env: the provider "{chosen}" needs it'
+        needs.login = Login("unusable", text)
+    else:
+        advice = f"Set model_providers.{chosen}.env_key in its config.toml"
+        needs.login = needs.login_by_key([url], advice, is_optional=True)
     needs.files[".codex/config.toml"] = as_toml(_cleaned(needs, written))
     return needs.needs(LOGIN_VARIABLES)
 
@@ -138,11 +146,15 @@ def _openai_login(needs: Builder, path: Path, base_url: str, chatgpt_url: str) -
             needs.key(secret, api_url)
         if key:
             needs.files[".codex/auth.json"] = as_json({"OPENAI_API_KEY": key})
+        source = "CODEX_API_KEY" if env.get("CODEX_API_KEY") else key and f"the key in {path}"
+        advice = f"{ADVICE}. OPENAI_API_KEY alone does not log it in"
+        needs.login = Login("found", source) if source else Login("missing", advice)
         return
     backend = chatgpt_url or "https://chatgpt.com/backend-api"
     endpoints = base_url or below(backend, "codex")[0], *below(backend, *_FOR_AN_ACCOUNT)
     login = _ChatGpt(path, env.get("CODEX_REFRESH_TOKEN_URL_OVERRIDE") or _TOKEN_URL)
     needs.add(Key(token, endpoints, login.present, _stand_in(token)))
+    needs.login = login.login()
     inside = {
         "id_token": _stand_in(string(tokens, "id_token")),
         "access_token": token,

@@ -12,12 +12,13 @@ from sortie_engine.runner.agents.needs.config_files import (
     without,
 )
 from sortie_engine.runner.sandbox.home import users_own
-from sortie_engine.runner.sandbox.needs import Needs
+from sortie_engine.runner.sandbox.needs import Login, Needs
 
 LOGIN_VARIABLES = ("COPILOT_*", "GH_HOST")  # GITHUB_TOKEN and GH_TOKEN are likely the tracker's.
 _SHOWN = ("copilot-instructions.md", "instructions", "agents", "skills", "hooks")
 _TOKENS = ("authTokens", "copilotTokens", "copilot_tokens")  # The name has changed over time.
 _LEFT_OUT = (*_TOKENS, "loggedInUsers", "lastLoggedInUser", "mcpServers", "proxyUrl")
+ADVICE = "Set COPILOT_GITHUB_TOKEN, or log in with `copilot login`"
 _PLANS = ("", "individual.", "business.", "enterprise.")
 # The same token opens the user's repositories, also through the MCP server on the model's host.
 _MODEL_PATHS = ("models", "auto", "chat/completions", "responses", "v1/messages")
@@ -50,13 +51,15 @@ def _own_provider(needs: Builder, url: str) -> None:
     needs.header_lines(env.get("COPILOT_PROVIDER_HEADERS", ""), url)
     if command := env.get(name := "COPILOT_PROVIDER_API_KEY_COMMAND"):
         needs.env[name] = f"echo {needs.key_from(('/bin/sh', '-c', command), url)}"
+    needs.login = needs.login_by_key([url], "Set COPILOT_PROVIDER_API_KEY", is_optional=True)
 
 
 def _github(needs: Builder, config: Json) -> None:
     env, token = needs.users_env, needs.users_env.get("COPILOT_GITHUB_TOKEN")
     host = env.get("COPILOT_GH_HOST") or env.get("GH_HOST") or "github.com"
     # What agent.pass_env names is meant for the agent's own commands too, and stays as it is.
-    if not (token or env.get("GH_TOKEN") or env.get("GITHUB_TOKEN")):
+    passed = next(filter(env.get, ("GH_TOKEN", "GITHUB_TOKEN")), "")
+    if not (token or passed):
         user = section(config, "lastLoggedInUser") or section(config, "last_logged_in_user")
         if token := _stored_token(config, f"{user.get('host')}:{user.get('login')}"):
             host = string(user, "host")
@@ -64,6 +67,13 @@ def _github(needs: Builder, config: Json) -> None:
     endpoints = github_endpoints(host, env.get("COPILOT_API_URL", ""))
     needs.reach(*endpoints)
     needs.key(token, *endpoints)
+    if (token or env.get(passed, "")).startswith("ghp_"):
+        text = 'Copilot takes no classic token. Make a fine-grained one with "Copilot Requests"'
+        needs.login = Login("unusable", text)
+    elif passed and not token:
+        needs.login = Login("found", passed)
+    else:
+        needs.login = needs.login_by_key(endpoints, ADVICE)
 
 
 def _stored_token(config: Json, account: str) -> str:

@@ -27,7 +27,7 @@ from sortie_engine.runner.agents.needs.copilot import github_endpoints
 from sortie_engine.runner.agents.needs.opencode_providers import PROVIDERS, Provider
 from sortie_engine.runner.failure import RunFailed
 from sortie_engine.runner.sandbox.home import users_own
-from sortie_engine.runner.sandbox.needs import Needs
+from sortie_engine.runner.sandbox.needs import Login, Needs
 
 LOGIN_VARIABLES = (
     *("OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*"),
@@ -120,6 +120,7 @@ def _logins(needs: Builder, config: Json, chosen: str) -> None:
     given = parse_json(env.get("OPENCODE_AUTH_CONTENT", ""), "OPENCODE_AUTH_CONTENT")
     stored, inside = given or read(path), {}
     written = section(config, "provider")
+    logins = {}
     for name in dict.fromkeys([*PROVIDERS, *written, *stored, *filter(None, [chosen])]):
         login = section(stored, name)
         urls = _provider(needs, name, section(written, name), login, is_chosen=name == chosen)
@@ -140,8 +141,26 @@ def _logins(needs: Builder, config: Json, chosen: str) -> None:
         elif name == chosen and login and not urls:
             fix = f"Set provider.{name}.options.baseURL in opencode.json"
             raise misconfigured(f"its login for {name}", f"Sortie knows no address for it. {fix}")
+        logins[name] = _login(needs, name, urls, inside.get(name), is_written=name in written)
+    found = (login for login in logins.values() if login.state == "found")
+    no_choice = Login("unknown", "it has no login, so it picks a free model. Set opencode.model")
+    needs.login = logins.get(chosen) or next(found, no_choice)
     needs.files[_LOGINS] = as_json(inside)
     needs.env["OPENCODE_AUTH_CONTENT"] = None
+
+
+def _login(
+    needs: Builder, name: str, urls: tuple[str, ...], stored: Json | None, *, is_written: bool
+) -> Login:
+    if stored and stored.get("type") == "oauth":
+        return Login("found", f"its stored login for {name}", is_subscription=True)
+    if not urls:
+        return Login("unknown", f'Sortie does not know the provider "{name}"')
+    known = PROVIDERS.get(name, Provider("")).variables
+    key = f"{known[0]} and name it in agent.pass_env" if known else f"the key of {name}"
+    advice = f"Set {key}, or log in with `opencode auth login`"
+    needs_none = name in ("opencode", "amazon-bedrock") or (is_written and not known)
+    return needs.login_by_key(urls, advice, is_optional=needs_none)
 
 
 def _keep_renewal(path: Path, name: str, given: Json, content: bytes) -> None:

@@ -19,6 +19,7 @@ from sortie_engine import __version__
 from sortie_engine.runner.agents.needs import config_files
 from sortie_engine.runner.agents.needs.config_files import Json
 from sortie_engine.runner.failure import RunFailed
+from sortie_engine.runner.sandbox.needs import Login
 
 _RENEW_BEFORE_S, _REQUEST_TIMEOUT_S = 120, 20
 _LOCK_IS_STALE_S = 60  # Claude Code's own limit.
@@ -45,6 +46,19 @@ class StoredLogin(ABC):
     @abstractmethod
     def update(self, stored: Json, answer: Json) -> None:
         """Puts the token endpoint's answer into the file's content."""
+
+    def login(self) -> Login:
+        """What can be said without renewing it, which would change the user's file."""
+        stored = self._read()
+        with suppress(LookupError, TypeError):
+            if self.token(stored)[1] > time.time():
+                return Login("found", f"the subscription in {self._path}", is_subscription=True)
+            if self.request(stored)["refresh_token"]:
+                text = (
+                    f"the one in {self._path} has expired, and the first run will try to renew it"
+                )
+                return Login("unknown", text, is_subscription=True)
+        return Login("unusable", f"The one in {self._path} has expired. {self.advice}")
 
     async def present(self) -> str:
         """The token to send now. Raises OSError."""
