@@ -12,8 +12,10 @@ from tests.support.waiting import until
 
 @pytest.mark.parametrize("describe", [claude, codex, copilot, opencode, gemini])
 def test_init_doctor_and_a_ticket(sortie, gitea, describe, program_cache):
+    # Gemini CLI holds the model to the schema itself, so such a call would never arrive.
+    loosely = {"issue_id": "1"} if describe is gemini else {"issue_id": 1, "label": None}
     steps = (
-        Step(tool="tracker_api", input={"operation": "fetch_issue", "issue_id": 1, "label": None}),
+        Step(tool="tracker_api", input={"operation": "fetch_issue", **loosely}),
         Step(shell="echo 5 > price"),
         Step(tool="finish", input={"summary": "It shows the price."}),
     )
