@@ -137,9 +137,7 @@ def _answers(
     preset = answer("preset", "Preset", usual if has_repo else "single", presets)
     if given["reviewer"] and preset != "reviewer":
         raise click.UsageError("--reviewer needs the preset reviewer, and that needs a repository.")
-    agents = tuple(
-        sorted(k for k in kinds.names("agents") if kinds.find("agents", k).command is not None)
-    )
+    agents = tuple(sorted(kinds.names("agents")))
     agent = answer("agent", "Agent", "claude-code", agents)
     reviewer = ""
     if preset == "reviewer":
