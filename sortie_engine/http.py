@@ -1,14 +1,65 @@
 """Makes the HTTP clients that talk to other services."""
 
+import asyncio
 import ssl
-from functools import cache
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import cache, partial
 from typing import Any
 
 import httpx
 
 from sortie_engine import __version__
 
-TIMEOUT_S = 10
+TIMEOUT_S = 10  # For connecting, and for each silence. A server that trickles never meets it.
+DEADLINE_IN_TIMEOUTS: float = 3  # For a whole call: its redirects, headers and body.
+
+
+class DeadlinePassed(httpx.TimeoutException):
+    """A call as a whole took too long."""
+
+
+@asynccontextmanager
+async def _deadline(began: float, within_s: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout_at(began + within_s):
+            yield
+    except TimeoutError:
+        raise DeadlinePassed(f"no whole answer within {within_s:g} seconds") from None
+
+
+class _Body(httpx.AsyncByteStream):
+    """A streamed body, which is read after `send` has returned, but under the same deadline."""
+
+    def __init__(
+        self,
+        stream: httpx.AsyncByteStream,
+        deadline: Callable[[], AbstractAsyncContextManager[None]],
+    ) -> None:
+        self._stream, self._deadline = stream, deadline
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._stream)
+        while True:
+            async with self._deadline():  # Not around the yield, where it would cancel the reader.
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Client(httpx.AsyncClient):
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        within_s = DEADLINE_IN_TIMEOUTS * (self.timeout.read or TIMEOUT_S)
+        deadline = partial(_deadline, asyncio.get_running_loop().time(), within_s)
+        async with deadline():
+            response = await super().send(request, **options)
+        if isinstance(response.stream, httpx.AsyncByteStream):
+            response.stream = _Body(response.stream, deadline)
+        return response
 
 
 @cache
@@ -20,9 +71,9 @@ def certificates() -> ssl.SSLContext:
 def client(
     headers: dict[str, str] | None = None, timeout: float = TIMEOUT_S, **options: Any
 ) -> httpx.AsyncClient:
-    """An HTTP client with Sortie's user agent, timeout and shared certificates."""
+    """An HTTP client with Sortie's user agent, timeout, deadline and shared certificates."""
     headers = {"User-Agent": f"sortie/{__version__}"} | (headers or {})
-    return httpx.AsyncClient(headers=headers, verify=certificates(), timeout=timeout, **options)
+    return _Client(headers=headers, verify=certificates(), timeout=timeout, **options)
 
 
 async def read_at_most(response: httpx.Response, max_bytes: int) -> bytes | None:

@@ -16,6 +16,7 @@ from cachetools import LRUCache
 from sortie_engine import http
 from sortie_engine.control.ports.tracker import ErrorKind, TrackerContext, TrackerError
 from sortie_engine.core.times import MINUTE, SECOND, Millis, parse_time
+from sortie_engine.trackers import redirects, shifting
 from sortie_engine.trackers.signatures import parse_json
 from sortie_engine.trackers.throttle import Pace, Throttle, limited
 
@@ -24,8 +25,8 @@ PAGES_MAX = 2000
 _CONCURRENT_REQUESTS_MAX = 32
 _ANSWER_MAX_BYTES = 64 * 1024 * 1024
 _CACHE_MAX_BYTES = 16 * 1024 * 1024
-_TAIL_MAX_BYTES, _TAIL_TIMEOUT_S = 256 * 1024, 30
-_REPOSITORY = re.compile(r"/repos/[^/?]+/[^/?]+|/projects/[^/?]+")
+_TAIL_MAX_BYTES = 256 * 1024
+_SHIFTING_LISTS = ("/issues", "/pulls", "/merge_requests")  # Items leave these all the time.
 _DOT_SEGMENT = re.compile(r"/\.\.?(/|$)")
 # GitHub reports some rate limits only in the body's text, and the one on new content with a 422.
 _RATE_LIMIT_WORDING = {403: "rate limit", 422: r'"code": ?"abuse"|was submitted too quickly'}
@@ -59,9 +60,9 @@ class _Page(NamedTuple):
 class Rest:
     """A client for one API. Each method raises TrackerError.
 
-    A renamed repository is followed to its new name. Any other redirect counts as `not_found`,
-    because that is the answer for an issue that was moved to another repository. A `bucket` names
-    the rate limit that a request counts against.
+    A renamed repository is followed to its new name. Any other redirect within the API counts as
+    `not_found`, because that is the answer for an issue that was moved to another repository. One
+    that leaves the API is an outage. A `bucket` names the rate limit that a request counts against.
     """
 
     def __init__(
@@ -115,12 +116,12 @@ class Rest:
         # Logs are served from other hosts, and httpx sends no Authorization header on to those.
         stream = self._client.stream("GET", self._url(path), headers=headers, follow_redirects=True)
         try:
-            async with asyncio.timeout(_TAIL_TIMEOUT_S), stream as response:
+            async with stream as response:
                 if response.is_client_error:
                     return ""
                 async for chunk in response.raise_for_status().aiter_bytes():
                     kept = (kept + chunk)[-_TAIL_MAX_BYTES:]
-        except (httpx.HTTPError, TimeoutError) as fault:  # Its text may hold a signed address.
+        except httpx.HTTPError as fault:  # Its text may hold a signed address.
             text = f"cannot read {path}: {type(fault).__name__}."
             raise TrackerError("transport_error", text) from None
         return kept.decode(errors="ignore")
@@ -132,28 +133,50 @@ class Rest:
 
         `size` is how many items fit on a page. `within` is the list's key, if a page is an object.
         """
-        url, items = self._url(path, params), list[Any]()
-        for _ in range(PAGES_MAX):
+
+        async def read(url: httpx.URL) -> tuple[list[Any], bytes | None]:
             page = await self._page(url, "core")
             with understood():
                 listed = (_json(page.body)[within] if within else _json(page.body)) or []
             if not isinstance(listed, list):
                 raise TrackerError("payload_error", f"{path} did not answer with a list.")
-            items += listed
-            if page.next_query is None:
-                # A full last page can gain a next page without changing its ETag.
-                if len(listed) == size:
-                    self._cache.pop(url, None)
-                return items
-            # Take only the link's query, so that the token is never sent to another host.
-            url = url.copy_with(query=page.next_query)
-        raise too_long(path)
+            # A full last page can gain a next page without changing its ETag.
+            if page.next_query is None and len(listed) == size:
+                self._cache.pop(url, None)
+            return listed, page.next_query
 
-    async def send(self, method: str, path: str, body: Any = None, bucket: str = "core") -> Any:
+        async def read_again(url: httpx.URL) -> list[Any]:
+            return (await read(url))[0]
+
+        url, pages = self._url(path, params), []
+        for _ in range(PAGES_MAX):
+            listed, next_query = await read(url)
+            pages.append((url, listed))
+            if next_query is None:
+                break
+            # Take only the link's query, so that the token is never sent to another host.
+            url = url.copy_with(query=next_query)
+        else:
+            raise too_long(path)
+        if not path.endswith(_SHIFTING_LISTS):
+            return [item for _, listed in pages for item in listed]
+        with understood():
+            return await shifting.with_skipped(pages, read_again)
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        bucket: str = "core",
+        params: Params | None = None,
+    ) -> Any:
         if method == "POST" and bucket == "core":
             await self._throttle.check(bucket)
             await self._throttle.reserve_write(self._pace)
-        return _json((await self._request(method, self._url(path), bucket, {}, body)).content)
+        return _json(
+            (await self._request(method, self._url(path, params), bucket, {}, body)).content
+        )
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -185,7 +208,7 @@ class Rest:
     ) -> httpx.Response:
         response = await self._attempt(method, url, bucket, headers, body)
         has_expired = self._login and response.status_code == httpx.codes.UNAUTHORIZED
-        if has_expired or (response.has_redirect_location and await self._was_renamed(url, bucket)):
+        if has_expired or await self._was_renamed(url, response, bucket):
             response = await self._attempt(method, url, bucket, headers, body)
         if not _succeeded(response):
             raise _error(response)
@@ -196,29 +219,39 @@ class Rest:
 
     def _repository(self, url: httpx.URL) -> str:
         """The start of the URL, up to the repository's name. Empty if it names no repository."""
-        found = _REPOSITORY.match(str(url).removeprefix(str(self._url("/")).rstrip("/")))
+        found = redirects.REPOSITORY.match(str(url).removeprefix(str(self._url("/")).rstrip("/")))
         return str(self._url(found[0])) if found else ""
 
-    async def _was_renamed(self, url: httpx.URL, bucket: str) -> bool:
-        if not (repository := self._repository(url)):
+    def _current(self, url: httpx.URL) -> httpx.URL:
+        """The URL with its repository's present name."""
+        if self._renamed and (old := self._repository(url)) in self._renamed:
+            return httpx.URL(self._renamed[old] + str(url).removeprefix(old))
+        return url
+
+    async def _was_renamed(self, url: httpx.URL, response: httpx.Response, bucket: str) -> bool:
+        """Whether the request failed by going to a former name. If so, notes the new one."""
+        # GitLab redirects only a GET, and answers 405 to a write.
+        may_be = response.has_redirect_location or response.status_code == 405
+        if not may_be or not (repository := self._repository(url)):
             return False
-        response = await self._attempt("GET", httpx.URL(repository), bucket, {})
-        if response.has_redirect_location:
-            # Take only the path, so that the token is never sent to another host.
-            path = httpx.URL(response.headers["location"]).raw_path
-            self._renamed[repository] = str(url.copy_with(raw_path=path))
-        return repository in self._renamed
+        asked = await self._attempt("GET", httpx.URL(repository), bucket, {})
+        if asked.is_server_error:  # Or a failure that will pass would look like a lasting one.
+            raise _error(asked)
+        if redirects.REPOSITORY.fullmatch(path := redirects.moved_to(asked, self._url("/"))):
+            self._renamed[repository] = str(self._url(path))
+        return self._current(url) != response.request.url
 
     async def _attempt(
         self, method: str, url: httpx.URL, bucket: str, headers: dict[str, str], body: Any = None
     ) -> httpx.Response:
-        if self._renamed and (old := self._repository(url)) in self._renamed:
-            url = httpx.URL(self._renamed[old] + str(url).removeprefix(old))
         async with self._request_slots:
             await self._throttle.check(bucket)
             token = await self._token()
             headers = self._headers() | _bearer(token) | headers
-            response = await self._fetch(method, url, headers, body)
+            response = await self._fetch(method, self._current(url), headers, body)
+        is_redirected = response.is_redirect and not _succeeded(response)
+        if is_redirected and not redirects.moved_to(response, self._url("/")):
+            raise redirects.detour(response)
         await self._screen(response)
         if self._login and response.status_code == httpx.codes.UNAUTHORIZED:
             self._login.refused(token)

@@ -83,3 +83,22 @@ async def test_a_failure_says_what_to_do_next_but_not_the_address(kind, reply, i
     assert raised.value.is_refusal == is_refusal
     assert raised.value.retry_in_ms == wait
     assert "127.0.0.1" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        (b"channel_is_archived", ": channel_is_archived"),
+        ({"message": "Unknown Webhook", "code": 10015}, ": Unknown Webhook"),
+        ({"ok": False, "description": "Forbidden:\nbot was kicked"}, ": Forbidden: bot was kicked"),
+        ({"error": "x" * 1000}, ": " + "x" * 200),
+        ({"message": "Cannot POST /services/s3cr3t-part"}, ""),
+        (b"<html>Not here</html>", ""),
+        (b"x" * 100_000, ""),
+    ],
+    ids=["slack", "discord", "telegram", "long", "address", "page", "huge"],
+)
+async def test_a_refusal_gives_its_reason_unless_that_holds_the_address(body, said):
+    with Inbox(Reply(400, body)) as inbox, pytest.raises(SendError) as raised:
+        await Slack(webhook_url=f"{inbox.url}/services/s3cr3t-part").send(MESSAGE)
+    assert str(raised.value) == f"the destination answered 400{said}."

@@ -126,12 +126,13 @@ class Jira(Board):
         except ValueError as fault:
             return refusal(400, str(fault))
         fields = request.query.get("fields", "id" if self.is_cloud else "*all")
-        if self.is_cloud:
-            request.query["startAt"] = request.query.get("nextPageToken", "t0")[1:]
+        if self.is_cloud:  # Its token names the last issue that was sent, and not a position.
+            last = int(request.query.get("nextPageToken", "t0")[1:])
+            found = [ticket for ticket in found if int(ticket.id) > last]
         page = self._page(request, "issues", found, lambda t: shapes.issue(self, t, fields)).body
         if self.is_cloud:
-            end = page["startAt"] + page["maxResults"]
-            more = {"nextPageToken": f"t{end}"} if end < len(found) else {}
+            end = page["maxResults"]
+            more = {"nextPageToken": f"t{found[end - 1].id}"} if end < len(found) else {}
             page = {"issues": page["issues"], "isLast": not more, **more}
         return Reply(200, page)
 

@@ -55,9 +55,12 @@ def _connection(items, show=lambda item: item):
         if first > 250:
             raise failure("first must not be greater than 250")
         start, wanted = int(after or 0), arguments.get("filter") or {}
-        found = [node for node in map(show, items) if _fits(node, wanted)]
-        more = {"hasNextPage": start + first < len(found), "endCursor": str(start + first)}
-        return {"nodes": found[start : start + first], "pageInfo": more}
+        # A cursor names an item, so it holds when earlier ones stop fitting the filter.
+        rest = enumerate(map(show, items[start:]), start + 1)
+        found = {cursor: node for cursor, node in rest if _fits(node, wanted)}
+        sent = list(found)[:first]
+        more = {"hasNextPage": first < len(found), "endCursor": str(max(sent, default=start))}
+        return {"nodes": [found[cursor] for cursor in sent], "pageInfo": more}
 
     return page
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,6 +24,13 @@ class Reply:
     status: int = 200
     body: object = None
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Trickle:
+    """As a reply's body: the answer comes a byte at a time, for as long as the client stays."""
+
+    is_in_headers: bool = False
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -51,6 +59,8 @@ class _Handler(BaseHTTPRequestHandler):
             data,
         )
         reply = self.server.answer(request)
+        if isinstance(reply.body, Trickle):
+            self._trickle(reply)
         body = b"" if reply.body is None else reply.body
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(reply.status)
@@ -62,6 +72,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def _trickle(self, reply):
+        head = f"HTTP/1.1 {reply.status} Slow\r\nContent-Length: 1000000\r\nX-Wait: "
+        self.connection.sendall(head.encode() + (b"" if reply.body.is_in_headers else b"\r\n\r\n"))
+        while True:
+            self.connection.sendall(b"1")
+            time.sleep(0.05)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve  # noqa: N815
 

@@ -10,7 +10,7 @@ from typing import Any
 from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Account, Actor, Change, Comment, Issue, among, same
 from sortie_engine.core.times import Millis
-from sortie_engine.trackers import Json, new_issues
+from sortie_engine.trackers import Json, new_issues, shifting
 from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
 from sortie_engine.trackers.jira import children, mentions, payloads
@@ -101,17 +101,33 @@ class Jira(Tracker):
     async def name_parents(self, items: list[Json]) -> None:
         """Prepares issues for `payloads.issue`, so that an epic reads as a parent."""
 
-    async def pages(self, path: str, key: str, params: Params) -> list[Json]:
-        """Every item of a list. Jira may send short pages, so only the total marks the end."""
-        items: list[Json] = []
-        for _ in range(PAGES_MAX):
-            window = {"startAt": len(items), "maxResults": PAGE_SIZE}
-            page = await self.api.get(path, {**params, **window})
-            with understood():
-                items += page[key]
-                if not page[key] or len(items) >= page["total"]:
-                    return items
-        raise too_long(path)
+    async def pages(
+        self, path: str, key: str, params: Params, *, shifts: bool = False
+    ) -> list[Json]:
+        """Every item of a list. Jira may send short pages, so only the total marks the end.
+
+        `shifts` is for a list that items may leave while it is read.
+        """
+
+        async def read(start: int) -> Any:
+            return await self.api.get(path, {**params, "startAt": start, "maxResults": PAGE_SIZE})
+
+        async def read_again(start: int) -> list[Json]:
+            return list((await read(start))[key])
+
+        start, pages = 0, []
+        with understood():
+            for _ in range(PAGES_MAX):
+                page = await read(start)
+                pages.append((start, page[key]))
+                start += len(page[key])
+                if not page[key] or start >= page["total"]:
+                    break
+            else:
+                raise too_long(path)
+            if shifts:
+                return await shifting.with_skipped(pages, read_again)
+        return [item for _, items in pages for item in items]
 
     async def project(self, part: str = "") -> Any:
         try:

@@ -80,7 +80,7 @@ class DataCenter(Jira):
         self._epic_ids = LRUCache[str, str](_EPICS_CACHE_MAX)
 
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
-        return await self.pages("/search", "issues", {"jql": jql, "fields": fields})
+        return await self.pages("/search", "issues", {"jql": jql, "fields": fields}, shifts=True)
 
     async def changelog(self, issue_id: str) -> list[Json]:
         params = {"fields": "assignee", "expand": "changelog"}
