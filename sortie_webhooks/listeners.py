@@ -15,9 +15,9 @@ from fastapi import FastAPI
 from sortie_engine.logs import log
 from sortie_engine.supervisor import Supervisor
 from sortie_engine.workflow.settings.service import Server
+from sortie_webhooks import connections
 
 _SOCKET_FOLDER_MAX_CHARS = 50  # A socket's whole path must fit in about 100 bytes.
-_HEADERS_MAX_BYTES = 64 * 1024
 
 
 class StartupError(Exception):
@@ -88,14 +88,16 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(
-    name: str, app: FastAPI, listener: socket.socket, supervisor: Supervisor
+    name: str, app: FastAPI, listener: socket.socket, supervisor: Supervisor, limits: connections.Limits | None = None
 ) -> AsyncIterator[None]:
     """Serves the app on the socket, as the background task of that name."""
+    is_private = listener.family == socket.AF_UNIX  # Only this user's runners can reach it.
     config = uvicorn.Config(
         app,
         lifespan="off",
-        http="h11",  # httptools would take headers of any size, from anyone.
-        h11_max_incomplete_event_size=_HEADERS_MAX_BYTES,
+        # Both are h11, since httptools would take headers of any size, from anyone.
+        http="h11" if is_private else connections.bounded(limits or connections.limits_here()),
+        h11_max_incomplete_event_size=connections.HEADERS_MAX_BYTES,
         log_config=None,
         access_log=False,
         proxy_headers=False,
