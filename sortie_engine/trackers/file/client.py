@@ -5,15 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.store import Conflict, Key, Put
 from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
-from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest, same, state_category
+from sortie_engine.core.issue import Actor, Comment, Issue, Link, same, state_category
 from sortie_engine.core.times import Millis, parse_time, rfc3339
 from sortie_engine.protocol import decode, encode
 from sortie_engine.trackers.file.created import CreatedEntries
 from sortie_engine.trackers.file.entries import Entry, read_entries
+from sortie_engine.trackers.unreadable import unreadable
 
 _FILE_TIME_RESOLUTION: Millis = 50
+_OWN_NEEDS: tuple[Need, ...] = ("read issues", "label", "comment", "look up members", "file issues")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +58,12 @@ class FileTracker(Tracker):
     ) -> _Overlay:
         """The entry's current overlay, after applying `change` and storing the result."""
         key = Key(f"{self._context.workflow().name}/file-tracker", entry.id)
-        plain = _Overlay(
-            digest(entry.model_dump_json(exclude={"comments"})), entry.state, entry.labels
-        )
+        plain = _Overlay(entry.basis, entry.state, entry.labels)
         while True:
             item = await self._context.store.get(key)
             stored = decode(_Overlay, item.body) if item else plain
-            current = stored
-            if stored.basis != plain.basis:
+            current = replace(stored, basis=plain.basis)
+            if stored.basis not in (plain.basis, entry.former_basis):
                 current = replace(plain, comments=stored.comments, blocker_ids=stored.blocker_ids)
             if (changed := change(current)) == stored:
                 return changed
@@ -156,3 +157,19 @@ class FileTracker(Tracker):
             return replace(overlay, blocker_ids=tuple(dict.fromkeys(ids)))
 
         await self._change(child.id, block)
+
+    async def rights(self, needs: Sequence[Need]) -> list[Right]:
+        """Only reading takes a right, since every change goes to the store."""
+        try:
+            self._read()
+        except TrackerError as fault:
+            return unreadable(needs, fault)
+        return [
+            Right(need, "proven")
+            if need in _OWN_NEEDS
+            else Right(need, "not checked", "It is not done in the file.")
+            for need in needs
+        ]
+
+    async def uninstall_webhook(self, url: str) -> list[str]:
+        return []  # Nothing installs one.

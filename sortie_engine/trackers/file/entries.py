@@ -1,12 +1,14 @@
 """The format of the issues file."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.core.issue import Actor, Comment, Issue, Link, digest
+from sortie_engine.logs import log
 from sortie_engine.trackers.file import ID_MAX_CHARS
 from sortie_engine.workflow.settings.fields import Name, Section, State, TextOrNumber
 
@@ -48,14 +50,33 @@ class Entry(Section):
     branch_name: str = ""
     created_at: str = ""
     updated_at: str = ""
-    priority: Annotated[int | None, BeforeValidator(lambda v: v if type(v) is int else None)] = None
+    priority: Any = None  # As it is written. One that is not a whole number must not fail the file.
     labels: tuple[State, ...] = ()
     parent: _Link | None = None
     blocked_by: tuple[_Link, ...] = ()
     comments: tuple[_Comment, ...] = ()
 
+    @property
+    def basis(self) -> str:
+        """Changes with any edit, except one of the comments."""
+        return digest(self.model_dump_json(exclude={"comments"}))
+
+    @property
+    def former_basis(self) -> str:
+        """The basis in a store from a version that read a priority only if it was an integer."""
+        is_integer = type(self.priority) is int
+        return (self if is_integer else self.model_copy(update={"priority": None})).basis
+
+    @property
+    def whole_priority(self) -> int | None:
+        if type(self.priority) is int:
+            return self.priority
+        found = re.fullmatch(r"(-?[0-9]{1,18})(\.0*)?", str(self.priority).strip())
+        return int(found[1]) if found else None
+
     def issue(self) -> Issue:
         plain: dict[str, Any] = self.model_dump(exclude={"parent", "blocked_by", "comments"})
+        plain["priority"] = self.whole_priority
         return Issue(
             **plain,
             author=Actor("", access="write"),
@@ -87,4 +108,8 @@ def read_entries(path: Path) -> dict[str, Entry]:
             if value in seen:
                 raise TrackerError("api_error", f'{path}: two issues have the {key} "{value}".')
             seen.add(value)
+    for entry in entries:
+        if entry.priority not in (None, "") and entry.whole_priority is None:
+            text = "priority ignored: write a whole number, such as 2"
+            log("warn", text, file=str(path), issue=entry.identifier)
     return {entry.id: entry for entry in entries}
