@@ -88,7 +88,11 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(
-    name: str, app: FastAPI, listener: socket.socket, supervisor: Supervisor, limits: connections.Limits | None = None
+    name: str,
+    app: FastAPI,
+    listener: socket.socket,
+    supervisor: Supervisor,
+    limits: connections.Limits | None = None,
 ) -> AsyncIterator[None]:
     """Serves the app on the socket, as the background task of that name."""
     is_private = listener.family == socket.AF_UNIX  # Only this user's runners can reach it.

@@ -43,7 +43,7 @@ def test_the_issue_and_the_change_inside_are_read(name, config):
     assert (issue.id, issue.author.login) == EXPECTED[name][1:3]
     assert 0 < issue.updated <= payload["timestamp"]
     entry = payload["changelog"] | {"author": payload["user"], "created": issue.updated_at}
-    assert [(change.kind, change.value) for change in payloads.changes(entry)] == (
+    assert [(change.kind, change.value) for change in payloads.changes(entry, {})] == (
         [("unlabeled", "bad"), ("labeled", "sad")]
         if "labels" in name
         else [("moved", "In Progress")]

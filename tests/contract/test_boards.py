@@ -4,6 +4,7 @@ import json
 import time
 from copy import deepcopy
 
+import httpx
 import pytest
 
 from sortie_engine import kinds
@@ -91,6 +92,21 @@ async def test_the_hook_is_made_once_and_only_by_an_administrator(site, connect)
     assert site.installed_hooks() == [(url, "two")]
 
 
+@on(BOARDS)
+async def test_only_this_projects_hook_to_that_address_is_removed(site, connect):
+    tracker, url, other = await connect(), f"{site.url}/hook", f"{site.url}/other"
+    assert (await fault_of(tracker.uninstall_webhook(url))).kind == "auth_error"
+    site.is_admin = True
+    await tracker.install_webhook(url, "neighbours")
+    (hook,) = site.installed.values()
+    hook |= {"name": "Sortie OTHER", "teamId": "other"}
+    await tracker.install_webhook(url, "ours")
+    await tracker.install_webhook(other, "kept")
+    assert [line.split()[0] for line in await tracker.uninstall_webhook(url)] == ["Deleted"]
+    assert await tracker.uninstall_webhook(url) == []
+    assert site.installed_hooks() == [(url, "neighbours"), (other, "kept")]
+
+
 @on(JIRAS)
 @pytest.mark.parametrize("has_header", [True, False])
 async def test_a_dead_token_is_not_taken_for_an_empty_project(site, connect, has_header):
@@ -168,10 +184,98 @@ async def test_the_address_of_a_profile_mentions_nobody(site, connect):
 
 
 @on(JIRAS)
-async def test_only_a_service_desk_has_customers_among_its_accounts(site, connect):
+async def test_every_account_is_a_member_only_where_there_are_no_customers(site, connect):
     assert await (await connect()).access(Actor("mem")) == "none"
-    site.project_type = "software"
-    assert await (await connect()).access(Actor("visitor")) == "write"
+    for kind, access in (("software", "write"), ("customer_service", "none"), ("novel", "none")):
+        site.project_type = kind
+        assert await (await connect()).access(Actor("visitor")) == access
+
+
+@on(JIRAS)
+async def test_a_move_has_the_name_that_the_status_has_now_for_the_account(site, connect):
+    site.label(number := site.open_issue(), "backlog")
+    site.label(number, "ready")
+    site.issue_types = {"Task": ("new", "ready")}
+    tracker = await connect()
+    history = await tracker.history(await tracker.issue(number), edits=False)
+    assert [change.value for change in history] == ["Untranslated backlog", "ready"]
+
+
+@on(["jira_cloud"])
+@pytest.mark.parametrize(("is_allowed", "notices", "requests"), [(True, 0, 2), (False, 2, 3)])
+async def test_an_edit_notifies_nobody_where_that_is_allowed(
+    site, connect, is_allowed, notices, requests
+):
+    site.may_edit_quietly, number, tracker = is_allowed, site.open_issue(), await connect()
+    posted = await tracker.comment(number, "Started", "abc")
+    for text in ("Working", "Done"):
+        await tracker.edit_comment(number, posted, text, "abc")
+    assert (site.comments(number), site.notices) == (["Done"], notices)
+    assert sum(request.method == "PUT" for request, _ in site.exchanges) == requests
+
+
+@on(JIRAS)
+async def test_only_data_center_needs_labels_on_each_edit_screen(site, connect):
+    site.open_issue(labels=["ready"])
+    site.tickets[bug := site.open_issue(labels=["ready"])].issue_type = "Bug"
+    site.without_labels, tracker = {"Bug"}, await connect()
+    faults, (right,) = await tracker.verify(), await tracker.rights(["label"])
+    if site.is_cloud:
+        assert (faults, right.verdict) == ([], "proven")
+    else:
+        assert (faults, right.verdict) == ([right.text], "missing")
+        assert right.text.startswith("SHOP-2 (Bug) cannot be labelled.")
+        assert "edit screen" in (await fault_of(tracker.set_label(bug, "parked", True))).message
+
+
+@on(["linear"])
+async def test_a_move_by_linears_automations_is_a_bots(site, connect, github, tmp_path):
+    site.git_automations = [("start", "in-progress", None)]
+    site.follow(github)
+    number, tracker = site.open_issue(labels=["ready"]), await connect()
+    github.push("work", "file", "text")
+    pull = {"title": "SHOP-1: Fix the menu", "head": "work", "base": "main", "body": ""}
+    login = {"Authorization": f"Bearer {github.settings['api_key']}"}
+    url = f"{github.url}/repos/{github.project}/pulls"
+    httpx.post(url, json=pull, headers=login, trust_env=False).raise_for_status()
+    await tracker.move(await tracker.issue(number), "review")
+    site.label(number, "ready", by="rule")
+    history = await tracker.history(await tracker.issue(number), edits=False)
+    moves = [(change.value, change.actor.is_bot) for change in history]
+    assert moves == [("review", False), ("in-progress", True), ("ready", True)]
+
+
+@on(["linear"])
+async def test_verify_names_a_git_automation_that_leads_to_an_active_state(site, connect):
+    site.git_automations = [
+        ("start", "in-progress", None),
+        ("review", "review", None),
+        ("draft", None, None),
+        ("merge", "ready", "staging"),
+    ]
+    opened, merged = await (await connect(active_states=["Ready", "In-Progress"])).verify()
+    assert 'to "in-progress" when its pull request opens,' in opened
+    assert "is merged (into staging)" in merged
+    assert await (await connect(active_states=["doing"])).verify() == []
+
+
+@on(["linear"])
+async def test_linears_last_requests_are_not_spent_on_the_status_comment(site, connect):
+    number, tracker = site.open_issue(), await connect()
+    site.requests_left = 400
+    posted = await tracker.comment(number, "Started", "abc")
+    assert (await fault_of(tracker.edit_comment(number, posted, "Busy", "abc"))).retry_at > now()
+    await tracker.move(await tracker.issue(number), "review")
+    site.requests_left = 1000
+    await tracker.issue(number)
+    await tracker.edit_comment(number, posted, "Done", "abc")
+    assert site.comments(number)[0].startswith("Done")
+
+
+@on(["linear"])
+async def test_a_refused_oauth_token_is_said_to_expire(site, connect):
+    (fault,) = await (await connect(api_key="Bearer old")).verify()
+    assert "Sortie does not renew" in fault
 
 
 @on(["linear"])
@@ -266,6 +370,7 @@ LINEAR = {"kind": "linear", "api_key": TOKEN, "project": "ENG"}
         (JIRA | {"query_filter": "a = 1) OR (b = 2"}, "tracker.query_filter"),
         (JIRA | {"query_filter": "a = 1 order by rank"}, "tracker.query_filter"),
         (LINEAR, None),
+        (LINEAR | {"api_key": f"Bearer {TOKEN}"}, "tracker.api_key.expires"),
         (LINEAR | {"project": ""}, "tracker.project"),
         (LINEAR | {"query_filter": "label:bug"}, "tracker.query_filter"),
         (LINEAR | {"query_filter": '{"team": {}}'}, "tracker.query_filter"),

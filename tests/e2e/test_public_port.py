@@ -23,7 +23,9 @@ def head(size, path="/webhooks/github"):
 
 
 def test_half_sent_requests_leave_room_for_an_authentic_delivery(sortie, github):
-    (wrapper := sortie.folder / "sortie").write_text(f'#!/bin/sh\nulimit -n 256\nexec {SORTIE} "$@"\n')
+    (wrapper := sortie.folder / "sortie").write_text(
+        f'#!/bin/sh\nulimit -n 256\nexec {SORTIE} "$@"\n'
+    )
     wrapper.chmod(0o700)
     sortie.program = str(wrapper)
     sortie.configure(github)

@@ -11,12 +11,12 @@ from tests.fakes.board import PROJECT, STAFF, STATES, TOKEN, Board, now
 from tests.fakes.server import Reply
 
 GATEWAY = "/ex/jira/cloud-id-1"
-_ROUTES = []
+ROUTES = []
 
 
 def route(method, pattern):
     def register(handler):
-        _ROUTES.append((method, re.compile(pattern), handler))
+        ROUTES.append((method, re.compile(pattern), handler))
         return handler
 
     return register
@@ -38,7 +38,10 @@ class Jira(Board):
         self.project_type = "service_desk"
         self.index = None  # Set it to copies of the tickets, and search lags behind.
         self.unreachable = set()  # The statuses that no transition leads to.
-        self.denied = set()  # Project permissions.
+        self.denied = set()  # Permissions.
+        self.for_reporters = set()  # Permissions that only an issue's reporter has.
+        self.without_labels = set()  # The issue types whose edit screen lacks that field.
+        self.may_edit_quietly, self.notices = True, 0  # Of an edited comment, to its watchers.
         self.issue_types = dict.fromkeys(shapes.LEVELS, STATES)  # Each with its statuses.
         self.link_types = [shapes.RELATES, shapes.BLOCKS]  # None are left if linking is off.
         # What a new issue may be given besides, and whether each is required.
@@ -82,7 +85,7 @@ class Jira(Board):
             return self._hooks(request, path.removeprefix(self.hooks_path).lstrip("/"))
         if not path.startswith(self.api):
             return _NOT_FOUND
-        for method, pattern, handler in _ROUTES:
+        for method, pattern, handler in ROUTES:
             if method == request.method and (found := pattern.fullmatch(path[len(self.api) :])):
                 values = found.groupdict()
                 if "ticket" in values:
@@ -97,8 +100,11 @@ class Jira(Board):
             return refusal(403, "You are not an administrator.")
         if request.method == "GET":
             return Reply(200, list(self.installed.values()))
-        if request.method == "PUT" and hook_id not in self.installed:
+        if request.method != "POST" and hook_id not in self.installed:
             return _NOT_FOUND
+        if request.method == "DELETE":
+            del self.installed[hook_id]
+            return Reply(204)
         hook_id = hook_id or self.new_id()
         name = {"self": f"{self.url}{self.hooks_path}/{hook_id}"}
         self.installed[hook_id] = request.body | (name if self.is_cloud else {"id": int(hook_id)})
@@ -108,6 +114,7 @@ class Jira(Board):
         start, size = int(request.query.get("startAt", 0)), int(request.query.get("maxResults", 50))
         size = min(size, 60)  # Jira may send fewer than were asked for.
         window = {"startAt": start, "maxResults": size, "total": len(items)}
+        window |= {"isLast": start + size >= len(items)} if key == "values" else {}
         return Reply(200, window | {key: [show(item) for item in items[start : start + size]]})
 
     def _matching(self, request):
@@ -151,8 +158,11 @@ class Jira(Board):
 
     @route("GET", "/mypermissions")
     def _permissions(self, request):
+        ticket = self.find(request.query.get("issueKey"))
+        is_anothers = ticket and ticket.author != self.account
+        denied = self.denied | (self.for_reporters if is_anothers else set())
         rights = {
-            key: {"name": key.replace("_", " ").title(), "havePermission": key not in self.denied}
+            key: {"name": key.replace("_", " ").title(), "havePermission": key not in denied}
             for key in request.query["permissions"].split(",")
         }
         return Reply(200, {"permissions": rights})
@@ -165,12 +175,15 @@ class Jira(Board):
     def _statuses(self, request):
         def show(name):
             statuses = map(shapes.status, self.issue_types[name])
-            return shapes.issue_type(name, False) | {"statuses": list(statuses)}
+            kind = shapes.issue_type(name, False) | {"statuses": list(statuses)}
+            return kind | {"self": f"{self.url}{self.api}/issuetype/{kind['id']}"}
 
         return Reply(200, list(map(show, self.issue_types)))
 
     @route("GET", "/user/assignable/search")
     def _assignable(self, request):
+        if {"USER_PICKER", "ASSIGN_ISSUES"} <= self.denied:
+            return Reply(200, []) if self.is_cloud else refusal(401, "You may not browse users.")
         if self.is_cloud:
             found = [name for name in STAFF if name == request.query["accountId"]]
         else:
@@ -201,6 +214,7 @@ class Jira(Board):
     def _creation_fields(self, request, type_id):
         def show(key):
             about = {"fieldId": key, "name": key.title(), "schema": shapes.field_schema(key)}
+            about |= {"operations": ["set"]} | ({"key": key} if self.is_cloud else {})
             return about | {"required": screen[key], "hasDefaultValue": False}
 
         screen = self._screen(self._type_named(type_id))
@@ -226,7 +240,8 @@ class Jira(Board):
         ticket = self.file(
             fields["summary"], fields["description"], fields.get("labels", ()), **more
         )
-        return Reply(201, {"id": ticket.id, "key": ticket.key})
+        address = f"{self.url}{self.api}/issue/{ticket.id}"
+        return Reply(201, {"id": ticket.id, "key": ticket.key, "self": address})
 
     @route("GET", "/issueLinkType")
     def _link_types(self, request):
@@ -260,8 +275,17 @@ class Jira(Board):
             request, "values", ticket.history, lambda e: shapes.history(ticket, e, True)
         )
 
+    @route("GET", "/issue/(?P<ticket>[^/]+)/editmeta")
+    def _edit_screen(self, request, ticket):
+        keys = ["summary"] + ["labels"] * (ticket.issue_type not in self.without_labels)
+        keys *= "EDIT_ISSUES" not in self.denied
+        return Reply(200, {"fields": {key: {"name": key.title()} for key in keys}})
+
     @route("PUT", "/issue/(?P<ticket>[^/]+)")
     def _edit(self, request, ticket):
+        if ticket.issue_type in self.without_labels and not self.is_cloud:
+            errors = {"labels": "Field 'labels' cannot be set."}
+            return Reply(400, {"errorMessages": [], "errors": errors})
         for edit in request.body["update"]["labels"]:
             if " " in edit.get("add", ""):
                 return refusal(400, "A label can't contain spaces.")
@@ -314,7 +338,11 @@ class Jira(Board):
     def _edit_comment(self, request, ticket, comment_id):
         if self._is_bad(request.body["body"]):
             return refusal(400, "Comment body is not valid!")
+        is_quiet = self.is_cloud and request.query.get("notifyUsers") == "false"
+        if is_quiet and not self.may_edit_quietly:
+            return refusal(403, "Only an administrator may discard the notification.")
         for remark in (remark for remark in ticket.comments if remark.id == comment_id):
+            self.notices += not is_quiet
             remark.body, remark.properties = (
                 request.body["body"],
                 request.body.get("properties", []),

@@ -43,7 +43,8 @@ def issue_type(name, is_cloud):
 
 def field_schema(field_id):
     kind = {EPIC_LINK: "gh-epic-link", EPIC_NAME: "gh-epic-label"}.get(field_id)
-    return {"custom": f"com.pyxis.greenhopper.jira:{kind}"} if kind else {"system": field_id}
+    own = {"custom": f"com.pyxis.greenhopper.jira:{kind}"} if kind else {"system": field_id}
+    return own | {"type": "any"}
 
 
 def _brief(other):
@@ -100,6 +101,9 @@ def history(ticket, entry, is_cloud):
         text, prefix = str.title, "" if is_cloud else "JIRAUSER-"
         for side, login in (("from", entry.before), ("to", entry.after)):
             item[side] = prefix + login if login else None
+    if name == "status":  # Everywhere else its name is in the account's language.
+        text = {state: f"Untranslated {state}" for state in STATES}.get
+        item |= {"from": status(entry.before)["id"], "to": status(entry.after)["id"]}
     return {
         "id": str(entry.id),
         "author": user(entry.by, is_cloud),

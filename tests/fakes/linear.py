@@ -73,6 +73,12 @@ def _team(key):
     return {"id": _uuid(key), "key": key, "states": _connection(STATES, _state)}
 
 
+def _git_automation(rule):
+    event, state, branch = rule
+    target = branch and {"branchPattern": branch}
+    return {"event": event, "state": state and _state(state), "targetBranch": target}
+
+
 def _label(name):
     return {"id": _uuid(name), "name": name, "team": _team(PROJECT)}
 
@@ -84,7 +90,9 @@ def _user(login):
 
 
 def _who(login, user, external):
-    """`outsider` writes through an integration, and `automation` is one."""
+    """`outsider` writes through an integration, and `automation` is one. `rule` is nameless."""
+    if login == "rule":
+        return {}
     if login == "automation":
         return {"botActor": {"id": login, "type": "github"}}
     if login == "outsider":
@@ -149,6 +157,34 @@ class FakeLinear(Board):
         self.settings = {"kind": "linear", "project": PROJECT, "api_key": TOKEN}
         self.settings["endpoint"] = f"{self.url}/graphql"
         self.can_write, self._created_labels = True, set()
+        # (event, state, target branch). A new team has ("start", "in-progress", None).
+        self.git_automations, self._linked = [], set()
+        self.requests_left = 2500  # Of this hour's.
+
+    def pull_request_opened(self, *texts):
+        """The GitHub integration moves each issue that the title or the branch names."""
+        for ticket in self._named_in(texts):
+            for event, state, branch in self.git_automations:
+                if (event, branch) == ("start", None) and state:
+                    self.change(ticket.id, "state", state, "automation")
+
+    def follow(self, forge):
+        """Hears of a fake forge's new pull requests late: after the account's next move."""
+        answer = forge.answer
+
+        def answer_and_tell(request):
+            reply = answer(request)
+            if reply.status == 201 and request.path.endswith(("/pulls", "/merge_requests")):
+                texts = (request.body.get(key, "") for key in ("title", "head", "source_branch"))
+                with self._lock:
+                    self._linked |= {ticket.key for ticket in self._named_in(texts)}
+            return reply
+
+        forge.answer = answer_and_tell
+
+    def _named_in(self, texts):
+        keys = re.findall(rf"\b{PROJECT}-\d+", " ".join(texts).upper())
+        return list(filter(None, map(self.find, dict.fromkeys(keys))))
 
     def new_id(self):
         return str(uuid.uuid4())
@@ -202,7 +238,10 @@ class FakeLinear(Board):
             _SCHEMA, query, _Root(self), variable_values=request.body["variables"]
         )
         is_invalid = result.errors and not result.errors[0].path
-        return Reply(400 if is_invalid else 200, result.formatted)
+        self.requests_left -= 1
+        budget = {"Limit": 2500, "Remaining": self.requests_left, "Reset": now() + 3_600_000}
+        headers = {f"X-RateLimit-Requests-{name}": value for name, value in budget.items()}
+        return Reply(400 if is_invalid else 200, result.formatted, headers)
 
     def label_names(self):
         return self._created_labels.union(*(ticket.labels for ticket in self.tickets.values()))
@@ -251,13 +290,17 @@ class _Root:
         return _connection(shown[::-1], _issue)(info, **given)
 
     def teams(self, info, **given):
-        return _connection([PROJECT], _team)(info, **given)
+        rules = _connection(self._site.git_automations, _git_automation)
+        return _connection([_team(PROJECT) | {"gitAutomationStates": rules}])(info, **given)
 
     def issue_labels(self, info, **given):
         return _connection(sorted(self._site.label_names()), _label)(info, **given)
 
     def webhooks(self, info, **given):
-        hooks = [hook | {"team": {"id": hook["teamId"]}} for hook in self._hooks().values()]
+        hooks = [
+            hook | {"team": hook["teamId"] and {"id": hook["teamId"]}}
+            for hook in self._hooks().values()
+        ]
         return _connection(hooks)(info, **given)
 
     def issue_create(self, _, **given):
@@ -289,6 +332,9 @@ class _Root:
             if names[key] not in ticket.labels:
                 raise failure("Label not on issue")
             site.unlabel(ticket.id, names[key], site.account)
+        if "stateId" in values and ticket.key in site._linked:
+            site._linked.remove(ticket.key)
+            site.pull_request_opened(ticket.key)
         return {"success": True}
 
     def issue_label_create(self, _, **given):
@@ -317,4 +363,8 @@ class _Root:
 
     def webhook_update(self, _, **given):
         self._hooks()[given["id"]] |= given["input"]
+        return {"success": True}
+
+    def webhook_delete(self, _, **given):
+        del self._hooks()[given["id"]]
         return {"success": True}

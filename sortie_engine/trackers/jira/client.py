@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Access, Account, Actor, Change, Comment, Issue, among, same
 from sortie_engine.core.times import Millis
 from sortie_engine.trackers import Json, new_issues, shifting
 from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
-from sortie_engine.trackers.jira import children, mentions, payloads
+from sortie_engine.trackers.jira import children, hooks, mentions, payloads, rights
 from sortie_engine.trackers.jira.api import Api
 from sortie_engine.trackers.jira.attachments import (
     JiraAttachments,
@@ -24,7 +25,7 @@ from sortie_engine.trackers.jira.attachments import (
 )
 from sortie_engine.trackers.jira.checks import GATEWAY_PATH
 from sortie_engine.trackers.named_states import missing_states, no_such_state
-from sortie_engine.trackers.rest import PAGES_MAX, Params, too_long, understood
+from sortie_engine.trackers.rest import PAGES_MAX, Answered, Params, too_long, understood
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 PAGE_SIZE = 100
@@ -32,7 +33,8 @@ _ID_OR_KEY = re.compile(r"([A-Za-z]\w*-)?\d+", re.ASCII)
 _TEXT_MAX_CHARS = 32_767
 _USERS_MAX = "1000"  # As many as a search for people looks at.
 _SERVICE_ACCOUNTS = "@serviceaccount.atlassian.com"
-_PERMISSIONS = ("EDIT_ISSUES", "TRANSITION_ISSUES", "ADD_COMMENTS", "EDIT_OWN_COMMENTS")
+# Any other type of project, a future one too, may have customers among its accounts.
+_WITHOUT_CUSTOMERS = ("software", "business", "product_discovery")
 
 
 class Jira(Tracker):
@@ -41,13 +43,15 @@ class Jira(Tracker):
     user_parameter: str
     user_key: str  # What names an account in a request's body.
     hooks_path: str
+    search_path: str
+    needs_labels_on_screen: bool
     types_key: str  # These two hold the lists of what a new issue may be, and may be given.
     fields_key: str
 
     def __init__(self, context: TrackerContext) -> None:
         self._context, self.api = context, Api(context)
         self._site = "" if GATEWAY_PATH in self.api.root else self.api.root
-        self._is_service_desk: bool | None = None
+        self._has_customers: bool | None = None
         self._account: Account | None = None
 
     @property
@@ -135,11 +139,11 @@ class Jira(Tracker):
         except TrackerError as fault:
             if fault.kind != "not_found":
                 raise
-        await self._confirm_login()
+        await self.confirm_login()
         text = f"the project {self.settings.project} is not there, or is hidden from the token."
         raise TrackerError("auth_error", f"{text} Check tracker.project and tracker.endpoint.")
 
-    async def _confirm_login(self) -> None:
+    async def confirm_login(self) -> None:
         """Raises TrackerError if the token is no longer accepted.
 
         A proxy may drop the header that reports a failed login, but this request fails without one.
@@ -182,7 +186,7 @@ class Jira(Tracker):
             if fault.kind != "not_found":
                 raise
             # A token that has lost its access gets 404 too. In that case, one of these raises.
-            await self._confirm_login()
+            await self.confirm_login()
             await self.project()
             return None
         with understood():
@@ -197,20 +201,44 @@ class Jira(Tracker):
     async def _listed(self, condition: str) -> list[Issue]:
         jql = f"{self.in_project} AND {condition} ORDER BY key"
         if not (found := await self.search(jql, await self.issue_fields())):
-            await self._confirm_login()
+            await self.confirm_login()
         return await self._parsed(found)
 
     def _filtered(self, condition: str) -> str:
         narrowing = self.settings.query_filter.strip()
         return f"{condition} AND ({narrowing})" if narrowing else condition
 
-    async def active_issues(self) -> list[Issue]:
+    async def _is_active(self) -> str:
+        """The JQL for the workflow's active issues. Empty if the project has no such status."""
         # By id, since one name that Jira does not know would fail the whole search.
         statuses, active = await self._statuses(), self.settings.active_states
-        if not (ids := [key for key, name in statuses.items() if among(name, active)]):
-            return []
-        issues = await self._listed(self._filtered(f"status IN ({', '.join(ids)})"))
+        ids = [key for key, name in statuses.items() if among(name, active)]
+        return self._filtered(f"status IN ({', '.join(ids)})") if ids else ""
+
+    async def active_issues(self) -> list[Issue]:
+        issues = await self._listed(condition) if (condition := await self._is_active()) else []
         return [replace(issue, in_filter=True) for issue in issues]
+
+    async def samples(self) -> list[Json]:
+        """An active issue of each type, to ask about. Those that others reported come first."""
+        if not (condition := await self._is_active()):
+            return []
+        asked = {"jql": f"{self.in_project} AND {condition}", "fields": "issuetype,reporter"}
+        try:
+            page = await self.api.get(self.search_path, asked)
+        except TrackerError as fault:
+            if fault.kind != "payload_error":  # `verify` reports a filter that Jira refuses.
+                raise
+            return []
+        own, by_type = (await self.account()).login, dict[str, Json]()
+
+        def is_own(data: Json) -> bool:
+            return payloads.actor(data["fields"].get("reporter")).login == own
+
+        with understood():
+            for data in sorted(page["issues"], key=is_own):
+                by_type.setdefault(data["fields"]["issuetype"]["id"], data)
+        return list(by_type.values())
 
     async def changed_issues(self, since: Millis) -> list[Issue]:
         # A bare number counts from the epoch. A date would be read in the account's time zone.
@@ -222,24 +250,31 @@ class Jira(Tracker):
     async def history(self, issue: Issue, *, edits: bool) -> list[Change]:
         with understood():
             entries = await self.changelog(issue.id)
-            changes = in_order(change for entry in entries for change in payloads.changes(entry))
+            has_moves = any(payloads.is_move(item) for entry in entries for item in entry["items"])
+            statuses = await self._statuses() if has_moves else {}
+            changes = in_order(c for entry in entries for c in payloads.changes(entry, statuses))
         return with_first_assignments(issue, changes)
 
     async def access(self, actor: Actor) -> Access:
-        """Every account counts as a member, except on a service desk.
+        """Every account counts as a member, except in a project that has customers.
 
         There an account may be a customer's, so only those who can be assigned issues count.
         """
+        is_member = not await self.has_customers() or await self.is_assignable(actor.login)
+        return "write" if is_member else "none"
+
+    async def has_customers(self) -> bool:
+        if self._has_customers is None:
+            with understood():
+                kind = (await self.project())["projectTypeKey"]
+            self._has_customers = kind not in _WITHOUT_CUSTOMERS
+        return self._has_customers
+
+    async def is_assignable(self, login: str) -> bool:
+        params = {"project": self.key, self.user_parameter: login, "maxResults": _USERS_MAX}
+        users = await self.api.get("/user/assignable/search", params)
         with understood():
-            if self._is_service_desk is None:
-                self._is_service_desk = (await self.project())["projectTypeKey"] == "service_desk"
-            if not self._is_service_desk:
-                return "write"
-            params = {"project": self.key, self.user_parameter: actor.login}
-            users = await self.api.get(
-                "/user/assignable/search", params | {"maxResults": _USERS_MAX}
-            )
-            return "write" if any(payloads.actor(u).login == actor.login for u in users) else "none"
+            return any(payloads.actor(user).login == login for user in users)
 
     async def _thread(self, issue_id: str) -> Thread:
         params = {"orderBy": "created", "expand": "properties"}
@@ -284,7 +319,10 @@ class Jira(Tracker):
 
     async def edit_comment(self, issue_id: str, comment_id: str, text: str, marker: str) -> None:
         body = self._comment_body(text, marker)
-        await self.api.send("PUT", f"/issue/{issue_id}/comment/{comment_id}", body)
+        await self.send_edit(f"/issue/{issue_id}/comment/{comment_id}", body)
+
+    async def send_edit(self, path: str, comment: Json) -> None:
+        await self.api.send("PUT", path, comment)
 
     async def move(self, issue: Issue, state: str) -> None:
         if same(issue.state, state):
@@ -296,7 +334,7 @@ class Jira(Tracker):
             fitting = [t for t in offered["transitions"] if same(t["to"]["name"], state)]
             chosen = min(fitting, key=_required_field_count)["id"] if fitting else None
         if not targets:
-            await self._confirm_login()
+            await self.confirm_login()
             text = f'the account may not move {issue.identifier} out of "{issue.state}".'
             raise TrackerError("auth_error", f"{text} It needs Transition Issues.")
         if not chosen:
@@ -311,8 +349,13 @@ class Jira(Tracker):
             data = await self.api.get(f"/issue/{issue_id}", {"fields": "labels"})
             with understood():
                 edits = [{"remove": own} for own in data["fields"]["labels"] if same(own, label)]
-        if edits:
-            await self.api.send("PUT", f"/issue/{issue_id}", {"update": {"labels": edits}})
+        try:
+            if edits:
+                await self.api.send("PUT", f"/issue/{issue_id}", {"update": {"labels": edits}})
+        except Answered as fault:
+            if fault.kind != "payload_error" or not self.needs_labels_on_screen:
+                raise
+            raise TrackerError(fault.kind, f"{fault.message} {rights.ADD_LABELS_FIELD}") from None
 
     async def create_issue(self, new: NewIssue, parent: Issue) -> Issue:
         issue = await new_issues.read_back(self, await children.create(self, new, parent))
@@ -326,20 +369,13 @@ class Jira(Tracker):
 
     async def verify(self) -> list[str]:
         try:
-            await self._confirm_login()
+            await self.confirm_login()
             faults = missing_states(self.settings, (await self._statuses()).values())
-            asked = {"projectKey": self.key, "permissions": ",".join(_PERMISSIONS)}
-            rights = await self.api.get("/mypermissions", asked)
+            faults += await rights.lacking(self, ["label", "comment"], await self.samples())
         except TrackerError as fault:
             if fault.kind not in ("auth_error", "not_found"):
                 raise
             return [fault.message]
-        with understood():
-            faults += (
-                f'the account lacks "{right["name"]}" in {self.key}. Grant it that permission.'
-                for right in (rights["permissions"][key] for key in _PERMISSIONS)
-                if not right["havePermission"]
-            )
         try:  # Nothing has been updated since then, so this only tries the filter's syntax.
             await self.search(self._filtered(f"updated >= {2 * self._context.clock()}"), "id")
         except TrackerError as fault:
@@ -348,24 +384,14 @@ class Jira(Tracker):
             faults.append(f"Jira refuses tracker.query_filter: {fault.message}")
         return faults
 
+    async def rights(self, needs: Sequence[Need]) -> list[Right]:
+        return await rights.check(self, needs)
+
     async def install_webhook(self, url: str, secret: str) -> list[str]:
-        path, name = self.api.root + self.hooks_path, f"Sortie {self.settings.project}"
-        try:
-            hooks = await self.api.get(path)
-        except TrackerError as fault:
-            if fault.kind not in ("auth_error", "not_found"):
-                raise
-            text = "this takes an administrator's unscoped token, on Cloud or Data Center 10."
-            raise TrackerError("auth_error", f"{text} {fault.message}") from None
-        body = {"name": name, "url": url, **self.hook_options(secret)}
-        with understood():
-            ours = (hook for hook in hooks if (hook["name"], hook["url"]) == (name, url))
-            known = next((h.get("id") or h["self"].rpartition("/")[2] for h in ours), None)
-        if known:
-            await self.api.send("PUT", f"{path}/{known}", body)
-        else:
-            await self.api.send("POST", path, body)
-        return [f'{"Updated" if known else "Created"} the webhook "{name}".']
+        return await hooks.install(self, url, secret)
+
+    async def uninstall_webhook(self, url: str) -> list[str]:
+        return await hooks.uninstall(self, url)
 
     async def close(self) -> None:
         await self.api.close()

@@ -21,13 +21,15 @@ class Cloud(Jira):
 
     user_parameter, hooks_path = "accountId", "/rest/webhooks/1.0/webhook"
     user_key, types_key, fields_key = "id", "issueTypes", "fields"
+    search_path, needs_labels_on_screen = "/search/jql", False
+    _may_edit_quietly = True  # Until Jira refuses it.
 
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
         params = {"jql": jql, "fields": fields, "maxResults": str(PAGE_SIZE)}
         params |= {"reconcileIssues": fresh_id} if fresh_id else {}
         items: list[Json] = []
         for _ in range(PAGES_MAX):
-            page = await self.api.get("/search/jql", params)
+            page = await self.api.get(self.search_path, params)
             with understood():
                 items += page["issues"]
                 if not (token := page.get("nextPageToken")):
@@ -37,6 +39,19 @@ class Cloud(Jira):
 
     async def changelog(self, issue_id: str) -> list[Json]:
         return await self.pages(f"/issue/{issue_id}/changelog", "values", {})
+
+    async def send_edit(self, path: str, comment: Json) -> None:
+        """Without notifying the watchers, unless the site keeps that for administrators."""
+        if self._may_edit_quietly:
+            try:
+                await self.api.send("PUT", path, comment, params={"notifyUsers": "false"})
+            except Answered as fault:
+                if fault.status not in (400, 403):
+                    raise
+            else:
+                return
+        await super().send_edit(path, comment)
+        self._may_edit_quietly = False
 
     def from_markdown(self, text: str) -> Json:
         login, text = mentions.split(text)
@@ -73,6 +88,7 @@ class DataCenter(Jira):
 
     user_parameter, hooks_path = "username", "/rest/jira-webhook/1.0/webhooks"
     user_key, types_key, fields_key = "name", "values", "values"
+    search_path, needs_labels_on_screen = "/search", True
 
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context)
@@ -80,7 +96,9 @@ class DataCenter(Jira):
         self._epic_ids = LRUCache[str, str](_EPICS_CACHE_MAX)
 
     async def search(self, jql: str, fields: str, fresh_id: str = "") -> list[Json]:
-        return await self.pages("/search", "issues", {"jql": jql, "fields": fields}, shifts=True)
+        return await self.pages(
+            self.search_path, "issues", {"jql": jql, "fields": fields}, shifts=True
+        )
 
     async def changelog(self, issue_id: str) -> list[Json]:
         params = {"fields": "assignee", "expand": "changelog"}

@@ -1,6 +1,6 @@
 """Reads Jira's answers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sortie_engine.core.issue import (
@@ -127,15 +127,28 @@ def comment(data: Json, markdown: Callable[[Any], str]) -> Comment:
     return Comment(str(data["id"]), author, body, data["created"], marker)
 
 
-def changes(entry: Json) -> Iterator[Change]:
-    """The changes of status, text, assignee and labels in one entry of an issue's changelog."""
+def _changed_field(item: Json) -> tuple[str | None, str]:
+    """`field` is a display name, which a custom field may share."""
+    return item.get("fieldtype"), item.get("fieldId") or item["field"]
+
+
+def is_move(item: Json) -> bool:
+    return _changed_field(item) == ("jira", "status")
+
+
+def changes(entry: Json, statuses: Mapping[str, str]) -> Iterator[Change]:
+    """The changes of status, text, assignee and labels in one entry of an issue's changelog.
+
+    `statuses` has the names by id. The changelog's own are neither translated nor kept up to date.
+    """
     by, at = actor(entry["author"]) if entry.get("author") else None, parse_time(entry["created"])
     for index, item in enumerate(entry["items"]):
         name = f"{entry['id']}-{index}"
-        # `field` is a display name, which a custom field may share.
-        match item.get("fieldtype"), item.get("fieldId") or item["field"]:
+        match _changed_field(item):
             case "jira", "status":
-                yield Change(name, "moved", item["toString"], by, at)
+                yield Change(
+                    name, "moved", statuses.get(item.get("to")) or item["toString"], by, at
+                )
             case "jira", "summary" | "description":
                 yield Change(name, "edited", "", by, at)
             case "jira", "assignee" if item.get("to"):

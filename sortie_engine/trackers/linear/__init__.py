@@ -15,7 +15,7 @@ from sortie_engine.control.ports.tracker import (
     canonical_url,
 )
 from sortie_engine.core.times import MINUTE, SECOND
-from sortie_engine.diagnostics import Diagnostic, error
+from sortie_engine.diagnostics import Diagnostic, error, warning
 from sortie_engine.trackers import signatures
 from sortie_engine.trackers.forge.checks import is_endpoint
 from sortie_engine.trackers.linear import payloads
@@ -36,6 +36,8 @@ class LinearKind(TrackerKind):
                 "tracker.api_key is required. Write api_key: $SORTIE_TOKEN and set that variable."
             )
             yield error("tracker.api_key", text, "tracker", "api_key")
+        if payloads.is_oauth(tracker):
+            yield warning("tracker.api_key.expires", payloads.OAUTH_EXPIRES, "tracker", "api_key")
         if not re.fullmatch(r"[A-Za-z0-9]+", tracker.project):
             name = "tracker.project.format" if tracker.project else "tracker.project"
             text = "tracker.project must be the team's key, such as ENG in ENG-12."

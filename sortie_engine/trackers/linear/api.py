@@ -5,12 +5,15 @@ import httpx
 from sortie_engine.control.ports.tracker import TrackerContext, TrackerError
 from sortie_engine.core.times import MINUTE, SECOND, Millis
 from sortie_engine.trackers import Json
+from sortie_engine.trackers.linear import payloads
 from sortie_engine.trackers.rest import PAGES_MAX, Rest, too_long, understood
 from sortie_engine.trackers.throttle import limited
 
 PUBLIC_ENDPOINT = "https://api.linear.app/graphql"
 _BUDGETS = ("requests", "endpoint-requests", "complexity")
 _REFUSED = ("invalid input", "user error", "graphql error", "usage limit exceeded")
+_RESERVE = 0.2  # Of the hour's requests, which all keys of one user share.
+_SAVING_FOR = 5 * MINUTE
 
 
 class Api(Rest):
@@ -22,6 +25,19 @@ class Api(Rest):
 
         self._endpoint = context.config.tracker.endpoint or PUBLIC_ENDPOINT
         super().__init__(context, self._endpoint, headers)
+        self._context, self._saving_until = context, 0
+
+    def spare_reserve(self) -> None:
+        """Raises TrackerError while few requests are left. For those that can wait."""
+        if self._clock() < self._saving_until:
+            text = "few of the hour's requests to Linear are left, so this waits."
+            raise TrackerError("api_error", text, retry_at=self._saving_until)
+
+    def _note_budget(self, headers: httpx.Headers) -> None:
+        left, limit = (headers.get(f"x-ratelimit-requests-{n}", "") for n in ("remaining", "limit"))
+        if left.isdecimal() and limit.isdecimal():
+            is_low = int(left) < _RESERVE * int(limit)
+            self._saving_until = self._clock() + _SAVING_FOR if is_low else 0
 
     async def query(self, text: str, **variables: object) -> Json:
         answer = await self.send("POST", self._endpoint, {"query": text, "variables": variables})
@@ -52,13 +68,20 @@ class Api(Rest):
             f"mutation({declared}$input: {name[0].upper()}{name[1:]}Input!)"
             f" {{ {name}({passed}input: $input) {{ success {get and get + ' { id }'} }} }}"
         )
-        data = await self.query(text, input=values, **({"id": target} if target else {}))
+        result = await self.succeed(name, text, input=values, **({"id": target} if target else {}))
+        with understood():
+            return get and str(result[get]["id"])
+
+    async def succeed(self, name: str, text: str, **variables: object) -> Json:
+        """Runs the text of the mutation that has this name, and returns its result."""
+        data = await self.query(text, **variables)
         with understood():
             if not data[name]["success"]:
                 raise TrackerError("api_error", f"Linear reports that {name} did not succeed.")
-            return get and str(data[name][get]["id"])
+            return dict(data[name])
 
     async def _screen(self, response: httpx.Response) -> None:
+        self._note_budget(response.headers)
         if b'"errors"' not in response.content or response.is_server_error:
             return
         with understood():
@@ -75,6 +98,8 @@ class Api(Rest):
             )
         if kind in ("authentication error", "forbidden", "feature not accessible"):
             advice = "Check tracker.api_key: runs need its Read and Write permissions for the team."
+            if kind == "authentication error" and payloads.is_oauth(self._context.config.tracker):
+                advice = payloads.OAUTH_EXPIRES
             raise TrackerError("auth_error", f"Linear says: {explanation} {advice}")
         if message.lower().startswith("entity not found"):
             raise TrackerError("not_found", explanation)

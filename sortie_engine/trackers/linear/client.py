@@ -4,18 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.tracker import NewIssue, Tracker, TrackerContext, TrackerError
 from sortie_engine.core.issue import Account, Actor, Change, Comment, Issue, Link, among, same
 from sortie_engine.core.times import MINUTE, Millis, parse_time, rfc3339
 from sortie_engine.trackers import Json, new_issues
 from sortie_engine.trackers.assignments import with_first_assignments
 from sortie_engine.trackers.forge.client import in_order
-from sortie_engine.trackers.linear import payloads
+from sortie_engine.trackers.linear import automations, payloads
 from sortie_engine.trackers.linear.api import PUBLIC_ENDPOINT, Api
 from sortie_engine.trackers.linear.attachments import LinearAttachments
 from sortie_engine.trackers.named_states import missing_states, no_such_state
 from sortie_engine.trackers.refusals import logging_lasting_refusal
 from sortie_engine.trackers.rest import understood, unless_absent
+from sortie_engine.trackers.unreadable import unreadable
 from sortie_engine.workflow.settings.tracker import TrackerSettings
 
 _ID_OR_KEY = re.compile(r"[0-9a-f-]{36}|[A-Za-z0-9]+-[0-9]+")
@@ -36,6 +38,10 @@ _VIEWER = f"query {{ viewer {{ {payloads.USER} }} }}"
 _USER = f"query($id: String!) {{ user(id: $id) {{ {payloads.USER} }} }}"
 _HOOKS = f"""query($after: String) {{
   webhooks(first: 50, after: $after) {{ nodes {{ id url team {{ id }} }} {_PAGE} }} }}"""
+_DELETE_HOOK = "mutation($id: String!) { webhookDelete(id: $id) { success } }"
+_NO_ISSUE = "00000000-0000-4000-8000-000000000000"
+_READS: tuple[Need, ...] = ("read issues", "look up members")  # Each answer says who is a member.
+_WRITES: tuple[Need, ...] = ("label", "comment", "file issues")
 
 
 class Linear(Tracker):
@@ -143,6 +149,7 @@ class Linear(Tracker):
         return await self._api.mutate("commentCreate", values, get="comment")
 
     async def edit_comment(self, issue_id: str, comment_id: str, text: str, marker: str) -> None:
+        self._api.spare_reserve()  # The status comment is edited often, and nothing waits for it.
         await self._api.mutate("commentUpdate", {"body": payloads.marked(text, marker)}, comment_id)
 
     async def react(self, issue_id: str, comment_id: str) -> None:
@@ -214,22 +221,72 @@ class Linear(Tracker):
             if fault.kind not in ("auth_error", "payload_error"):
                 raise
             advice = "" if fault.kind == "auth_error" else "Check tracker.query_filter. "
-            faults.append(advice + fault.message)
-        return faults
+            return [*faults, advice + fault.message]
+        return faults + await self._automation_conflicts()
 
-    async def install_webhook(self, url: str, secret: str) -> list[str]:
-        team_id, _ = await self._team()
+    async def _automation_conflicts(self) -> list[str]:
+        try:
+            data = await self._api.query(automations.QUERY, key=self._settings.project)
+        except TrackerError as fault:
+            if fault.kind != "auth_error":  # A guest may be kept from the team's settings.
+                raise
+            return []
+        with understood():
+            rules = (r for t in data["teams"]["nodes"] for r in t["gitAutomationStates"]["nodes"])
+            return list(automations.conflicts(rules, self._settings))
+
+    async def rights(self, needs: Sequence[Need]) -> list[Right]:
+        try:
+            await self._team()
+            await self._api.query(_ANY_ISSUE, filter=self._in_team)
+        except TrackerError as fault:
+            if fault.kind != "auth_error":
+                raise
+            return unreadable(needs, fault)
+        found = {need: Right(need, "proven") for need in _READS}
+        if writes := [need for need in needs if need in _WRITES]:
+            if await self._is_read_only():
+                text = f"Give tracker.api_key the Write permission for {self._settings.project}."
+                found |= {need: Right(need, "missing", text) for need in writes}
+            else:
+                text = "It takes the Write permission, which only a write can prove on Linear."
+                found |= {need: Right(need, "not checked", text) for need in writes}
+        elsewhere = "It is not done on Linear."
+        return [found.get(need) or Right(need, "not checked", elsewhere) for need in needs]
+
+    async def _is_read_only(self) -> bool:
+        """Linear does not list a key's permissions, so this asks for no change to no issue."""
+        try:
+            await self._api.mutate("issueUpdate", {}, _NO_ISSUE)
+        except TrackerError as fault:
+            if fault.kind in ("transport_error", "api_error"):
+                raise
+            return fault.kind == "auth_error" and "scope" in fault.message.lower()
+        return False
+
+    async def _hooks_to(self, url: str, team_id: str) -> list[str]:
+        """The ids of the team's hooks that deliver there."""
         try:
             hooks = await self._api.nodes(_HOOKS)
         except TrackerError as fault:
             if fault.kind != "auth_error":
                 raise
             raise TrackerError("auth_error", "only an admin's key may manage webhooks.") from None
+        with understood():
+            return [h["id"] for h in hooks if (h["url"], h["team"]) == (url, {"id": team_id})]
+
+    async def uninstall_webhook(self, url: str) -> list[str]:
+        hooks = await self._hooks_to(url, (await self._team())[0])
+        for hook_id in hooks:
+            with unless_absent():
+                await self._api.succeed("webhookDelete", _DELETE_HOOK, id=hook_id)
+        return [f"Deleted the webhook of {self._settings.project}." for _ in hooks]
+
+    async def install_webhook(self, url: str, secret: str) -> list[str]:
+        team_id, _ = await self._team()
+        known = next(iter(await self._hooks_to(url, team_id)), "")
         values = {"url": url, "secret": secret, "enabled": True, "label": "Sortie"}
         values["resourceTypes"] = ["Issue", "Comment"]
-        known = next(
-            (h["id"] for h in hooks if (h["url"], h["team"]) == (url, {"id": team_id})), ""
-        )
         if known:
             await self._api.mutate("webhookUpdate", values, known)
         else:

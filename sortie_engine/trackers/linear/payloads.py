@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Literal
 
 from sortie_engine.control.ports.tracker import Delivery
@@ -19,6 +20,14 @@ _PROFILE = re.compile(r"(?i)(linear\.app/[\w%-]++/)(?=profiles/)")
 _LEADING_MENTION = re.compile(r"@\[(https://[^\s\[\]]+/profiles/[^\s\[\]]+)\] ?")
 _CLOSED_TYPES = ("completed", "canceled", "duplicate")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+OAUTH_EXPIRES = (
+    "An OAuth token expires, a user's after 24 hours, and Sortie does not renew it."
+    " Use a personal API key as tracker.api_key."
+)
+
+
+def is_oauth(tracker: TrackerSettings) -> bool:
+    return tracker.api_key.strip().lower().startswith("bearer ")
 
 
 def issue_filter(tracker: TrackerSettings) -> Json:
@@ -146,6 +155,8 @@ def changes(entry: Json) -> Iterator[Change]:
         for editor in dict.fromkeys([by, *map(_actor, entry["descriptionUpdatedBy"] or ())]):
             name = f"{entry['id']}-{entry['updatedAt']}-{editor.login}"
             yield Change(name, "edited", "", editor, parse_time(entry["updatedAt"]))
+    if not entry["actor"]:  # Linear names nobody for some of its own automations.
+        by = replace(by, is_bot=True)
     named: dict[Literal["moved", "labeled", "unlabeled"], list[Json] | None] = {
         "moved": entry["toState"] and [entry["toState"]],
         "labeled": entry["addedLabels"],
