@@ -23,6 +23,7 @@ docs: .venv/ready
 
 parts: .venv/ready
 	tests/parts/install
+	tests/parts/install-board-descriptions
 	tests/parts/install-aws
 
 .venv/ready: pyproject.toml constraints.txt
