@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from tests.fakes.server import Reply
+from tests.fakes.server import Reply, Trickle
 from tests.support.emulators import aws_variables, ministack
 from tests.support.scripts import GATED, KEEP_PROMPT, open_gate
 from tests.support.service import SECRET, Instance
@@ -30,6 +30,7 @@ sleep 0.3; echo needs-human-review > .sortie/status"""
 
 def unreliable(github, chance, urls):
     deliver = github.deliver
+    trickles = [Trickle(), Trickle(is_in_headers=True)]  # Few, since each lasts until a deadline.
 
     def deliver_badly(_url, *rest):
         for _ in range(chance.choice([0, 1, 2])):
@@ -37,13 +38,15 @@ def unreliable(github, chance, urls):
 
     def fail(_request):
         roll = chance.random()
-        return (
-            Reply(429, {}, {"Retry-After": "1"})
-            if roll < 0.003
-            else Reply(502)
-            if roll < 0.05
-            else None
-        )
+        if roll < 0.003:
+            return Reply(429, {}, {"Retry-After": "1"})
+        if roll < 0.04:
+            return Reply(502)
+        if roll < 0.06:
+            return Reply(302, None, {"Location": "/maintenance"})
+        if roll < 0.1 and trickles:
+            return Reply(200, trickles.pop())
+        return None
 
     github.deliver, github.interfere = deliver_badly, fail
     github.add_hook("any", SECRET)
