@@ -17,16 +17,18 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from sortie_engine.logs import log
 
 HEADERS_MAX_BYTES = 64 * 1024
+IDLE_MAX_S = 75  # Longer than a proxy keeps a connection for reuse.
 _CONNECTIONS_MAX = 2048
 _LOG_EVERY_S = 60  # Anyone can cause these.
 
-_Part = Literal["headers", "body"]
+_Part = Literal["request", "headers", "body"]
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
     connections: int
     held_bytes: int = 96 * 1024 * 1024  # Of all requests that have no answer yet.
+    idle_s: float = IDLE_MAX_S
     headers_s: float = 10
     body_s: float = 60
 
@@ -101,7 +103,6 @@ class _Connection(H11Protocol):
     port: _Port
     _awaited: _Part | None = None
     _timer: asyncio.TimerHandle | None = None
-    _has_sent = False
 
     @property
     def keeps_us_waiting(self) -> bool:
@@ -112,11 +113,10 @@ class _Connection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._await("headers")
+        self._await("request")
         self.port.begin(self)
 
     def data_received(self, data: bytes) -> None:
-        self._has_sent = True
         super().data_received(data)
         self._await(self._unfinished_part())
         self.port.count(self, len(data))
@@ -126,10 +126,9 @@ class _Connection(H11Protocol):
         if self.transport.is_closing():
             return
         self.port.begin(self)
-        ahead = len(self.conn.trailing_data[0])
-        if ahead > HEADERS_MAX_BYTES:
+        if len(self.conn.trailing_data[0]) > HEADERS_MAX_BYTES:
             self.port.drop(self, "it sent requests faster than they were answered")
-        elif ahead or self.conn.their_state is not h11.IDLE:  # Else uvicorn's idle timer runs.
+        else:
             self._await(self._unfinished_part())
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -139,7 +138,8 @@ class _Connection(H11Protocol):
 
     def _unfinished_part(self) -> _Part | None:
         if self.conn.their_state is h11.IDLE:
-            return "headers"
+            has_begun = self._awaited == "headers" or self.conn.trailing_data[0]
+            return "headers" if has_begun else "request"
         return "body" if self.conn.their_state is h11.SEND_BODY else None
 
     def _await(self, part: _Part | None) -> None:
@@ -149,13 +149,10 @@ class _Connection(H11Protocol):
         if self._timer:
             self._timer.cancel()
         self._awaited, self._timer = part, None
-        if part:
-            within_s = self.port.limits.headers_s if part == "headers" else self.port.limits.body_s
+        limits = self.port.limits
+        if part == "request":  # An idle connection is nothing to report.
+            self._timer = self.loop.call_later(limits.idle_s, self.transport.close)
+        elif part:
+            within_s = limits.headers_s if part == "headers" else limits.body_s
             cause = f"its {part} took over {within_s:g} seconds"
-            self._timer = self.loop.call_later(within_s, self._give_up, cause)
-
-    def _give_up(self, cause: str) -> None:
-        if self._has_sent:
-            self.port.drop(self, cause)
-        else:  # Browsers open connections in advance, which is nothing to report.
-            self.transport.close()
+            self._timer = self.loop.call_later(within_s, self.port.drop, self, cause)

@@ -107,7 +107,7 @@ async def serving(
         proxy_headers=False,
         server_header=False,
         ws="none",
-        timeout_keep_alive=75,
+        timeout_keep_alive=connections.IDLE_MAX_S,
         timeout_graceful_shutdown=0,  # Every call is safe to repeat, and runners do repeat it.
     )
     server = _Server(config)

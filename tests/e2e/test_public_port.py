@@ -97,7 +97,7 @@ async def until_dropped(reader, writer=None):
 
 
 async def test_a_request_has_deadlines_but_its_answer_has_none(port, caplog):
-    async with port.serving(Limits(100, headers_s=0.3, body_s=0.4)):
+    async with port.serving(Limits(100, idle_s=1, headers_s=0.3, body_s=0.4)):
         patient, again = await port.send(head(1, "/") + b"x")
         await port.entered.wait()
         await asyncio.gather(
