@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import time
 from collections import Counter
@@ -36,7 +37,7 @@ def unreliable(github, chance, urls):
         for _ in range(chance.choice([0, 1, 2])):
             deliver(chance.choice(urls), *rest)
 
-    def fail(_request):
+    def fail(request):
         roll = chance.random()
         if roll < 0.003:
             return Reply(429, {}, {"Retry-After": "1"})
@@ -46,6 +47,8 @@ def unreliable(github, chance, urls):
             return Reply(302, None, {"Location": "/maintenance"})
         if roll < 0.1 and trickles:
             return Reply(200, trickles.pop())
+        if roll > 0.95 and request.method == "GET" and re.search(r"/issues/\d+$", request.path):
+            return Reply(404, {"message": "Not Found"})
         return None
 
     github.deliver, github.interfere = deliver_badly, fail
