@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import time
 from collections import Counter
@@ -10,7 +11,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from tests.fakes.server import Reply
+from tests.fakes.server import Reply, Trickle
 from tests.support.emulators import aws_variables, ministack
 from tests.support.scripts import GATED, KEEP_PROMPT, open_gate
 from tests.support.service import SECRET, Instance
@@ -30,20 +31,25 @@ sleep 0.3; echo needs-human-review > .sortie/status"""
 
 def unreliable(github, chance, urls):
     deliver = github.deliver
+    trickles = [Trickle(), Trickle(is_in_headers=True)]  # Few, since each lasts until a deadline.
 
     def deliver_badly(_url, *rest):
         for _ in range(chance.choice([0, 1, 2])):
             deliver(chance.choice(urls), *rest)
 
-    def fail(_request):
+    def fail(request):
         roll = chance.random()
-        return (
-            Reply(429, {}, {"Retry-After": "1"})
-            if roll < 0.003
-            else Reply(502)
-            if roll < 0.05
-            else None
-        )
+        if roll < 0.003:
+            return Reply(429, {}, {"Retry-After": "1"})
+        if roll < 0.04:
+            return Reply(502)
+        if roll < 0.06:
+            return Reply(302, None, {"Location": "/maintenance"})
+        if roll < 0.1 and trickles:
+            return Reply(200, trickles.pop())
+        if roll > 0.95 and request.method == "GET" and re.search(r"/issues/\d+$", request.path):
+            return Reply(404, {"message": "Not Found"})
+        return None
 
     github.deliver, github.interfere = deliver_badly, fail
     github.add_hook("any", SECRET)
