@@ -269,7 +269,16 @@ async def test_a_branch_is_updated_only_where_a_rule_wants_that(site, visitor, f
     updated = (await becomes("clean")).head_sha
     await forge.update_branch(repo, pull.number, pull.head_sha)
     assert pull.head_sha != updated
+    assert await forge.is_update_of(repo, pull.number, updated, pull.head_sha)
     await eventually(lambda: forge.merge(repo, pull.number, updated, "squash"), bool)
+
+
+async def test_a_commit_with_changes_of_its_own_is_no_mere_update(site, forge, repo, pull):
+    site.push(pull.head_branch, "more.txt", "more\n")
+    pushed = await eventually(
+        lambda: forge.pull(repo, pull.number), lambda found: found.head_sha != pull.head_sha
+    )
+    assert not await forge.is_update_of(repo, pull.number, pushed.head_sha, pull.head_sha)
 
 
 async def test_state_labels_are_made_once_however_many_ask_at_once(site, visitor):

@@ -52,6 +52,16 @@ class Branch:
     sha: str
     files: dict = field(default_factory=dict)
     began_with: dict = field(default_factory=dict)
+    parents: dict = field(default_factory=dict)  # Of each commit that it has had.
+
+    @property
+    def changes(self):
+        return {
+            file: text for file, text in self.files.items() if self.began_with.get(file) != text
+        }
+
+    def advance(self, sha, *merged):
+        self.parents[sha], self.sha = [self.sha, *merged], sha
 
 
 class FakeForge(FakeServer):
@@ -104,8 +114,8 @@ class FakeForge(FakeServer):
 
     def catch_up(self, branch):
         ref, main = self.refs[branch], self.refs["main"].files
-        own = {file: text for file, text in ref.files.items() if ref.began_with.get(file) != text}
-        ref.sha, ref.files, ref.began_with = self.new_sha(), main | own, dict(main)
+        ref.advance(self.new_sha(), self.refs["main"].sha)
+        ref.files, ref.began_with = main | ref.changes, dict(main)
         self._pushed(branch, {"ref": f"refs/heads/{branch}", "after": ref.sha})
 
     def label_list(self):
@@ -129,7 +139,8 @@ class FakeForge(FakeServer):
     def push(self, branch, file, text):
         main = self.refs["main"].files
         ref = self.refs.setdefault(branch, Branch("", dict(main), dict(main)))
-        ref.sha, ref.files[file] = self.new_sha(), text
+        ref.advance(self.new_sha())
+        ref.files[file] = text
         self._pushed(branch, {"ref": f"refs/heads/{branch}", "after": ref.sha})
         return ref.sha
 

@@ -302,6 +302,13 @@ class Pulls:
         self.catch_up(ticket.pull.branch)
         return Reply(202, {"message": "Updating pull request branch."})
 
+    @route("GET", REPO + "/git/commits/{commit_sha}")
+    def _commit(self, request, commit_sha):
+        for ref in self.refs.values():
+            if parents := ref.parents.get(commit_sha):
+                return Reply(200, {"sha": commit_sha, "parents": [{"sha": p} for p in parents]})
+        return Reply(404, {"message": "Not Found"})
+
     @route("POST", f"{REPO}/git/refs")
     def _create_ref(self, request):
         raise AssertionError("Sortie makes branches with git.")

@@ -1,6 +1,7 @@
 """The GitLab fake's merge requests, approvals and pipelines."""
 
 from dataclasses import dataclass, field
+from hashlib import sha256
 
 from tests.fakes import gitlab_shapes as shapes
 from tests.fakes.gitlab_shapes import NOT_FOUND, Ticket, now, route
@@ -33,10 +34,14 @@ def _pipeline(status):
 
 
 class MergeRequests:
+    def _version(self, branch, sha):
+        patch = sha256(repr(sorted(self.refs[branch].changes.items())).encode()).hexdigest()
+        return {"head_commit_sha": sha, "created_at": now(), "patch_id_sha": patch[:40]}
+
     def _pushed(self, branch, payload):
         self.let_time_pass()
         for ticket in self._opened(branch):
-            ticket.versions.append({"head_commit_sha": payload["after"], "created_at": now()})
+            ticket.versions.append(self._version(branch, payload["after"]))
             for note in (note for note in ticket.notes if note.get("position")):
                 note["position"]["head_sha"] = ticket.sha
             self._changed(ticket, "update", "member")
@@ -169,7 +174,7 @@ class MergeRequests:
     def _new_merge_request(self, title, text, by, branch, base):
         number = len(self.merge_requests) + 1
         ticket = MergeRequest(number, title, text, by, branch=branch, base=base)
-        ticket.versions.append({"head_commit_sha": self.refs[branch].sha, "created_at": now()})
+        ticket.versions.append(self._version(branch, self.refs[branch].sha))
         self.merge_requests[number] = ticket
         return ticket
 

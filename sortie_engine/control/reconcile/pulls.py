@@ -75,6 +75,7 @@ async def read_facts(context: WorkflowContext, forge: Forge, watch: Watch) -> Pu
         return None
     if pull.head_sha != watch.head_sha:
         checked = await checks(pull.head_sha)
+    refusals += [f"the token lacks {c.name}" for c in checked if c.conclusion == "unreadable"]
     commands = reactions.label_commands.review_label, reactions.label_commands.fix_label
     is_labelled = any(among(name, commands) for name in pull.labels)
     is_commanded = is_labelled and "label_commands" in enabled

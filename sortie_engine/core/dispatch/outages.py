@@ -13,6 +13,7 @@ from sortie_engine.core.times import DAY, MINUTE, SECOND, Millis, backoff, rfc33
 from sortie_engine.protocol import Failure, FailureKind
 
 _OF_A_RULE: tuple[FailureKind, ...] = ("agent_misconfigured", "repository_fault")
+_OF_A_PROVIDER: tuple[FailureKind, ...] = ("usage_limit", "provider_fault")
 _CODES: dict[FailureKind, HoldCode] = {
     "repository_fault": "repository_fault",
     "disk_full": "disk_full",
@@ -23,7 +24,7 @@ _CODES: dict[FailureKind, HoldCode] = {
 def begin(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -> None:
     """Blames the host if the fault can be the host's, and otherwise as few runs as possible."""
     run, now = ended.run, decision.now
-    if lease.host and failure.kind not in ("usage_limit", *_OF_A_RULE):
+    if lease.host and failure.kind not in (*_OF_A_PROVIDER, *_OF_A_RULE):
         outage = _outage("host_fault", lease.host, failure, lease.host_failures + 1, now)
         decision.host_outages[lease.host] = outage
         decision.note(notes.HostSetAside(outage.hold.code, outage.hold.text))
@@ -34,6 +35,7 @@ def begin(decision: Decision, ended: Settling, failure: Failure, lease: Lease) -
         decision.note(notes.AgentLimited(outage.hold.code, outage.hold.text))
     else:
         scope = run.scopes.rule if failure.kind in _OF_A_RULE else run.scopes.agent
+        scope = run.scopes.model if failure.kind in _OF_A_PROVIDER else scope
         outage = _outage(
             _CODES.get(failure.kind, "agent_fault"), scope, failure, run.agent_failures + 1, now
         )

@@ -113,6 +113,8 @@ def review_comments(facts: PullFacts, watch: Watch, reactions: Reactions) -> Fin
 
 def _bot_review(facts: PullFacts, watch: Watch, reactions: Reactions) -> Finding:
     listed = reactions.bot_review.bot_usernames
+    if among("Copilot", listed):  # That is the name which GitHub's pages show for this account.
+        listed += ("copilot-pull-request-reviewer[bot]",)
     return _remarks(
         "bot_review", (r for r in facts.reviews.remarks if among(r.author.login, listed)), watch
     )

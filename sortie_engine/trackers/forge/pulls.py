@@ -200,6 +200,12 @@ class ForgePulls(Forge):
             self, repo, number, sha, lambda: self.request_update(repo, number, sha)
         )
 
+    async def is_update_of(self, repo: str, number: int, sha: str, earlier: str) -> bool:
+        commit = await self.get(repo, f"/git/commits/{sha}")
+        with understood():
+            own, *merged = (parent["sha"] for parent in commit["parents"])
+        return own == earlier and len(merged) == 1
+
     async def merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> str | None:
         doubt = None
         try:

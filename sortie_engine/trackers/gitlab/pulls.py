@@ -189,6 +189,13 @@ class GitLabPulls(Forge):
 
         await update_if_behind(self, repo, number, sha, rebase)
 
+    async def is_update_of(self, repo: str, number: int, sha: str, earlier: str) -> bool:
+        """A rebase keeps the patch id, which is also what lets GitLab keep its own approvals."""
+        versions = await self._api(repo).pages(f"/merge_requests/{number}/versions")
+        with understood():
+            patches = {each["head_commit_sha"]: each.get("patch_id_sha") for each in versions}
+        return bool(patches.get(sha)) and patches[sha] == patches.get(earlier)
+
     async def merge(self, repo: str, number: int, sha: str, strategy: Strategy) -> str | None:
         api, doubt = self._api(repo), None
         with understood():
