@@ -46,6 +46,7 @@ InstallationFault = Literal[
     "credential_refused",
     "usage_limit",
     "launch_failed",
+    "host_lost",
     "repository_fault",
     "disk_full",
     "sandbox_fault",
@@ -245,6 +246,7 @@ class Job:
     earlier: EarlierWorkspace = EarlierWorkspace()
     secrets: tuple[Fingerprint, ...] = field(default=(), repr=False)
     sandbox: SandboxJob | None = None
+    made_at: int = 0  # By the service's clock, which the transcript's times follow.
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,11 +63,12 @@ def runner_socket(database: Path) -> Iterator[tuple[socket.socket, Path]]:
         raise StartupError(f"{folder} is another user's. Remove it, or set TMPDIR.")
     for other in folder.glob("*.sock"):
         with socket.socket(socket.AF_UNIX) as knock:
+            knock.setblocking(False)  # A suspended service's backlog can be full.
             try:
                 knock.connect(str(other))
             except ConnectionRefusedError:  # Its service was killed.
                 other.unlink(missing_ok=True)
-            except FileNotFoundError:
+            except (FileNotFoundError, BlockingIOError):
                 pass
     path = own_socket(folder)
     with socket.socket(socket.AF_UNIX) as listener:

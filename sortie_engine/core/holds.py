@@ -137,6 +137,7 @@ FAILURE_CAUSES: dict[FailureKind, str] = {
     "turn_failed": "the agent reported an error",
     "port_exit": "the agent program crashed",
     "limit_exceeded": "the agent used too much memory or too many processes",
+    "host_lost": "its machine stopped answering",
     "runner_lost": "its process or its machine went away",
     "prompt_error": "the workflow's prompt could not be rendered",
     "turn_refused": "the model refused the task",

@@ -169,7 +169,7 @@ class _Runner:
         return Finish()
 
     def _with_progress(self, report: Finish) -> Finish:
-        return replace(report, progress=self.journal.report())
+        return replace(report, progress=self.heartbeat.report())
 
     async def _deliver(self, report: Finish) -> bool:
         async def send() -> None:

@@ -100,3 +100,16 @@ async def test_a_launch_that_cannot_work_says_why_and_asks_for_no_retry(launcher
     assert not caught.value.retry_at
     assert place.runners_started() == 0
     assert await answer(launcher, place) != "alive"
+
+
+@pytest.mark.parametrize("place", ["local"], indirect=True)
+async def test_a_frozen_fork_server_does_not_hold_up_the_service(launcher, place):
+    async def fill_its_pipe():
+        for _ in range(1000):
+            await launcher.start(place.run, "token" * 500)
+
+    (frozen,) = place.fork_servers()
+    frozen.suspend()
+    with pytest.raises(LaunchError, match="has stopped reading"):
+        await fill_its_pipe()
+    await start(launcher, place)

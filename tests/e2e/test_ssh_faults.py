@@ -37,11 +37,13 @@ def test_past_the_lease_the_old_agent_is_gone_before_another_starts(sortie, gith
     fleet.serve(mock=script, worker={"lease_ms": 6000})
     number = fleet.start_gated()
     old_runner = sortie.runner_headers()
+    until(lambda: sortie.state()["running"][0]["status_text"] == "Turn 1, on first")
     first.cut_link()
+    until(lambda: "first has been silent since" in sortie.state()["running"][0]["status_text"])
     until(lambda: sortie.output("hosts") == "first\nsecond\n", SLOW)
     assert not (sortie.out / "overlap").exists()
-    assert "The host first is set aside: cannot reach first" in fleet.attention()
-    assert sortie.output("started-1").split() == ["0", "1"]  # The failed launch cost nothing.
+    until(lambda: "The host first is set aside: cannot reach first" in fleet.attention())
+    assert sortie.output("started-1").split() == ["0", "0"]  # The host was to blame.
 
     first.restore_link()
     late = {"operation": "add_comment", "issue_id": "1", "body": "late"}

@@ -1,5 +1,6 @@
 """Connecting to a host and preparing it, and what the operator is told if that fails."""
 
+import asyncio
 import subprocess
 
 import pytest
@@ -72,9 +73,11 @@ def check(fleet, sortie, tmp_path, monkeypatch):
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     store = MemoryStore()
 
-    async def problems(host, command="/bin/true", **worker):
+    async def problems(host, command="/bin/true", repo=False, **worker):
         worker["ssh_hosts"] = [host]
-        checked = workflow(tmp_path, worker=worker, agent={"command": command})
+        checked = workflow(
+            tmp_path, worker=worker, agent={"command": command}, workspace={"repo": repo}
+        )
         return " ".join(f"{p.cause}. {p.fix}" for p in await check_host(checked, host, store))
 
     return problems
@@ -98,6 +101,27 @@ async def test_a_check_finds_what_is_wrong_with_a_host(fleet, check):
     python.write_text('#!/bin/sh\nexec /usr/bin/python3 -S "$@"')
     python.chmod(0o755)
     assert "its Python has no pip" in await check("plain")
+
+
+async def test_a_check_names_the_true_cause_and_its_fix(fleet, check):
+    fleet.add("nologin", shell="/usr/sbin/nologin")
+    (fleet.add("dash").home / ".bashrc").write_text("exec dash\n")
+    fleet.add("sealed").as_root("mount -o remount,bind,ro /mnt/home")
+    fleet.add("uncached", is_new=True).as_root("mount -o remount,bind,ro /mnt/cache")
+    fleet.add("tiny", is_new=True).as_root("mount -t tmpfs -o size=4k none /mnt/cache")
+    bare = fleet.add("bare", PATH="/mnt/home")
+    (bare.home / "sh").symlink_to("/bin/sh")
+    expected = {
+        "nologin": ("account is currently not available", "Give it a login shell"),
+        "dash": ("its shell does not run the command", "~/.bashrc"),
+        "sealed": ("cannot write to /mnt/home/.local/state", "Read-only", "Let its user write"),
+        "uncached": ("cannot write to /mnt/cache/sortie (Read-only", "Let its user write"),
+        "tiny": ("No space left on device", "Make room there"),
+        "bare": ("git is not on its PATH", "needs bubblewrap"),
+    }
+    found = await asyncio.gather(*(check(name, repo="/srv/shop.git") for name in expected))
+    for said, phrases in zip(found, expected.values(), strict=True):
+        assert all(phrase in said for phrase in phrases), said
 
 
 async def test_host_keys_are_judged_by_what_is_written_down_and_then_by_the_first_seen(

@@ -4,11 +4,13 @@ A host has its own network, processes, home, /tmp and /srv, and one link, to the
 It sees the real parts in /mnt/parts, the fakes in /mnt/fakes, and $SORTIE_OUT.
 """
 
+import asyncio
 import os
 import shutil
 import socket
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -21,6 +23,7 @@ import httpx
 import psutil
 import pytest
 
+from sortie_engine.launchers.ssh import bundle
 from tests.support.parts import ROOT, part
 from tests.support.waiting import is_alive, until
 
@@ -72,12 +75,12 @@ def on_host(path):
 
 
 class Host:
-    def __init__(self, fleet, name, cache, sshd="", **variables):
+    def __init__(self, fleet, name, cache, sshd="", shell="/bin/bash", **variables):
         self.name, self.folder, self._fleet, self._cache = name, fleet.folder / name, fleet, cache
         self.home, self.srv, self._etc = (_give(self.folder / x) for x in ("home", "srv", "etc"))
         settings = " ".join(f"{key}={value}" for key, value in (_VARIABLES | variables).items())
         (self._etc / "sshd_config").write_text(f"{_SSHD}SetEnv {settings}\n{sshd}\n")
-        (self._etc / "passwd").write_text(f"{USER}:*:{UID}:{UID}::/mnt/home:/bin/bash\n")
+        (self._etc / "passwd").write_text(f"{USER}:*:{UID}:{UID}::/mnt/home:{shell}\n")
         fleet.key.write_public_key(self._etc / "authorized_keys")
         self.new_key()
         self._network = subprocess.Popen(["unshare", "--net", "sleep", "infinity"], env=_ENV)
@@ -129,6 +132,17 @@ class Host:
             self._system.kill()
             self._system.wait()
             until(lambda: not any(is_alive(process.pid) for process in processes))
+
+    def as_root(self, script):
+        """Runs a script among the host's mounts."""
+        argv = ["nsenter", f"--target={self.processes()[0].pid}", "--mount", "sh", "-ec", script]
+        subprocess.run(argv, env=_ENV, check=True)
+
+    async def install(self):
+        where = {"host": self.address, "port": PORT, "username": USER}
+        login = {"client_keys": [self._fleet.key], "agent_path": None, "known_hosts": None}
+        async with asyncssh.connect(**where, **login, config=None) as connection:
+            await bundle.install(connection)
 
     def cut_link(self):
         """Packets vanish; neither end is told."""
@@ -190,11 +204,20 @@ class Fleet(ExitStack):
     def add(self, name, *, is_new=False, **settings):
         """Hosts share one install, to save time, unless they are new."""
         cache = _give(self.folder / name / "cache") if is_new else self.cache
+        if not is_new:
+            self._install_once()
         host = Host(self, name, cache, **settings)
         self.hosts.append(host)
         self.callback(host.remove)
         self.alias(name, HostName=host.address)
         return host.boot()
+
+    def _install_once(self):
+        """Beforehand, or on a busy machine the install would set a test's hosts aside."""
+        if not list(self.cache.glob("sortie/*/sortie")):
+            with ExitStack() as stack, ThreadPoolExecutor() as thread:  # The test may have a loop.
+                stack.callback((host := Host(self, "installing", self.cache)).remove)
+                thread.submit(asyncio.run, host.boot().install()).result()
 
     def key_and_url(self):
         """The settings with which Sortie connects for each launch. They replace the key's file."""

@@ -112,11 +112,14 @@ class LocalSite(_SiteWithRealRunners):
         self.callback(self._kill_fork_servers)
         self.callback(PidLock(self._home, run_id).kill)
 
+    def fork_servers(self):
+        alive = (c for c in psutil.Process().children() if c.status() != psutil.STATUS_ZOMBIE)
+        return [child for child in alive if str(self._home) in child.cmdline()]
+
     def _kill_fork_servers(self):
-        for child in psutil.Process().children():
-            if child.status() != psutil.STATUS_ZOMBIE and str(self._home) in child.cmdline():
-                child.kill()
-                child.wait()
+        for child in self.fork_servers():
+            child.kill()
+            child.wait()
 
     def break_launching(self):
         self._kill_fork_servers()

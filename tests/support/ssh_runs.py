@@ -6,7 +6,7 @@ from tests.support.hosts import Fleet
 from tests.support.waiting import until
 from tests.support.workflows import merged
 
-SLOW = 150  # The first test to use a host installs Sortie there.
+SLOW = 150  # Enough to install Sortie on a host.
 
 
 class ServedFleet(Fleet):
@@ -42,6 +42,11 @@ class ServedFleet(Fleet):
 
     def attention(self):
         return json.dumps(until(lambda: self.sortie.state()["attention"], SLOW))
+
+    def set_aside(self):
+        """Why each host that is set aside is so, by its name."""
+        items = [item for item in self.sortie.state()["attention"] if item["kind"] == "host_fault"]
+        return {item["reason_text"].split()[0]: item["why_text"] for item in items}
 
     def crashes(self):
         logs = self.folder.glob("*/home/.local/state/sortie/*/crashes.log")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sortie_engine.child_env import MACHINE, select
 from sortie_engine.protocol import HOST_VARIABLE, Job, Script
 from sortie_engine.workflow.model import Workflow
+from sortie_engine.workflow.schema import Config
 
 
 def for_host(job: Job, host: str, workflow: Workflow) -> Job:
@@ -36,7 +37,9 @@ def for_host(job: Job, host: str, workflow: Workflow) -> Job:
         # The others are programs on the service's machine.
         mcp_servers={name: s for name, s in agent.mcp_servers.items() if "command" not in s},
     )
-    # A runner on a host starts in the home folder.
-    return replace(
-        job, agent=agent, workspace_root=re.sub(r"^~(?=/|$)", ".", config.workspace.root)
-    )
+    return replace(job, agent=agent, workspace_root=root_on_host(config))
+
+
+def root_on_host(config: Config) -> str:
+    """A runner on a host starts in the home folder."""
+    return re.sub(r"^~(?=/|$)", ".", config.workspace.root)

@@ -86,6 +86,7 @@ async def job_for(context: WorkflowContext, record: Record, grant: Grant) -> Job
         ),
         secrets=workflow.credentials.fingerprints() if run else (),
         sandbox=sandbox_job(workflow, _served(context), has_outsiders_text(record)),
+        made_at=context.clock(),
     )
     return for_host(job, host, workflow) if host else job
 

@@ -6,6 +6,7 @@ from sortie_engine.core import notes, notifications, outbox, phases
 from sortie_engine.core.comments import steering
 from sortie_engine.core.decision import Decision, Refused
 from sortie_engine.core.dispatch import budgets, outages, plan
+from sortie_engine.core.dispatch.model import is_installation_fault
 from sortie_engine.core.effects import RUNNER_LANE, ProbeRunner
 from sortie_engine.core.events import Finished, Probed
 from sortie_engine.core.record import Maintenance
@@ -151,15 +152,20 @@ def on_probed(decision: Decision, result: Probed) -> None:
     elif result.answer == "exited" or (
         result.answer == "unknown" and has_lapsed and (lease.silences or not lease.claimant)
     ):
-        on_runner_lost(decision, "the runner went away without a report")
+        if lease.host and result.answer == "unknown":
+            on_runner_lost(decision, f"{lease.host} stopped answering", is_host_lost=True)
+        else:
+            on_runner_lost(decision, "the runner went away without a report")
     elif has_lapsed:
         until = decision.now + decision.config.worker.lease_ms
         phases.update_lease(decision, replace(lease, until=until, silences=lease.silences + 1))
 
 
-def on_runner_lost(decision: Decision, cause: str) -> None:
+def on_runner_lost(decision: Decision, cause: str, *, is_host_lost: bool = False) -> None:
     """Ends the run without a report. Before a claim, the launch is to blame and not the issue."""
     kind: FailureKind = "runner_lost" if _lease(decision).claimant else "launch_failed"
     if (run := decision.record.run) and run.repo and run.steps.doing == "ending":
         kind = "push_cut_short"  # The agent was done. A failure of its own would still count.
+    elif run and is_host_lost and not is_installation_fault(run.cause.trigger):
+        kind = "host_lost"  # Not twice in a row, since it may be the issue that brings hosts down.
     _end(decision, Finish(failure=Failure(kind, cause)))

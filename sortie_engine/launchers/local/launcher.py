@@ -45,7 +45,9 @@ class LocalLauncher:
                 env=self._environ,
                 start_new_session=True,  # Ctrl-C is for the service; runs go on.
             )
+        assert self._fork_server.stdin is not None
         assert self._fork_server.stdout is not None
+        os.set_blocking(self._fork_server.stdin.fileno(), False)  # It could hold up the service.
         deaths = self._fork_server.stdout.fileno()
         asyncio.get_running_loop().add_reader(deaths, self._read_deaths, deaths)
         return self._fork_server
@@ -60,7 +62,11 @@ class LocalLauncher:
         try:
             pipe = self.start_fork_server().stdin
             assert pipe is not None
-            pipe.write(encode(Launch(run.run_id, self._url, token)) + b"\n")
+            if not pipe.write(encode(Launch(run.run_id, self._url, token)) + b"\n"):
+                self.close()
+                raise LaunchError(
+                    "the fork server has stopped reading. The next run gets a new one."
+                )
         except OSError as fault:
             raise LaunchError(f"cannot start a runner: {fault}") from None
         return _CLAIM_WITHIN

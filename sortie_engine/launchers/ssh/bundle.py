@@ -26,7 +26,8 @@ SERVICE_ONLY = (
     "pip",
     "uvloop",
 )
-_INSTALL_WITHIN_S = 600
+_INSTALL_WITHIN_S = installer.PIP_WITHIN_S + 60
+_NO_ROOM = ("No space left on device", "quota exceeded")
 _NO_PYTHON = 70
 _RUN_PYTHON = (
     "for python in python3 python3.14 python3.13 python3.12 python3.11; do "
@@ -34,7 +35,7 @@ _RUN_PYTHON = (
     # Without the `read`, it could exit before we have written, which looks like a broken link.
     f'&& exec "$python" -P -; done; read -r _; exit {_NO_PYTHON}'
 )
-_OTHERWISE = "or name a Sortie on the host in worker.ssh_command."
+OTHERWISE = "or name a Sortie on the host in worker.ssh_command."
 
 
 class _Bundle(NamedTuple):
@@ -67,15 +68,27 @@ async def command(arguments: str) -> str:
 
 async def install(connection: asyncssh.SSHClientConnection) -> None:
     """Sends `installer.py` and our files to the host's Python. Raises HostFault."""
-    done = await connection.run(
-        _in_sh(_RUN_PYTHON), input=_bundle().script, errors="replace", timeout=_INSTALL_WITHIN_S
-    )
-    if done.returncode == _NO_PYTHON:
-        raise HostFault("it has no Python 3.11 or newer", f"Install one with pip, {_OTHERWISE}")
-    if done.returncode == installer.NO_PIP:
-        raise HostFault("its Python has no pip", f"Install pip, {_OTHERWISE}")
-    if done.returncode != 0:
-        raise HostFault(
-            f"Sortie could not be installed there: {str(done.stderr).strip()[-600:]}",
-            f"Check that its pip reaches a package index, {_OTHERWISE}",
-        )
+    try:
+        async with asyncio.timeout(_INSTALL_WITHIN_S):
+            done = await connection.run(
+                _in_sh(_RUN_PYTHON), input=_bundle().script, errors="replace"
+            )
+    except TimeoutError:
+        raise _fault(1, f"it took more than {_INSTALL_WITHIN_S // 60} minutes") from None
+    if done.returncode is None:
+        raise ConnectionResetError("it was closed during the install")
+    if done.returncode:
+        raise _fault(done.returncode, str(done.stderr).strip()[-600:])
+
+
+def _fault(exit_code: int, said: str) -> HostFault:
+    cause = f"Sortie could not be installed there: {said}"
+    if exit_code == _NO_PYTHON:
+        return HostFault("it has no Python 3.11 or newer", f"Install one with pip, {OTHERWISE}")
+    if exit_code == installer.NO_PIP:
+        return HostFault("its Python has no pip", f"Install pip, {OTHERWISE}")
+    if any(words in said for words in _NO_ROOM):
+        return HostFault(cause, "Make room there.")
+    if exit_code == installer.CANNOT_WRITE:
+        return HostFault(cause, f"Let its user write there, {OTHERWISE}")
+    return HostFault(cause, f"Check that its pip reaches a package index, {OTHERWISE}")

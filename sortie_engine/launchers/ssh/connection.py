@@ -10,21 +10,14 @@ from pathlib import Path, PurePosixPath
 
 import asyncssh
 
-from sortie_engine import __version__, protocol
 from sortie_engine.control.ports.store import Store
 from sortie_engine.control.runners.tokens import Signer
-from sortie_engine.launchers.ssh import bundle
 from sortie_engine.launchers.ssh.connect import connect
+from sortie_engine.launchers.ssh.startup import HostProcess, start_host_process
 from sortie_engine.launchers.ssh.target import HostFault, Target
-from sortie_engine.logs import log
 from sortie_engine.protocol import decode, encode
-from sortie_engine.runner.ssh.messages import Greeting, Reply, Request
+from sortie_engine.runner.ssh.messages import Reply, Request
 from sortie_engine.supervisor import Supervisor
-
-_GREETING_WITHIN_S = 60
-_NOT_FOUND = 127
-_REPLY_MAX_BYTES = 16 * 2**20  # asyncssh cuts a line that is longer than the window.
-_HostProcess = asyncssh.SSHClientProcess[str]
 
 
 def _broken(cause: object) -> HostFault:
@@ -36,23 +29,24 @@ def _broken(cause: object) -> HostFault:
 class HostConnection:
     """Sends requests to `sortie host`, and matches its replies to them by number."""
 
-    def __init__(self, process: _HostProcess, target: Target, url: str) -> None:
+    def __init__(self, process: HostProcess, target: Target, url: str) -> None:
         self._process, self._target = process, target
         self.url = url  # Where its runners find the service.
-        self._is_url_checked = url.startswith("unix:")
+        self._has_tunnel = self._is_url_checked = url.startswith("unix:")
         self._numbers = count(1)
         self._awaited: dict[int, asyncio.Future[Reply]] = {}
         self.is_dead = asyncio.Event()
 
-    async def ask(self, request: Request) -> Reply:
+    async def ask(self, request: Request, more_s: float = 0) -> Reply:
         """Sends a request and waits for its reply. Raises HostFault if none comes in time."""
         number = next(self._numbers)
         reply = self._awaited[number] = asyncio.Future[Reply]()
         try:
             if self.is_dead.is_set():
                 raise BrokenPipeError
-            self._process.stdin.write(encode(replace(request, number=number)).decode() + "\n")
-            async with asyncio.timeout(self._target.idle_timeout_s):
+            request = replace(request, number=number, has_tunnel=self._has_tunnel)
+            self._process.stdin.write(encode(request).decode() + "\n")
+            async with asyncio.timeout(self._target.idle_timeout_s + more_s):
                 return await reply
         except (OSError, asyncssh.Error) as fault:
             self.is_dead.set()
@@ -95,6 +89,7 @@ async def open_connection(
     service: str | Path,
     on_death: Callable[[str], None] = lambda run_id: None,
     supervisor: Supervisor | None = None,
+    on_slow_install: Callable[[], None] = lambda: None,
 ) -> AsyncIterator[HostConnection]:
     """Connects, installs Sortie on the host if it is missing, and starts `sortie host` there.
 
@@ -105,9 +100,10 @@ async def open_connection(
     async with AsyncExitStack() as stack:
         ssh = await connect(target, store, stack)
         try:
-            process, greeting = await _start_host_process(ssh, target, deployment)
+            process, greeting = await start_host_process(ssh, target, deployment, on_slow_install)
             if isinstance(service, Path):
-                await ssh.forward_remote_path(greeting.tunnel, str(service))
+                async with asyncio.timeout(2 * target.idle_timeout_s):
+                    await ssh.forward_remote_path(greeting.tunnel, str(service))
                 service = f"unix:{PurePosixPath(greeting.tunnel).parent}"
         except asyncssh.ChannelListenError:
             fix = "Allow remote forwarding of sockets in its sshd_config, or set server.public_url."
@@ -119,38 +115,3 @@ async def open_connection(
         listen = partial(connection.listen, on_death)
         stack.callback((supervisor or Supervisor()).start("ssh_listener", listen).cancel)
         yield connection
-
-
-async def _start_host_process(
-    ssh: asyncssh.SSHClientConnection, target: Target, deployment: str
-) -> tuple[_HostProcess, Greeting]:
-    arguments = f"host {deployment} {target.idle_timeout_s}"
-    command = f"{target.command} {arguments}" if target.command else await bundle.command(arguments)
-    process, greeting = await _run_until_greeting(ssh, command)
-    if not greeting and not target.command and process.returncode == _NOT_FOUND:
-        log("debug", "installing on host", ssh_host=target.host)
-        await bundle.install(ssh)
-        log("info", "installed on host", ssh_host=target.host)
-        process, greeting = await _run_until_greeting(ssh, command)
-    wanted = f"Point worker.ssh_command at Sortie {__version__}, or remove that key."
-    if not greeting:
-        said = (await process.stderr.read()).strip()[-600:]
-        fix = wanted if target.command else "If it is damaged, delete ~/.cache/sortie there."
-        raise HostFault(f"Sortie did not start there (exit {process.returncode}): {said}", fix)
-    if (greeting.protocol, greeting.version) != (protocol.VERSION, __version__):
-        raise HostFault(f"it has Sortie {greeting.version}", wanted)
-    return process, greeting
-
-
-async def _run_until_greeting(
-    ssh: asyncssh.SSHClientConnection, command: str
-) -> tuple[_HostProcess, Greeting | None]:
-    async with asyncio.timeout(_GREETING_WITHIN_S):
-        process: _HostProcess = await ssh.create_process(
-            command, errors="replace", window=_REPLY_MAX_BYTES
-        )
-        async for text in process.stdout:
-            with suppress(ValueError):  # The shell's start-up files may print, too.
-                return process, decode(Greeting, text)
-        await process.wait_closed()
-        return process, None

@@ -5,6 +5,7 @@ import fcntl
 import io
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import venv
@@ -12,28 +13,55 @@ import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
-NO_PIP = 71
+NO_PIP, CANNOT_WRITE = 71, 73
+PIP_WITHIN_S = 540
 
 
 def install(name: str, archive: str, requirements: list[str]) -> None:
     """Makes a virtual environment in the cache folder. A lock lets launches that meet wait."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sortie")
-    cache.mkdir(parents=True, exist_ok=True)
-    folder = cache / name
+    if _is_sound(cache / name):
+        return
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not _is_sound(cache / name):
+                _build(cache / name, archive, requirements)
+    except OSError as fault:
+        sys.stderr.write(f"\nit cannot write to {cache} ({fault.strerror})")
+        sys.exit(CANNOT_WRITE)
+
+
+def _is_sound(folder: Path) -> bool:
+    python, load = folder / "bin/python", "import sortie_engine.cli.host"
+    if not (os.access(folder / "sortie", os.F_OK) and os.access(python, os.X_OK)):
+        return False
+    return subprocess.run([python, "-P", "-c", load], capture_output=True).returncode == 0
+
+
+def _build(folder: Path, archive: str, requirements: list[str]) -> None:
     python, command = folder / "bin/python", folder / "sortie"
-    with (cache / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if command.exists() and python.exists():
-            return
-        if not find_spec("pip"):
-            sys.exit(NO_PIP)
-        venv.create(folder, clear=True, symlinks=True)
-        pip = [sys.executable, "-m", "pip", "--python", str(python), "--disable-pip-version-check"]
-        if subprocess.call([*pip, "install", "--quiet", "--no-input", *requirements]):
+    if not find_spec("pip"):
+        sys.exit(NO_PIP)
+    venv.create(folder, clear=True, symlinks=True)
+    _run_pip(python, requirements)
+    packages = next(folder.glob("lib/python*/site-packages"))
+    zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))).extractall(packages)
+    draft = command.with_suffix(".part")
+    draft.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} -P -m sortie_engine "$@"\n')
+    draft.chmod(0o700)
+    draft.replace(command)  # Last, so that an install that was cut short starts again.
+
+
+def _run_pip(python: Path, requirements: list[str]) -> None:
+    """The deadline is kept here, since a pip that outlived the connection would hold the lock."""
+    argv = [sys.executable, "-m", "pip", "--python", str(python), "--disable-pip-version-check"]
+    argv += "install", "--quiet", "--no-input", *requirements
+    pip = subprocess.Popen(argv, start_new_session=True)
+    try:
+        if pip.wait(PIP_WITHIN_S):
             sys.exit(1)
-        packages = next(folder.glob("lib/python*/site-packages"))
-        zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))).extractall(packages)
-        draft = command.with_suffix(".part")
-        draft.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} -P -m sortie_engine "$@"\n')
-        draft.chmod(0o700)
-        draft.replace(command)  # Last, so that an install that was cut short starts again.
+    except subprocess.TimeoutExpired:
+        os.killpg(pip.pid, signal.SIGKILL)
+        sys.exit(f"pip did not finish within {PIP_WITHIN_S // 60} minutes")

@@ -6,6 +6,7 @@ the host report at once that a runner has died.
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 from sortie_engine.control.ports.launcher import LauncherContext, LongRunningService
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.control.storage.tables import SharedTables
+from sortie_engine.launchers.ssh.health import HostHealth
 from sortie_engine.launchers.ssh.reconnecting_host import ReconnectingHost
 from sortie_engine.launchers.ssh.target import Target
 
@@ -24,7 +26,7 @@ _UNUSED_KEPT_S = 600  # A workspace clean-up holds no slot, yet needs its tunnel
 
 
 def open_to(
-    target: Target, context: LauncherContext
+    target: Target, context: LauncherContext, on_slow_install: Callable[[], None] = lambda: None
 ) -> AbstractAsyncContextManager["HostConnection"]:
     """A new connection, whose runners call the public URL or, without one, use a tunnel."""
     from sortie_engine.launchers.ssh.connection import open_connection
@@ -33,7 +35,7 @@ def open_to(
         return open_connection(target, context.store, context.public_url)
     address = context.public_url or service.socket
     return open_connection(
-        target, context.store, address, service.request_probe, service.supervisor
+        target, context.store, address, service.request_probe, service.supervisor, on_slow_install
     )
 
 
@@ -44,6 +46,7 @@ class PersistentConnections:
         self._context, self._service = context, service
         self._tables = SharedTables(context.store)
         self._hosts: dict[Target, ReconnectingHost] = {}
+        self.health = HostHealth(context, may_set_aside=not service.is_store_shared)
         self._reviewing = service.supervisor.start("ssh_review", self._review_forever)
 
     def covers(self, target: Target) -> bool:
@@ -58,7 +61,8 @@ class PersistentConnections:
                 self._service.supervisor,
                 opener=partial(open_to, target, self._context),
                 on_open=partial(self._probe_runs_on, target),
-                on_return=partial(self._end_outage, target),
+                examine=partial(self.health.examine, target),
+                on_verdict=partial(self.health.note, target),
             )
         return self._hosts[target]
 
@@ -67,13 +71,6 @@ class PersistentConnections:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-
-    async def _end_outage(self, target: Target) -> None:
-        """Lets runs go to the host again. If more was wrong, a launch finds out at no cost."""
-        outages = self._tables.host_outages
-        if await outages.get(target.host):
-            await self._context.store.write([outages.delete(target.host)])
-            await self._context.wake_admission()
 
     async def _probe_runs_on(self, target: Target) -> None:
         """Anything may have happened while the host was out of touch, a reboot included."""
@@ -93,7 +90,8 @@ class PersistentConnections:
         while True:
             with suppress(StoreError):
                 self._review(set((await self._targets_of_runs()).values()))
-            await asyncio.sleep(_REVIEW_EVERY_S)
+                await self.health.publish()
+            await self.health.wait_for_news(_REVIEW_EVERY_S)
 
     def _review(self, busy: set[Target]) -> None:
         """Connects to the hosts that are wanted, and drops those that a reload has removed."""
@@ -107,3 +105,4 @@ class PersistentConnections:
         for target in self._hosts.keys() - listed - busy:
             if self._hosts[target].used_at < time.monotonic() - _UNUSED_KEPT_S:
                 self._hosts.pop(target).task.cancel()
+                self.health.forget(target)

@@ -15,15 +15,22 @@ from sortie_engine.supervisor import Supervisor
 if TYPE_CHECKING:
     from sortie_engine.launchers.ssh.connection import HostConnection
 
-_PAUSE_FIRST_S, _PAUSE_MAX_S = 0.5, 300
+_PAUSE_FIRST_S, _PAUSE_MAX_S = 0.5, 60
 _PAUSE_WITH_RUNS_MAX_S = 2  # A run that cannot reach the service lasts only as long as its lease.
+_STILL_INSTALLING = (
+    "Sortie is still being installed there",
+    "If that takes minutes, check that its pip reaches a package index.",
+)
+Opener = Callable[[Callable[[], None]], AbstractAsyncContextManager["HostConnection"]]
+"""Opens a connection, and calls what it is given if an install keeps it from doing so soon."""
 
 
 class ReconnectingHost:
     """Holds the connection in a background task, until `task` is cancelled.
 
-    `on_open` is called for every new connection. `on_return` is called before it, but only for
-    the first connection and for the first after a failed try.
+    `on_open` is called for every new connection. `examine` is called after it, and with each ping:
+    it returns what keeps the host from taking runs. `on_verdict` gets that, or why there is no
+    connection, or None if all is well.
     """
 
     def __init__(
@@ -31,16 +38,18 @@ class ReconnectingHost:
         target: Target,
         supervisor: Supervisor,
         *,
-        opener: Callable[[], AbstractAsyncContextManager["HostConnection"]],
+        opener: Opener,
         on_open: Callable[[], Awaitable[None]],
-        on_return: Callable[[], Awaitable[None]],
+        examine: Callable[["HostConnection"], Awaitable[HostFault | None]],
+        on_verdict: Callable[[HostFault | None], None],
     ) -> None:
         self._target, self._opener = target, opener
-        self._on_open, self._on_return = on_open, on_return
+        self._on_open, self._examine, self._on_verdict = on_open, examine, on_verdict
         self._connection: HostConnection | None = None
         self._waiting: list[asyncio.Future[HostConnection]] = []
         self._is_wanted = asyncio.Event()
         self._crash: Exception | None = None  # Set until the supervisor restarts the task.
+        self._is_install_slow = False
         self.has_runs = False
         self.used_at = time.monotonic()
         # The name leaves out the host, since anyone may read `/readyz`.
@@ -53,6 +62,8 @@ class ReconnectingHost:
             return self._connection
         if self._crash:
             raise _as_host_fault(self._crash)
+        if self._is_install_slow:
+            raise HostFault(*_STILL_INSTALLING)
         opened = asyncio.Future["HostConnection"]()
         self._waiting.append(opened)
         self._is_wanted.set()
@@ -79,21 +90,27 @@ class ReconnectingHost:
             self._answer_waiting(_as_host_fault(error))
             raise
 
+    def _on_slow_install(self) -> None:
+        self._is_install_slow = True
+        self._on_verdict(fault := HostFault(*_STILL_INSTALLING))
+        self._answer_waiting(fault)
+
     async def _reconnect_forever(self) -> None:
-        host, pause_s, logged_fix, was_away = self._target.host, _PAUSE_FIRST_S, "", True
+        host, pause_s, logged_fix = self._target.host, _PAUSE_FIRST_S, ""
         while True:
             try:
-                async with self._opener() as self._connection:
-                    if was_away:
-                        await self._on_return()
+                async with self._opener(self._on_slow_install) as self._connection:
+                    self._is_install_slow = False
                     self._answer_waiting(self._connection)
-                    pause_s, logged_fix, was_away = _PAUSE_FIRST_S, "", False
+                    pause_s, logged_fix = _PAUSE_FIRST_S, ""
                     log("info", "host connected", ssh_host=host)
                     await self._on_open()
                     await self._ping_until_dead(self._connection)
                     log("warn", "host connection lost", ssh_host=host)
             except (HostFault, StoreError) as error:
-                fault, was_away = _as_host_fault(error), True
+                fault, self._is_install_slow = _as_host_fault(error), False
+                if error is fault:
+                    self._on_verdict(fault)
                 self._answer_waiting(fault)
                 if logged_fix != fault.fix:  # A host that stays away is logged once.
                     logged_fix = fault.fix
@@ -105,6 +122,7 @@ class ReconnectingHost:
     async def _ping_until_dead(self, connection: "HostConnection") -> None:
         with suppress(HostFault):
             while True:
+                self._on_verdict(await self._examine(connection))
                 await _wait(connection.is_dead, self._target.idle_timeout_s / 3)
                 await connection.ask(Request())
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from sortie_engine.control.ports.launcher import LaunchError
+from sortie_engine.runner.ssh.messages import Problem
 from sortie_engine.workflow.settings.worker import Worker
 
 
@@ -13,6 +14,10 @@ class HostFault(LaunchError):
     def __init__(self, cause: str, fix: str) -> None:
         self.cause, self.fix = cause.rstrip(". \n"), fix
         super().__init__(f"{self.cause}. {fix}")
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        return cls(problem.cause, problem.fix)
 
 
 @dataclass(frozen=True, slots=True)

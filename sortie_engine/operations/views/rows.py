@@ -38,7 +38,7 @@ from sortie_engine.operations.answers.rows import (
     RunningRow,
     StatusFields,
 )
-from sortie_engine.operations.views import shapes, stages
+from sortie_engine.operations.views import hosts, shapes, stages
 from sortie_engine.operations.views.shapes import time
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.agent import AgentSettings
@@ -182,9 +182,10 @@ def running(
         if run.activity.tool
         else f"Turn {run.steps.turn}"
     )
+    doing, lease_ms = DOING.get(run.steps.doing, turn), context.workflow.config.worker.lease_ms
     said: LastMessageFields = {} if last_message is None else {"last_message": last_message}
     return {
-        **_common(context, record, DOING.get(run.steps.doing, turn)),
+        **_common(context, record, hosts.with_host(doing, record.lease, lease_ms, context.clock())),
         **shapes.route(run.route, run.model),
         "dispatch_id": run.id,
         "session_id": run.session.id,

@@ -21,13 +21,14 @@ import httpx
 
 from sortie_engine import kinds, protocol
 from sortie_engine.http import certificates
-from sortie_engine.protocol import Launch, decode
+from sortie_engine.protocol import Finish, Launch, decode
 from sortie_engine.runner import job
 from sortie_engine.runner.process import descendants
 from sortie_engine.runner.process.pid_lock import PidLock, prepare_home
 from sortie_engine.runner.sandbox.network.authority import Authority
 from sortie_engine.runner.tools import load_sdk
 
+_LOCK_CHECKED_EVERY_S = 0.25
 _IDLE_S = 0.3  # The MCP SDK is imported once we are idle this long, so no launch waits for it.
 
 
@@ -79,9 +80,10 @@ class ForkServer:
     def _wait(self, idle_timeout_s: float | None) -> list[int]:
         sources = [0, self._exits]
         if not self._has_sdk and not select.select(sources, [], [], _IDLE_S)[0]:
-            load_sdk()
-            certificates()  # For the sandbox's proxy, like the next.
-            Authority().server("localhost")
+            with suppress(ImportError, OSError):  # The install may have been deleted meanwhile.
+                load_sdk()
+                certificates()  # For the sandbox's proxy, like the next.
+                Authority().server("localhost")
             gc.freeze()
             self._has_sdk = True
         return select.select(sources, [], [], idle_timeout_s)[0]
@@ -117,7 +119,7 @@ def _become_runner(home: Path, launch: Launch, inherited: tuple[int, ...]) -> No
             os.close(descriptor)
         lock, undelivered_report = PidLock(home, launch.run_id), None
         if lock.acquire():
-            undelivered_report = asyncio.new_event_loop().run_until_complete(job.serve(launch))
+            undelivered_report = asyncio.new_event_loop().run_until_complete(_serve(launch, lock))
             lock.release(undelivered_report)
         # Any status but 0 makes the fork server report a death, so the service probes at once.
         status = 2 if undelivered_report else 0
@@ -125,6 +127,13 @@ def _become_runner(home: Path, launch: Launch, inherited: tuple[int, ...]) -> No
         traceback.print_exc()
     finally:
         os._exit(status)
+
+
+async def _serve(launch: Launch, lock: PidLock) -> Finish | None:
+    serving = asyncio.create_task(job.serve(launch))
+    while not (await asyncio.wait([serving], timeout=_LOCK_CHECKED_EVERY_S))[0]:
+        lock.restore()
+    return serving.result()
 
 
 def _warm_up() -> None:

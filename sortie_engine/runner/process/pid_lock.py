@@ -48,6 +48,7 @@ class PidLock:
 
     def acquire(self) -> bool:
         """Takes the lock for this process. False if the run has a runner already."""
+        self._lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
         for _ in range(20):  # A probe holds the lock for an instant.
             with suppress(BlockingIOError):
@@ -57,9 +58,16 @@ class PidLock:
             time.sleep(0.01)
         return False
 
+    def restore(self) -> None:
+        """Takes the lock anew if its file has been deleted, or a probe would end the run."""
+        with suppress(OSError):
+            if not self._lock.exists():
+                self.acquire()
+
     def release(self, undelivered_report: Finish | None) -> None:
         """Removes the pid file, after saving the report for the probe that finds it gone."""
         if undelivered_report:
+            self.restore()
             draft = self._report.with_suffix(".part")
             draft.write_bytes(encode(undelivered_report))
             draft.replace(self._report)

@@ -9,6 +9,7 @@ import httpx
 
 from sortie_engine import protocol
 from sortie_engine.http import certificates
+from sortie_engine.runner.service import sockets
 from sortie_engine.task_protocol import INLINE_MAX_BYTES, LARGE_BODY_HEADER, Transfer, Upload
 
 _TIMEOUT = httpx.Timeout(60, connect=5)
@@ -24,7 +25,7 @@ class Refused(Exception):
 class ServiceClient:
     """`url` is an HTTP address, or `unix:FOLDER` for any service with a socket in that folder.
 
-    The services in one folder share a store, so a runner can use whichever of them is up.
+    The services in one folder share a store, so a runner can use whichever of them answers.
     """
 
     def __init__(self, url: str, token: str) -> None:
@@ -32,18 +33,17 @@ class ServiceClient:
         self._clients: dict[str, httpx.AsyncClient] = {}
         self._last_good = ""
 
-    def _addresses(self) -> list[str]:
+    async def _address(self, is_repeatable: bool) -> str:
+        """A call that cannot be repeated goes only to a service that has just been chosen."""
         if not self._url.startswith(_LOCAL):
-            return [self._url]
-        return [str(path) for path in Path(self._url.removeprefix(_LOCAL)).glob("*.sock")]
+            return self._url
+        if self._last_good and is_repeatable:
+            return self._last_good
+        return await sockets.choose(Path(self._url.removeprefix(_LOCAL)))
 
     def _client(self, address: str) -> httpx.AsyncClient:
         if address not in self._clients and self._url.startswith(_LOCAL):
-            # No TLS is spoken on a socket file; this only skips loading the certificates.
-            transport = httpx.AsyncHTTPTransport(uds=address, verify=False)
-            self._clients[address] = httpx.AsyncClient(
-                transport=transport, base_url="http://sortie", trust_env=False
-            )
+            self._clients[address] = sockets.client_for(address)
         elif address not in self._clients:
             self._clients[address] = httpx.AsyncClient(
                 base_url=address, follow_redirects=True, verify=certificates()
@@ -54,10 +54,12 @@ class ServiceClient:
         """Repeats the call until it is answered, so the caller sets the limit. Raises Refused."""
         body = b"" if message is None else protocol.encode(message)
         pauses = chain((0.02, 0.1, 0.25), repeat(0.5))
+        may_move = is_repeatable and self._url.startswith(_LOCAL)
+        post = self._post_unless_replaced if may_move else self._post
         while True:
-            for address in [self._last_good] if self._last_good else self._addresses():
+            if address := await self._address(is_repeatable):
                 with suppress(httpx.ConnectError, httpx.ConnectTimeout):
-                    if (answer := await self._post(address, name, body)) is not None:
+                    if (answer := await post(address, name, body)) is not None:
                         self._last_good = address
                         return answer
                     if not is_repeatable:
@@ -66,6 +68,16 @@ class ServiceClient:
                         )
             self._last_good = ""
             await asyncio.sleep(next(pauses))
+
+    async def _post_unless_replaced(self, address: str, name: str, body: bytes) -> bytes | None:
+        replaced = asyncio.create_task(sockets.until_replaced(address))
+        posted = asyncio.create_task(self._post(address, name, body))
+        try:
+            await asyncio.wait([posted, replaced], return_when=asyncio.FIRST_COMPLETED)
+            return posted.result() if posted.done() else None
+        finally:
+            posted.cancel()
+            replaced.cancel()
 
     async def _upload_large_body(self, address: str, body: bytes) -> str:
         """Uploads a body that is too large for Lambda. Any other service refuses the call."""

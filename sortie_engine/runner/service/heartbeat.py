@@ -1,6 +1,7 @@
 """Keeps a run's lease alive, and brings the service's signals to the runner: stop, and steer."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from sortie_engine.runner.service.client import Refused, ServiceClient
 
 _EVENTS_EVERY_MS = 500
 _ORDERS_EVERY_MS = 2000
+_IN_TRANSIT_MS = 2000  # Up to this, the job's time on its way explains a difference of the clocks.
 _GIVE_UP_AT = 0.7  # Of the lease. Stopping the agent takes at most another fifth.
 
 
@@ -38,6 +40,8 @@ class Heartbeat:
     ) -> None:
         self._client, self._job, self._journal, self._clock = client, job, journal, clock
         self._renewed_at = clock.now_ms()
+        behind_ms = job.made_at - time.time_ns() // 10**6 if job.made_at else 0
+        self._clock_behind_ms = behind_ms if abs(behind_ms) > _IN_TRANSIT_MS else 0
         self.stop_outcome: Outcome | None = None
         self.stop_cause: Failure | None = None
         self.must_stop = asyncio.Event()
@@ -66,6 +70,12 @@ class Heartbeat:
         if self._clock.now_ms() - self._renewed_at > self._job.lease_ms * _GIVE_UP_AT:
             self._lose_lease("the service could not be reached before the lease ran out")
 
+    def report(self) -> Progress:
+        """The journal's report, with its times by the service's clock."""
+        progress = self._journal.report()
+        events = (replace(event, at=event.at + self._clock_behind_ms) for event in progress.events)
+        return replace(progress, events=tuple(events))
+
     async def _send(self, name: str, message: object, progress: Progress) -> bytes:
         sent_at = self._clock.now_ms()
         try:
@@ -79,14 +89,14 @@ class Heartbeat:
 
     async def next(self, report: StepReport) -> Instruction:
         """Reports a finished step, and returns the next instruction. Raises Refused."""
-        progress = self._journal.report()
+        progress = self.report()
         return decode_instruction(
             await self._send("next", replace(report, progress=progress), progress)
         )
 
     async def beat(self) -> None:
         """Sends the run's progress once. Raises Refused."""
-        progress = self._journal.report()
+        progress = self.report()
         self._apply_signals(await self._send("progress", progress, progress))
 
     def _apply_signals(self, answer: bytes) -> None:

@@ -3,10 +3,10 @@
 It answers the requests of one connection, and after that stays for as long as it has runners.
 """
 
+import asyncio
 import os
 import secrets
 import shutil
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,9 +18,16 @@ from sortie_engine import __version__, protocol
 from sortie_engine.http import certificates
 from sortie_engine.protocol import decode, encode
 from sortie_engine.runner.process.fork_server import ForkServer, write_line
-from sortie_engine.runner.process.pid_lock import PidLock, remove_older
+from sortie_engine.runner.process.pid_lock import PidLock, prepare_home, remove_older
 from sortie_engine.runner.sandbox import TRIAL_COMMAND
-from sortie_engine.runner.ssh.messages import Greeting, Reply, Request
+from sortie_engine.runner.ssh import fitness
+from sortie_engine.runner.ssh.messages import (
+    SANDBOX_TRIAL_WITHIN_S,
+    Greeting,
+    Problem,
+    Reply,
+    Request,
+)
 from sortie_engine.runner.ssh.ssh_shim import state_folder
 
 _TUNNEL_ABANDONED_S = 60
@@ -35,32 +42,53 @@ def serve(deployment: str, idle_timeout_s: float) -> None:
     os.chdir(Path.home())
     # Agents' installers put them there, and only a login shell would add it.
     os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path.home()}/.local/bin"
-    home = state_folder() / deployment
-    tunnel = _tunnel_folder(deployment) / f"{secrets.token_hex(4)}.sock"
+    folder = home = state_folder() / deployment
+    try:
+        prepare_home(home)
+        crashes = (home / "crashes.log").open("ab")
+        folder = fitness.TEMP
+        tunnel = _tunnel_folder(deployment) / f"{secrets.token_hex(4)}.sock"
+    except OSError as fault:
+        _greet("", fitness.cannot_write(folder, fault))
+        return
     with ThreadPoolExecutor() as meanwhile:  # OpenSSL needs no GIL, and a launch may be waiting.
         meanwhile.submit(certificates)
-        handler = _RequestHandler(home)
-    with (home / "crashes.log").open("ab") as crashes:
+        handler = _RequestHandler(home, idle_timeout_s)
+    with crashes:
         os.dup2(crashes.fileno(), 2)
-    # The newline ends whatever the shell's start-up files have printed.
-    write_line("\n" + encode(Greeting(protocol.VERSION, __version__, str(tunnel))).decode())
-    with suppress(ConnectionError):
+    _greet(str(tunnel))
+    with suppress(ConnectionError, FileNotFoundError):
         for line in handler.fork_server.lines(idle_timeout_s):
-            with suppress(FileNotFoundError):
-                os.utime(tunnel)
-            _send(handler.answer(decode(Request, line)))
+            _require_files(tunnel if (request := decode(Request, line)).has_tunnel else None)
+            _send(handler.answer(request))
             handler.report_adopted()
     # sshd can take hours to notice a cut link. Until then, calls into its tunnel would hang.
-    tunnel.unlink(missing_ok=True)
+    with suppress(OSError):
+        tunnel.unlink()
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1):
         os.dup2(nothing, descriptor)
     handler.fork_server.wait_for_runners()
 
 
+def _greet(tunnel: str, problem: Problem | None = None) -> None:
+    # The newline ends whatever the shell's start-up files have printed.
+    write_line("\n" + encode(Greeting(protocol.VERSION, __version__, tunnel, problem)).decode())
+
+
+def _require_files(tunnel: Path | None) -> None:
+    """Raises FileNotFoundError if one has been deleted. The next connection makes it anew."""
+    for installed in (__file__, sys.executable):
+        Path(installed).stat()
+    if tunnel:
+        tunnel.stat()
+        with suppress(OSError):
+            os.utime(tunnel)  # So that it is not taken for an abandoned one.
+
+
 def _tunnel_folder(deployment: str) -> Path:
     """Not in the home folder, which may be on the network, or too long a path for a socket."""
-    folder = Path("/tmp", f"sortie-{os.getuid()}-{deployment}")
+    folder = fitness.TEMP / f"sortie-{os.getuid()}-{deployment}"
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         sys.exit(f"{folder} is another user's. Remove it.")
@@ -77,11 +105,16 @@ def _report_death(run_id: str) -> None:
 
 
 class _RequestHandler:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, idle_timeout_s: float) -> None:
+        self._check_within_s = idle_timeout_s / 2  # The service must get the reply in time.
         self._home, self.fork_server = home, ForkServer(home, _report_death)
         self._adopted: set[str] = set()
 
     def answer(self, request: Request) -> Reply:
+        if request.needs and (
+            problems := tuple(fitness.problems(request.needs, self._home, self._check_within_s))
+        ):
+            return Reply(request.number, problems=problems)
         if request.launch:
             self.fork_server.launch(request.launch)
         if request.probe:
@@ -89,8 +122,8 @@ class _RequestHandler:
         if request.program and not shutil.which(request.program):
             return Reply(request.number, fault=f"not on {os.environ['PATH']}")
         if request.sandbox:
-            tried = subprocess.run(TRIAL_COMMAND, input="", capture_output=True, text=True)
-            return Reply(request.number, fault=tried.stderr.strip() if tried.returncode else "")
+            fault = fitness.fault_of(TRIAL_COMMAND, SANDBOX_TRIAL_WITHIN_S)
+            return Reply(request.number, fault=fault)
         return Reply(request.number, fault=request.url and _why_unreachable(request.url))
 
     def _probe(self, request: Request) -> Reply:
@@ -112,9 +145,16 @@ class _RequestHandler:
 
 
 def _why_unreachable(url: str) -> str:
+    return asyncio.run(_reach(f"{url.rstrip('/')}/livez"))
+
+
+async def _reach(url: str) -> str:
+    timeout = httpx.Timeout(None, connect=_REACH_WITHIN_S)
     try:
-        httpx.get(f"{url.rstrip('/')}/livez", timeout=_REACH_WITHIN_S, verify=certificates())
-    except httpx.ReadTimeout:
+        async with httpx.AsyncClient(timeout=timeout, verify=certificates()) as client:
+            async with asyncio.timeout(_REACH_WITHIN_S + 1):
+                await client.get(url)
+    except TimeoutError:
         pass  # A service that is slow to answer is within reach all the same.
     except httpx.HTTPError as fault:
         return str(fault) or "timed out"

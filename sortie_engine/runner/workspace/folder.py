@@ -20,7 +20,7 @@ _LOCKS = ".sortie-locks"
 _NAME_MAX_CHARS = 200
 _UNFINISHED = "\nunfinished"
 _SET_ASIDE = ".sortie-set-aside"
-_FREE_MIN_BYTES = 64 * 2**20
+FREE_MIN_BYTES = 64 * 2**20
 
 
 def _default_root(name: str, owner: str, is_disk_lasting: bool) -> Path:
@@ -135,11 +135,11 @@ class Workspace:
                     shutil.rmtree(old, ignore_errors=True)
 
     def is_short_of_room(self) -> bool:
-        return shutil.disk_usage(self.path.parent).free < _FREE_MIN_BYTES
+        return shutil.disk_usage(self.path.parent).free < FREE_MIN_BYTES
 
     @property
     def lack_of_room(self) -> str:
-        free = f"{_FREE_MIN_BYTES // 2**20} MiB"
+        free = f"{FREE_MIN_BYTES // 2**20} MiB"
         return f"the disk of {self.path.parent} has less than {free} free. Make room there"
 
     def require_room(self) -> None:

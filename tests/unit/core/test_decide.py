@@ -390,6 +390,21 @@ def test_at_the_end_of_a_lease_only_a_runner_known_to_be_alive_keeps_its_run(lif
     assert one.hold_code == (None if answer == "alive" else "retry_backoff")
 
 
+def test_a_host_that_falls_silent_costs_no_attempt_unless_the_next_does_too(life):
+    one = life(worker={"ssh_hosts": ["a", "b"]})
+    one.perform = lambda action, perform=one.perform: (
+        on.Probed("unknown") if action.kind == "probe_runner" else perform(action)
+    )
+    one.read()
+    for attempt in (0, 1):
+        one.step()
+        for _ in range(2):
+            one.wait(120)
+            one.apply(on.Tick())
+            one.read()
+        assert (one.record.plan.retry or one.record.run.cause).attempt == attempt
+
+
 def test_a_run_is_claimed_by_one_runner_and_late_calls_are_refused(life):
     one = life()
     one.read()
