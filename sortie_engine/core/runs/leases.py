@@ -153,7 +153,8 @@ def on_probed(decision: Decision, result: Probed) -> None:
         result.answer == "unknown" and has_lapsed and (lease.silences or not lease.claimant)
     ):
         if lease.host and result.answer == "unknown":
-            on_runner_lost(decision, f"{lease.host} stopped answering", is_host_lost=True)
+            cause = f"{lease.host} stopped answering. Check that it is up, and its network"
+            on_runner_lost(decision, cause, is_host_lost=True)
         else:
             on_runner_lost(decision, "the runner went away without a report")
     elif has_lapsed:
