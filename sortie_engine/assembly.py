@@ -9,7 +9,6 @@ from pathlib import Path
 from sortie_engine import kinds
 from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.ports.launcher import (
-    Launcher,
     LauncherContext,
     LaunchError,
     Placement,
@@ -17,12 +16,14 @@ from sortie_engine.control.ports.launcher import (
 )
 from sortie_engine.control.ports.store import Store
 from sortie_engine.control.queue import marks
-from sortie_engine.control.queue.tasks import NoWaker, Task, Waker
+from sortie_engine.control.queue.tasks import NoWaker, Task
 from sortie_engine.control.runners.tokens import Signer
 from sortie_engine.control.storage.tables import SharedTables
 from sortie_engine.core.times import Millis
+from sortie_engine.stores import presence
 from sortie_engine.stores.memory import MemoryStore
-from sortie_engine.stores.sqlite import SqliteStore, is_foreign
+from sortie_engine.stores.sqlite import SqliteStore
+from sortie_engine.stores.sqlite_file import is_foreign
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.schema import Config
 
@@ -58,14 +59,6 @@ async def signer_of(store: Store) -> Signer:
     """
     await SharedTables(store).require_known_format()
     return await Signer.load(store)
-
-
-async def open_workflow(
-    workflow: Workflow, store: Store, launcher: Launcher, waker: Waker
-) -> WorkflowContext:
-    """A workflow with a runtime of its own."""
-    runtime = Runtime(store, launcher, waker, await signer_of(store), wall_clock)
-    return add_workflow(workflow, runtime)
 
 
 def launcher_context(
@@ -107,9 +100,15 @@ async def visit(workflow: Workflow, *, scratch: bool = False) -> AsyncIterator[W
 
     With `scratch`, the store is in memory and nothing is left behind.
     """
+    is_local = not scratch and workflow.config.store.kind == "sqlite"
+    is_unserved = is_local and presence.is_unserved(database_path(workflow))
     store = MemoryStore() if scratch else open_store(workflow)
     try:
-        context = await open_workflow(workflow, store, _NoLauncher(), NoWaker())
+        signer = await signer_of(store)
+        runtime = Runtime(
+            store, _NoLauncher(), NoWaker(), signer, wall_clock, is_unserved=is_unserved
+        )
+        context = add_workflow(workflow, runtime)
         try:
             yield context
         finally:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import secrets
 import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -10,7 +9,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import Path
 
-from sortie_engine import assembly, logs
+from sortie_engine import assembly
 from sortie_engine.control.commit import apply
 from sortie_engine.control.context import Runtime, WorkflowContext
 from sortie_engine.control.intake.sweep import sweep_state, wake_everything
@@ -21,18 +20,18 @@ from sortie_engine.core.events import RunnerSuspect
 from sortie_engine.launchers.router import open_launchers
 from sortie_engine.logs import log
 from sortie_engine.operations import once
+from sortie_engine.stores import presence
 from sortie_engine.supervisor import Supervisor
 from sortie_engine.workflow.checks.launchers import LOCAL
 from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.reload import Reloader
 from sortie_engine.workflow.together import clash
-from sortie_webhooks import dashboard, listeners
+from sortie_webhooks import dashboard, listeners, operator_token, reloading
 from sortie_webhooks.app import public_app, runner_app
 from sortie_webhooks.listeners import StartupError
 from sortie_webhooks.meters import Prometheus
 from sortie_webhooks.service import Service
 
-_RELOAD_EVERY_S = 0.25
 _DRAIN_S = 5
 _UPSTREAMS_DATABASE = (
     "db_path holds upstream's database, which is left as it is; counters start afresh"
@@ -43,10 +42,13 @@ async def serve(reloaders: Sequence[Reloader]) -> None:
     """Serves the workflows until SIGINT or SIGTERM. Raises StartupError and StoreError."""
     signalled = _on_signal()
     workflows = [reloader.workflow for reloader in reloaders if reloader.workflow]
+    token_file = operator_token.file_of(assembly.database_path(workflows[0]))
     async with _running(workflows, listens=True) as (service, _):
-        reloading = service.supervisor.start("reload", lambda: _reload_forever(service, reloaders))
+        following = service.supervisor.start(
+            "reload", lambda: reloading.follow(service, reloaders, token_file)
+        )
         await signalled.wait()
-        reloading.cancel()
+        following.cancel()
         if live := await service.runtime.shared.slots.names():
             text = "runs go on; they stop within worker.lease_ms unless the service returns"
             log("warn", text, running=len(live))
@@ -90,33 +92,6 @@ async def _waited(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-async def _reload_forever(service: Service, reloaders: Sequence[Reloader]) -> None:
-    while True:
-        await asyncio.sleep(_RELOAD_EVERY_S)
-        for reloader in reloaders:
-            if workflow := reloader.poll():
-                await _reload(service, workflow)
-
-
-async def _reload(service: Service, workflow: Workflow) -> None:
-    contexts = service.contexts.values()
-    context = next((p for p in contexts if p.workflow.path == workflow.path), None)
-    if not context and (reason := clash(workflow, [p.workflow for p in contexts])):
-        log("error", "workflow not served", error=reason)
-        return
-    context = context or assembly.add_workflow(workflow, service.runtime)
-    context.workflow, logging = workflow, service.runtime.config.logging
-    logs.configure(logging.level, logging.format == "json", context.mask)
-    if workflow.fault:
-        log("error", "workflow reload failed, keeping the last good version", error=workflow.fault)
-        return
-    log("info", "workflow reloaded")
-    try:
-        await wake_everything(context)
-    except StoreError as fault:
-        log("error", "store unavailable", error=str(fault))
-
-
 @asynccontextmanager
 async def _running(
     workflows: Sequence[Workflow], *, listens: bool
@@ -133,6 +108,8 @@ async def _running(
             log("warn", _UPSTREAMS_DATABASE, database=str(database))
         store = assembly.open_store(workflow)
         stack.push_async_callback(store.close)
+        if workflow.config.store.kind == "sqlite":
+            stack.enter_context(presence.serving(database))
         private, folder = stack.enter_context(listeners.runner_socket(database))
         contexts: dict[str, WorkflowContext] = {}
         deaths: asyncio.Queue[str] = asyncio.Queue()
@@ -156,8 +133,8 @@ async def _running(
         for each in workflows:
             stack.push_async_callback(assembly.add_workflow(each, runtime).close)
 
-        token_file = Path(f"{database}.token")
-        token = server.token or _stored_token(token_file)
+        token_file = operator_token.file_of(database)
+        token = server.token or operator_token.stored(token_file)
         may_be_open = ip_address(server.host).is_loopback and not server.token
         service = Service(runtime, assembly.wall_clock(), token, may_be_open, supervisor=supervisor)
         await stack.enter_async_context(
@@ -195,18 +172,6 @@ def _announce(service: Service, *, is_listening: bool, token_file: Path) -> None
         webhook=f"{url}/webhooks/{tracker.kind}" if url and tracker.webhook_secret else "",
         token_file="" if server.token else str(token_file),
     )
-
-
-def _stored_token(path: Path) -> str:
-    draft = path.with_name(f"{path.name}.{os.getpid()}")
-    draft.touch(mode=0o600)
-    draft.write_text(secrets.token_urlsafe(32))
-    with suppress(FileExistsError):
-        path.hardlink_to(draft)  # Atomic, so that services which start together agree.
-    draft.unlink()
-    if not (token := path.read_text().strip()):
-        raise StartupError(f"{path} is empty. Delete it to get a new token.")
-    return token
 
 
 async def _report_deaths(runtime: Runtime, deaths: "asyncio.Queue[str]") -> None:

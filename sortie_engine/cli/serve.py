@@ -18,6 +18,7 @@ from sortie_engine.workflow.model import Workflow
 from sortie_engine.workflow.reload import Reloader
 from sortie_webhooks import local
 from sortie_webhooks.listeners import StartupError
+from sortie_webhooks.reloading import log_diagnostics
 
 
 @click.command("serve")
@@ -74,9 +75,7 @@ def command(
     logs.configure(
         first.config.logging.level, first.config.logging.format == "json", credentials.mask
     )
-    for fault in (fault for loaded in every for fault in loaded.diagnostics):
-        level = "warn" if fault.severity == "warning" else "error"
-        logs.log(level, f"workflow {fault.severity}", check=fault.check, text=fault.message)
+    log_diagnostics(fault for loaded in every for fault in loaded.diagnostics)
     try:
         if once:
             return _once(workflows, once_result)

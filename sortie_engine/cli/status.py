@@ -53,11 +53,13 @@ def _intake(webhooks: WebhookHealth) -> str:
     if not webhooks["next_sweep_at"]:
         return "no service has run yet"
     if webhooks["sweep_overdue"]:
-        return f"no service seems to be running; a sweep was due at {webhooks['next_sweep_at']}"
+        return "no service seems to be running. Start one with `sortie`"
+    last, polling = webhooks["last_delivery_at"], f"polling, next at {webhooks['next_sweep_at']}"
     if webhooks["healthy"]:
-        return f"webhooks are arriving, last at {webhooks['last_delivery_at']}"
-    why = "webhooks are not arriving" if webhooks["has_secret"] else "no webhook secret is set"
-    return f"{why}; the next sweep is at {webhooks['next_sweep_at']}"
+        return f"the last webhook came at {last}"
+    if last and webhooks["has_secret"]:
+        return f"{polling}; webhooks have missed work since the last came at {last}"
+    return f"{polling}; with a webhook, tickets would start at once"
 
 
 def _attention(items: list[ListedAttentionItem]) -> None:

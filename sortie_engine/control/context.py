@@ -51,6 +51,7 @@ class Runtime:
     )  # In the order they were named.
     start_lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Only spares conflicts.
     meter: Meter = field(default_factory=NoMeter)
+    is_unserved: bool = False  # A command has seen that no service uses the store.
 
     @cached_property
     def shared(self) -> SharedTables:

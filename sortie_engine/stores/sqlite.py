@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,14 +22,14 @@ from sortie_engine.control.ports.store import (
     check_transaction,
 )
 from sortie_engine.core.times import Millis
+from sortie_engine.stores.sqlite_file import APPLICATION_ID, OpenFile
 
-_APPLICATION_ID = int.from_bytes(b"Srt1")
 _FORMAT = 1
 _BUSY_MAX_S = 5
 _PRUNE_EVERY_S = 10
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
-PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {_FORMAT};
 CREATE TABLE IF NOT EXISTS items (
     partition TEXT NOT NULL,
@@ -61,17 +61,6 @@ _PRUNE = (
 _Waiter = tuple[Sequence[Mutation], "asyncio.Future[None]"]
 
 
-def is_foreign(path: Path) -> bool:
-    """Whether the file is another program's, such as upstream's database. It is not touched."""
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as file:
-            return bool(file.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID)
-    except sqlite3.Error:
-        return False  # Opening it will say what is wrong.
-
-
 class SqliteStore:
     """The store port on SQLite. Concurrent writes share one commit, and so one disk sync."""
 
@@ -83,6 +72,8 @@ class SqliteStore:
                 path.touch(mode=0o600)
             self._writer = self._open_writer()
             self._reader = sqlite3.connect(path, timeout=_BUSY_MAX_S, isolation_level=None)
+            self._reader.execute("PRAGMA user_version")  # The first read makes the log file.
+            self._file = OpenFile(path)
         except (OSError, sqlite3.Error) as fault:
             raise StoreError(f"cannot open {path}: {fault}. Check db_path.") from None
         # Otherwise one damaged row would fail every read that passes over it.
@@ -96,10 +87,10 @@ class SqliteStore:
             self._path, _BUSY_MAX_S, isolation_level=None, check_same_thread=False
         )
         (found,) = writer.execute("PRAGMA user_version").fetchone()
-        if found > _FORMAT:
+        if abs(found) > _FORMAT:
             writer.close()
             raise StoreError(f"{self._path} was written by a newer Sortie. Upgrade this one.")
-        if not found:
+        if found <= 0:  # It is new, or restored from a backup.
             writer.executescript(_SCHEMA)
         # Changing the journal mode fails at once, not after the timeout, if another process is too.
         for retries_left in reversed(range(100)):
@@ -116,6 +107,7 @@ class SqliteStore:
         return writer
 
     def _select(self, condition: str, *values: str | int) -> list[Item]:
+        self._file.require_in_place()
         try:
             return list(map(Item._make, self._reader.execute(_SELECT + condition, values)))
         except sqlite3.Error as fault:
@@ -153,6 +145,9 @@ class SqliteStore:
                 # Only the commit waits for the disk. Statements stay on this thread, since each
                 # would otherwise have to win the interpreter lock back from the event loop.
                 await asyncio.to_thread(self._writer.commit)
+                self._file.require_in_place()
+            except StoreError as fault:
+                outcomes = [StoreError(*fault.args) for _ in batch]
             except (sqlite3.Error, ValueError, OverflowError) as fault:
                 outcomes = [StoreError(f"cannot write {self._path}: {fault}") for _ in batch]
                 with suppress(sqlite3.Error):

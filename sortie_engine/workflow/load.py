@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from sortie_engine.workflow.checks import (
     keys,
     launchers,
     prices,
+    prompt_variables,
     sandbox,
     tracker,
 )
@@ -76,6 +78,28 @@ def load(source: Source) -> Loaded:
     for key, value in source.flags.items():
         faults += override(settings, key, value)
     credentials = Credentials.find(settings, resolver.sources, environ)
+    try:
+        workflow, found, watched = _checked(source, written, settings, credentials, files)
+    except (Exception, SystemExit) as crash:  # Plug-ins run here, and may raise anything.
+        workflow, found, watched = None, [_crashed(crash)], []
+    faults += [*resolver.warnings, *found]
+
+    explained = (_with_origin(fault, resolver, environ, env_file) for fault in faults)
+    located = (_with_location(fault, source, written, credentials) for fault in explained)
+    diagnostics = sorted(dict.fromkeys(located), key=lambda fault: (fault.file, fault.line))
+    is_valid = all(fault.severity == "warning" for fault in diagnostics)
+    return Loaded(workflow if is_valid else None, diagnostics, files + watched)
+
+
+def _checked(
+    source: Source,
+    written: document.Document,
+    settings: dict[str, Any],
+    credentials: Credentials,
+    files: list[Path],
+) -> tuple[Workflow, list[Diagnostic], list[Path]]:
+    """The workflow, its faults, and the files that its prompts come from."""
+    path, environ = source.path.absolute(), credentials.environ
     config, refused = validate(Config, settings)
     assert config is not None  # Every key has a default.
     prompts = PromptFiles(path, config, written)
@@ -86,19 +110,17 @@ def load(source: Source) -> Loaded:
         *tracker.check(config, environ),
         *dispatch.check(config),
         *agents.check(config),
-        *agents.check_prompts(config, prompts.templates, credentials),
+        *prompt_variables.check(config, prompts.templates, credentials),
         *prices.check(config, path.parent),
         *launchers.check(config),
         *sandbox.check(config, prompts.texts, on_ecs=on_ecs),
         *prompts.faults,
     ]
     targets = destinations(config, later)
-    faults += [*resolver.warnings, *keys.check(settings), *map(keys.softened, refused)]
+    faults = [*keys.check(settings), *map(keys.softened, refused)]
     faults += [fault for fault in later if not _follows_from(fault, refused)]
-
-    explained = (_with_origin(fault, resolver, environ, env_file) for fault in faults)
-    located = (_with_location(fault, source, written, credentials) for fault in explained)
-    diagnostics = sorted(dict.fromkeys(located), key=lambda fault: (fault.file, fault.line))
+    if all(fault.severity == "warning" for fault in faults):  # Else what is in use is not known.
+        faults += keys.unused_blocks(config, forge_settings)
     workflow = Workflow(
         _name(config),
         path,
@@ -110,8 +132,16 @@ def load(source: Source) -> Loaded:
         prompts.pull_templates,
         (*files, *prompts.watched),
     )
-    is_valid = all(fault.severity == "warning" for fault in diagnostics)
-    return Loaded(workflow if is_valid else None, diagnostics, files + prompts.watched)
+    return workflow, faults, prompts.watched
+
+
+def _crashed(crash: BaseException) -> Diagnostic:
+    frame = traceback.extract_tb(crash.__traceback__)[-1]
+    text = (
+        f"checking the workflow failed with {type(crash).__name__}: {crash} ({frame.filename}, line"
+        f" {frame.lineno}). Undo the last edit, and report this to that package's authors."
+    )
+    return Diagnostic("error", "workflow_check_crashed", text)
 
 
 def _why_unreadable(path: Path) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from sortie_engine.operations.views import transcripts
 from sortie_webhooks.service import Service
@@ -17,15 +17,18 @@ def _event(name: str, data: object, seen: dict[str, int]) -> str:
     return f"event: {name}\nid: {position}\ndata: {json.dumps(data)}\n\n"
 
 
-async def stream(service: Service, run_ids: list[str], last_event_id: str) -> AsyncIterator[str]:
+async def stream(
+    service: Service, run_ids: list[str], last_event_id: str, is_allowed: Callable[[], bool]
+) -> AsyncIterator[str]:
     """Polls the store each second, so that it also sees what other instances do.
 
     An event's id is the position in each transcript, so a client that reconnects misses nothing.
+    It ends once the client's token is no longer the operator's.
     """
     resumed = dict(re.findall(r"(\w+):([0-9]{1,12})", last_event_id))
     seen, ended = {run: int(resumed.get(run, 0)) for run in run_ids}, set[str]()
     last, quiet_s = None, 0
-    while not service.is_draining:
+    while not service.is_draining and is_allowed():
         contexts = list(service.contexts.values())
         # This process counts its own commits. Those of others show only as changed phases.
         version = [

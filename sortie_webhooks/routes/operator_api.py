@@ -8,14 +8,16 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from typing_extensions import TypedDict
 
 from sortie_engine import __version__
+from sortie_engine.control.intake.sweep import sweep_state
 from sortie_engine.control.ports.store import StoreError
 from sortie_engine.core.times import SECOND, rfc3339
 from sortie_engine.operations import catalog
 from sortie_engine.operations.answers.common import note
-from sortie_engine.operations.answers.state import ServiceState, State, Verdict
+from sortie_engine.operations.answers.state import Observation, ServiceState, State, Verdict
 from sortie_engine.operations.catalog import OPERATIONS, AnswerT, Operation, Rejected
+from sortie_engine.operations.views import health
 from sortie_engine.operations.views.gauges import gauges
-from sortie_webhooks.access import require_operator
+from sortie_webhooks.access import is_operator, require_operator
 from sortie_webhooks.errors import ApiError
 from sortie_webhooks.meters import Prometheus
 from sortie_webhooks.routes import event_stream
@@ -32,6 +34,7 @@ class ReadinessChecks(TypedDict):
     database: Verdict
     preflight: Annotated[Verdict, note("Fails if no workflow loads.")]
     workflow: Annotated[Verdict, note("Always passes, since the service cannot start without.")]
+    tracker: Annotated[Observation, note("Fails if the last sweep of every workflow did.")]
     background_tasks: Annotated[Verdict, note("Fails while `failing_tasks` names any.")]
 
 
@@ -57,13 +60,14 @@ def probes(service: Service) -> APIRouter:
 
     @router.get("/readyz")
     async def readyz() -> Response:
-        """Whether the store answers, a workflow loads and the background tasks run."""
+        """Whether the store answers, a workflow loads, a tracker answers and the tasks run."""
         failing = service.supervisor.failing()
         has_workflow = any(not context.workflow.fault for context in service.contexts.values())
         checks: ReadinessChecks = {
             "database": _verdict(await _store_answers(service)),
             "preflight": _verdict(has_workflow),
             "workflow": "pass",
+            "tracker": await _trackers(service),
             "background_tasks": _verdict(not failing),
         }
         is_ready = "fail" not in checks.values() and not service.is_draining
@@ -90,6 +94,16 @@ async def _store_answers(service: Service) -> bool:
     except StoreError:
         return False
     return True
+
+
+async def _trackers(service: Service) -> Observation:
+    """The best that any workflow has seen, since one broken tracker stops no other."""
+    try:
+        contexts = list(service.contexts.values())
+        seen = {health.of_tracker(context, await sweep_state(context)) for context in contexts}
+    except StoreError:
+        return "unknown"
+    return "pass" if "pass" in seen else "fail" if seen == {"fail"} else "unknown"
 
 
 def routes(service: Service) -> APIRouter:
@@ -139,7 +153,10 @@ def _add_live_routes(router: APIRouter, service: Service, meter: Prometheus) -> 
             raise ApiError(
                 400, "invalid_parameter", f"Name up to {event_stream.RUNS_MAX} runs by id."
             )
-        stream = event_stream.stream(service, run_ids, request.headers.get("last-event-id", ""))
+        position = request.headers.get("last-event-id", "")
+        stream = event_stream.stream(
+            service, run_ids, position, lambda: is_operator(service, request)
+        )
         return StreamingResponse(
             stream, media_type="text/event-stream", headers={"Cache-Control": "no-store"}
         )

@@ -13,7 +13,12 @@ from sortie_engine.cli.terminal import clean
 from sortie_engine.control.ports.launcher import Finding
 from sortie_engine.workflow.load import load
 
-_MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "fail": ("FAIL", "red")}
+_MARKS = {
+    "ok": ("ok  ", "green"),
+    "note": ("note", "yellow"),
+    "unchecked": ("?   ", "yellow"),
+    "fail": ("FAIL", "red"),
+}
 
 
 @click.command("doctor")
@@ -43,5 +48,7 @@ def command(path: Path, url: str | None, form: str, env_file: Path | None) -> in
         for finding in findings:
             mark, colour = _MARKS[finding.verdict]
             text = " ".join(clean(finding.text).split())
+            if finding.verdict == "unchecked" and "not checked" not in text.lower():
+                text = f"Not checked. {text}"
             click.echo(f"{click.style(mark, fg=colour)}  {finding.part:<8}  {text}")
     return 0 if is_healthy else 1

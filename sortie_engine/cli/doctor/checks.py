@@ -7,22 +7,19 @@ from itertools import chain
 import click
 
 from sortie_engine import assembly, kinds
-from sortie_engine.cli import operator
-from sortie_engine.control import repositories
+from sortie_engine.cli import needs, operator
+from sortie_engine.cli.doctor import code, rights
 from sortie_engine.control.context import WorkflowContext
 from sortie_engine.control.ports.launcher import Finding, LauncherKind
 from sortie_engine.control.ports.store import Delete, Key, Put, StoreError
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.control.reconcile import accounts
 from sortie_engine.core.issue import state_category
-from sortie_engine.launchers.local.doctor import try_program
 from sortie_engine.operations import catalog
 from sortie_engine.operations.answers.state import WebhookHealth
 from sortie_engine.operations.catalog import Rejected
 from sortie_engine.operations.views import state
-from sortie_engine.runner.workspace.remote import login_variables
 from sortie_engine.workflow.checks.launchers import kind_of_workflow
-from sortie_engine.workflow.forge import repo_settings
 from sortie_engine.workflow.model import Workflow
 
 _NAMELESS = (
@@ -40,13 +37,24 @@ async def examine(workflow: Workflow, url: str | None) -> list[Finding]:
             checks = [
                 _service(workflow, url) if url else _store(context),
                 _tracker(context),
-                *(_repository(context, setting) for setting in repo_settings(config)),
+                _tracker_rights(context),
+                code.check(context),
                 launcher.doctor(workflow, context.runtime.store, is_remote=bool(url)),
             ]
-            found = chain(*await asyncio.gather(*checks))
+            found = chain(*await asyncio.gather(*checks), _status_comment(workflow))
             return [replace(finding, text=context.mask(finding.text)) for finding in found]
     except StoreError as fault:
         return [Finding("store", "fail", str(fault))]
+
+
+def _status_comment(workflow: Workflow) -> list[Finding]:
+    if workflow.shows_status:
+        return []
+    text = (
+        "There is no status comment, by which two installations on one project notice each other,"
+        ' so both could run a ticket. Add "- kind: tracker_status" to notifications.'
+    )
+    return [Finding("status", "note", text)]
 
 
 async def _store(context: WorkflowContext) -> list[Finding]:
@@ -68,6 +76,9 @@ async def _service(workflow: Workflow, url: str) -> list[Finding]:
 
 def _webhook(workflow: Workflow, seen: WebhookHealth) -> Finding:
     last = seen["last_delivery_at"]
+    if last and seen["sweep_overdue"]:
+        text = f"No service seems to be running. The last delivery came at {last}."
+        return Finding("webhook", "unchecked", text)
     if seen["healthy"]:
         return Finding("webhook", "ok", f"The last delivery came at {last}.")
     if not seen["has_secret"]:
@@ -99,19 +110,9 @@ async def _tracker(context: WorkflowContext) -> list[Finding]:
     return [Finding("tracker", "ok", f"{name} answers. Issues in an active state: {active}.")]
 
 
-async def _repository(context: WorkflowContext, setting: str | bool) -> list[Finding]:
-    url = repositories.repository(context, setting).url
-    try:
-        login = login_variables(url, await repositories.git_login(context, setting))
-    except TrackerError as fault:
-        return [Finding("code", "fail", fault.message)]
-    if not login and context.workflow.config.worker.ssh_hosts:
-        return [
-            Finding("code", "note", f"{url} needs each host's own git login; it was not tried.")
-        ]
-    argv = ("git", "ls-remote", "--", url, "HEAD")
-    worked, said = await try_program(argv, login | {"GIT_TERMINAL_PROMPT": "0"})
-    if worked:
-        return [Finding("code", "ok", f"{url} can be fetched.")]
-    fix = "Check workspace.repo, and that the token or your git login may read it."
-    return [Finding("code", "fail", f"{url}: {said} {fix}")]
+async def _tracker_rights(context: WorkflowContext) -> list[Finding]:
+    config = context.workflow.config
+    answers = await rights.ask(context.tracker, needs.on_tracker(config))
+    return rights.findings(
+        f"the issues of {config.tracker.project or config.tracker.kind}", answers
+    )

@@ -3,17 +3,21 @@
 import os
 import secrets
 import sys
+import textwrap
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
 from sortie_engine import kinds
-from sortie_engine.cli.init import env_file, plan, project, verify
+from sortie_engine.cli import shared
+from sortie_engine.cli.init import env_file, limits, plan, project, verify
 from sortie_engine.cli.init.plan import Answers
 from sortie_engine.cli.init.presets import PRESETS
+from sortie_engine.diagnostics import SourceError
 from sortie_engine.workflow import capabilities
-from sortie_engine.workflow.environment import env_file_path
+from sortie_engine.workflow.environment import env_file_path, read_env_file
 from sortie_engine.workflow.load import Source, load
 
 _IGNORED = (".sortie.db*",)
@@ -49,20 +53,44 @@ _TRACKERS = tuple(capabilities.tracker_names())
     is_flag=True,
     help="The token's account is Sortie's alone, so mentioning or assigning it asks for work.",
 )
+@click.option(
+    "--github-app/--no-github-app",
+    default=None,
+    help="Create the team's own GitHub App in a browser, in place of a token.",
+)
+@click.option(
+    "--url",
+    type=shared.web_address,
+    metavar="URL",
+    help="With --github-app: where GitHub reaches Sortie. Without it, Sortie polls.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Take the defaults without asking.")
-def command(folder: Path, yes: bool, dedicated_account: bool, **given: str | None) -> None:
+def command(
+    folder: Path,
+    yes: bool,
+    dedicated_account: bool,
+    github_app: bool | None,
+    url: str | None,
+    **given: str | None,
+) -> None:
     """Write a working WORKFLOW.md."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        answers = _answers(
-            given, folder, asks=sys.stdin.isatty() and not yes, is_dedicated=dedicated_account
+        asks = sys.stdin.isatty() and not yes
+        answers = _with_login(
+            _answers(given, folder, asks=asks),
+            github_app,
+            asks=asks,
+            is_dedicated=dedicated_account,
         )
+        if url and not answers.uses_app:
+            raise click.UsageError("--url needs --github-app. Else use `sortie webhook install`.")
         files = plan.files(answers, setting := env_file.setting(answers, os.environ))
         if taken := [name for name in files if (folder / name).exists()]:
             raise click.ClickException(f"{folder / taken[0]} is there already. Move it away first.")
         if faults := _faults_in_answers(files):
             raise click.ClickException(" ".join([*faults, "Nothing was written."]))
-        steps = [_prepare_secrets(answers, setting)] if answers.needs_secrets else []
+        steps = _prepare_secrets(answers, setting, url or "") if answers.needs_secrets else []
         _add_to_gitignore(folder / ".gitignore")
         _write(folder, files)
     except OSError as fault:
@@ -72,19 +100,52 @@ def command(folder: Path, yes: bool, dedicated_account: bool, **given: str | Non
         if answers.verify
         else "Nothing verifies the agent's work. Set workspace.verify to your test command."
     )
-    click.echo(f"Wrote {', '.join(files)}.\n{verifying}\n\nNext:")
+    click.echo(f"Wrote {', '.join(files)}.\n{verifying}")
+    for agent in sorted(answers.subscribed):
+        click.echo(
+            f"No API key for {agent} is set, so it is taken to run on a subscription, and "
+            "agent.max_tokens limits each issue."
+        )
+    click.echo("\nNext:")
     steps += ([f"cd {folder}"] if folder != Path() else []) + plan.next_steps(answers)
     click.echo("".join(f"  {number}. {step}\n" for number, step in enumerate(steps, 1)), nl=False)
 
 
-def _prepare_secrets(answers: Answers, setting: str) -> str:
+def _prepare_secrets(answers: Answers, setting: str, url: str) -> list[str]:
     """Makes the file of secrets, unless the project has one. Returns what the user does next."""
     if not (path := env_file_path(setting, Path(), os.environ)).is_absolute():
         raise click.ClickException(f"Cannot tell where {setting} is. Set HOME to your home folder.")
     variables = plan.variables(answers, secrets.token_hex(24))
     if env_file.create(path, "".join(f"{name}={value}\n" for name, value in variables.items())):
-        return f"Put {plan.tokens_wanted(answers)} in {path}"
-    return f"Check that {path} sets {', '.join(variables)}. It was there already, and is unchanged."
+        step = f"Put {plan.tokens_wanted(answers)} in {path}"
+    else:
+        step = f"Check that {path} sets {', '.join(variables)}. It was there already"
+        step += "." if answers.uses_app else ", and is unchanged."
+    for advice in plan.token_advice(answers):
+        step += "\n" + textwrap.indent(textwrap.fill(advice, 90, break_on_hyphens=False), " " * 5)
+    steps = _create_app(answers, path, url) if answers.uses_app else []
+    return [*steps, step] if variables else steps
+
+
+def _create_app(answers: Answers, path: Path, url: str) -> list[str]:
+    from sortie_engine.cli.init import github_app  # Its HTTP client is slow to import.
+    from sortie_engine.trackers.github.manifest import Registration
+
+    login = next(login for login in plan.logins(answers) if answers.is_app(login.kind))
+    try:
+        if plan.APP_VARIABLES["private_key"] in read_env_file(path):
+            return [f"Check that the App whose key is in {path} is installed on {login.project}"]
+    except SourceError as fault:
+        raise click.ClickException(str(fault)) from None
+    app = github_app.create(Registration(login.endpoint, login.project, login.needs, url), path)
+    click.echo(f"Created the App, and put its key in {path}.")
+    steps = [f"Install the App on {login.project}: {app.install_url}"]
+    if not url:
+        steps.append(
+            "Sortie polls. Once GitHub can reach it, open the App's settings, make its webhook "
+            "active,\n     and set the address to URL/webhooks/github"
+        )
+    return steps
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
@@ -104,9 +165,7 @@ def _faults_in_answers(files: dict[str, str]) -> list[str]:
     return [d.text for d in found if d.severity == "error" and {"project", "endpoint"} & set(d.at)]
 
 
-def _answers(
-    given: dict[str, str | None], folder: Path, *, asks: bool, is_dedicated: bool
-) -> Answers:
+def _answers(given: dict[str, str | None], folder: Path, *, asks: bool) -> Answers:
     """Takes each answer from its flag, else from a prompt, else from the default."""
 
     def answer(name: str, question: str, default: str, choices: tuple[str, ...] = ()) -> str:
@@ -147,12 +206,26 @@ def _answers(
         reviewer = answer("reviewer", "The agent that reviews", other, agents)
     if (check := given["verify"]) is None:  # Without a repository, a workspace starts empty.
         check = _test_command(folder, asks=asks) if has_repo else ""
-    if asks and defaults.needs_account and not is_dedicated:
-        is_dedicated = click.confirm("Is the token's account for Sortie alone, and not a person's")
+    subscribed = frozenset(a for a in (agent, reviewer) if limits.is_on_subscription(a, os.environ))
     code = None if is_forge else remote
     return Answers(
-        tracker, name, endpoint, preset, agent, code, is_dedicated, reviewer, check.strip()
+        tracker, name, endpoint, preset, agent, code, False, reviewer, check.strip(), subscribed
     )
+
+
+def _with_login(answers: Answers, app: bool | None, *, asks: bool, is_dedicated: bool) -> Answers:
+    is_on_github = any(login.kind == "github" for login in plan.logins(answers))
+    if app and not is_on_github:
+        raise click.UsageError("--github-app needs issues or pull requests on GitHub.")
+    if app is None and asks and is_on_github and not is_dedicated:
+        app = click.confirm("Create a GitHub App in your browser, in place of a token", True)
+    answers = replace(answers, uses_app=bool(app))
+    has_token = plan.defaults_of(answers.tracker).needs_account and not answers.is_app(
+        answers.tracker
+    )
+    if asks and has_token and not is_dedicated:
+        is_dedicated = click.confirm("Is the token's account for Sortie alone, and not a person's")
+    return replace(answers, is_dedicated=is_dedicated)
 
 
 def _test_command(folder: Path, *, asks: bool) -> str:

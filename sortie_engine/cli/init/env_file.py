@@ -1,5 +1,6 @@
 """Where `sortie init` keeps a project's secrets: in the user's own folder, outside the clone."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -44,3 +45,11 @@ def create(path: Path, text: str) -> bool:
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
     return True
+
+
+def add(path: Path, variables: Mapping[str, str]) -> None:
+    """Appends to a file that is there, and leaves it readable by the user alone."""
+    path.chmod(0o600)
+    with path.open("a", encoding="utf-8") as file:
+        file.write("".join(f"\n{name}={json.dumps(value)}" for name, value in variables.items()))
+        file.write("\n")

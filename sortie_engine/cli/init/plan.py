@@ -8,11 +8,21 @@ from typing import Any, NamedTuple
 import yaml
 
 from sortie_engine import kinds
-from sortie_engine.cli.init import presets
+from sortie_engine.cli import needs
+from sortie_engine.cli.init import limits, presets, tokens
 from sortie_engine.cli.init.presets import PRESETS
+from sortie_engine.control.ports.rights import Need
 from sortie_engine.control.ports.tracker import InitDefaults
 from sortie_engine.workflow import capabilities
+from sortie_engine.workflow.schema import Config
 
+APP_VARIABLES = {
+    "app_id": "SORTIE_GITHUB_APP_ID",
+    "private_key": "SORTIE_GITHUB_APP_KEY",
+    "webhook_secret": "SORTIE_GITHUB_APP_WEBHOOK_SECRET",
+}
+_TRACKER_TOKEN, _FORGE_TOKEN = "SORTIE_TRACKER_TOKEN", "SORTIE_FORGE_TOKEN"
+_WEBHOOK_SECRET = "SORTIE_WEBHOOK_SECRET"
 _REMOTE = re.compile(
     r"(?:(?P<scheme>\w+)://)?(?P<login>[^@/]+@)?(?P<host>[\w.-]+)(?(scheme)(?P<port>:\d+)?/|:/?)"
     r"(?P<path>[\w.-]+(?:/[\w.-]+?)+?)(?:\.git)?/?"
@@ -47,6 +57,16 @@ class Remote(NamedTuple):
         return "" if self.host == defaults.public_host else self.site + defaults.api_path
 
 
+class Login(NamedTuple):
+    """A service that the workflow logs in to."""
+
+    kind: str
+    project: str
+    endpoint: str
+    variable: str  # That of its token.
+    needs: list[Need]
+
+
 @dataclass(frozen=True, slots=True)
 class Answers:
     """What the user chose, by flag, at a prompt or by default."""
@@ -60,6 +80,11 @@ class Answers:
     is_dedicated: bool = False  # The token's account is Sortie's alone.
     reviewer: str = ""
     verify: str = ""
+    subscribed: frozenset[str] = frozenset()  # The agents that will run on a subscription.
+    uses_app: bool = False  # A GitHub App takes the place of a token for GitHub.
+
+    def is_app(self, kind: str) -> bool:
+        return self.uses_app and kind == "github"
 
     @property
     def needs_forge_token(self) -> bool:
@@ -80,10 +105,12 @@ def parse_remote(url: str) -> Remote | None:
     return Remote(url, found["host"], f"https://{found['host']}", found["path"])
 
 
-def _login(kind: str, project: str, endpoint: str, token: str) -> dict[str, str]:
+def _login(kind: str, project: str, endpoint: str, token: str, *, is_app: bool) -> dict[str, str]:
     named = {"kind": kind, "endpoint": endpoint, "project": project}
-    secrets = {"api_key": f"${token}", "webhook_secret": "$SORTIE_WEBHOOK_SECRET"}
-    return {key: value for key, value in named.items() if value} | secrets
+    secrets = APP_VARIABLES if is_app else {"api_key": token, "webhook_secret": _WEBHOOK_SECRET}
+    return {key: value for key, value in named.items() if value} | {
+        key: f"${name}" for key, name in secrets.items()
+    }
 
 
 def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
@@ -95,7 +122,10 @@ def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
         "repo": code.url if code else capabilities.is_forge(tracker),
         "verify": answers.verify,
     }
-    login = _login(tracker, answers.project, answers.endpoint, "SORTIE_TRACKER_TOKEN")
+    login = _login(
+        tracker, answers.project, answers.endpoint, _TRACKER_TOKEN, is_app=answers.is_app(tracker)
+    )
+    agents = {answers.agent, answers.reviewer} - {""}
     settings: dict[str, Any] = {
         "env_file": env_file if answers.needs_secrets else None,
         "tracker": {
@@ -114,8 +144,7 @@ def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
         "agent": {
             "kind": answers.agent,
             "max_concurrent_agents": 3,
-            "max_cost_usd": preset.max_cost_usd,
-            "max_daily_cost_usd": 50,
+            **limits.settings(preset.max_cost_usd, agents, answers.subscribed),
         },
         "notifications": [{"kind": "tracker_status"}],
         "dispatch": presets.dispatch(answers.preset, answers.reviewer),
@@ -123,7 +152,9 @@ def _settings(answers: Answers, env_file: str) -> dict[str, Any]:
     if preset.opens_pulls:
         forge = code.forge if code else tracker
         if code:
-            login = _login("", code.project, code.endpoint(forge), "SORTIE_FORGE_TOKEN")
+            login = _login(
+                "", code.project, code.endpoint(forge), _FORGE_TOKEN, is_app=answers.is_app(forge)
+            )
             settings[forge] = {**(defaults_of(forge).block or {}), **login}
         fixes = ("ci_failure", "review_comments", "merge_conflicts")
         completion = {"merge_completion": {"provider": forge, "target_state": done}}
@@ -159,16 +190,43 @@ def files(answers: Answers, env_file: str) -> dict[str, str]:
     }
 
 
+def logins(answers: Answers) -> list[Login]:
+    config, tracker, code = (
+        Config.model_validate(_settings(answers, "")),
+        answers.tracker,
+        answers.code,
+    )
+    found, on_forge = [], needs.on_forge(config)
+    if defaults_of(tracker).needs_account:
+        wanted = needs.on_tracker(config) + (on_forge if capabilities.is_forge(tracker) else [])
+        found.append(Login(tracker, answers.project, answers.endpoint, _TRACKER_TOKEN, wanted))
+    if code and answers.needs_forge_token:
+        forge = code.forge
+        found.append(Login(forge, code.project, code.endpoint(forge), _FORGE_TOKEN, on_forge))
+    return found
+
+
+def _with_tokens(answers: Answers) -> list[Login]:
+    return [login for login in logins(answers) if not answers.is_app(login.kind)]
+
+
 def variables(answers: Answers, webhook_secret: str) -> dict[str, str]:
     """What a new file of secrets holds. The tokens are left for the user to fill in."""
-    tokens = re.findall(r"\$(SORTIE_\w+_TOKEN)", str(_settings(answers, "")))
-    return dict.fromkeys(tokens, "") | {"SORTIE_WEBHOOK_SECRET": webhook_secret}
+    empty = {login.variable: "" for login in _with_tokens(answers)}
+    return empty | {_WEBHOOK_SECRET: webhook_secret} if empty else {}
+
+
+def token_advice(answers: Answers) -> list[str]:
+    return [
+        f"{login.variable}: {tokens.advice(login.kind, login.needs)}"
+        for login in _with_tokens(answers)
+    ]
 
 
 def tokens_wanted(answers: Answers) -> str:
     """Completes the instruction "Put ... in the file of secrets"."""
     defaults = defaults_of(answers.tracker)
-    if not (answers.code and answers.needs_forge_token):
+    if not (answers.code and answers.needs_forge_token) or answers.uses_app:
         return defaults.token_description
     if not defaults.needs_account:
         return f"a token for {answers.code.host}"
@@ -188,7 +246,7 @@ def next_steps(answers: Answers) -> list[str]:
     else:
         trigger = f'the state "{ready}"'
     steps = ["sortie doctor"]
-    if capabilities.expects_webhooks(answers.tracker):
+    if capabilities.expects_webhooks(answers.tracker) and not answers.is_app(answers.tracker):
         steps.append(
             "sortie webhook install --url URL    (if the tracker can reach you; else Sortie polls)"
         )

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from sortie_engine.control.commit import apply
 from sortie_engine.control.context import WorkflowContext
+from sortie_engine.control.intake import state_labels
 from sortie_engine.control.intake.webhooks import last_delivery_at
 from sortie_engine.control.metrics import sample
 from sortie_engine.control.ports.store import Conflict, Delete, Mutation
@@ -97,6 +98,7 @@ async def sweep(context: WorkflowContext, task: Task) -> None:
     try:
         if is_full:
             await _expire_workspaces(context)
+            await state_labels.create(context)
         state = await _look(context, state, is_full)
         if task.detail == FULL or state.problems:
             state = replace(state, problems=await _verify(context, state))

@@ -101,7 +101,7 @@ class Finding:
     """One line of what `sortie doctor` prints."""
 
     part: str
-    verdict: Literal["ok", "note", "fail"]
+    verdict: Literal["ok", "note", "fail", "unchecked"]
     text: str  # For a failure, the cause and the fix.
 
 

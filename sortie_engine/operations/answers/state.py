@@ -24,6 +24,7 @@ from sortie_engine.operations.answers.rows import (
 )
 
 Verdict = Literal["pass", "fail"]
+Observation = Literal["pass", "fail", "unknown"]
 AttentionKind = Literal[
     "parked",
     "budget_held",
@@ -97,7 +98,7 @@ class WebhookHealth(TypedDict):
 
 
 class HealthCheck(TypedDict):
-    status: Verdict
+    status: Observation
     checked_at: Time | None
     last_success_at: Time | None
     consecutive_failures: Annotated[int, note("Only `poll` counts them. The others give 0 or 1.")]

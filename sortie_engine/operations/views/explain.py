@@ -99,10 +99,10 @@ def _why_idle(issue: Issue, tracker: TrackerSettings, record: Record) -> str:
 async def _notes(context: WorkflowContext, swept: SweepState) -> list[str]:
     """Warnings about the service that could delay any issue."""
     has_secret = context.workflow.config.tracker.webhook_secret
-    is_overdue = health.is_overdue(swept, context.clock())
+    is_unserved = health.seems_unserved(context, swept)
     notes = {
         "No service has served this workflow yet. Start one with `sortie`.": not swept.checked_at,
-        "The sweep is overdue, so no service seems to be running.": is_overdue,
+        "No service seems to be running. Start one with `sortie`.": is_unserved,
         "tracker.webhook_secret is not set, so only the sweep finds work.": not has_secret,
         "No delivery has been accepted lately. `sortie doctor` checks the hook.": has_secret
         and not await last_delivery_at(context),

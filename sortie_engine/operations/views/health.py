@@ -12,6 +12,7 @@ from sortie_engine.core.times import SECOND, Millis
 from sortie_engine.operations.answers.state import (
     HealthCheck,
     HealthChecks,
+    Observation,
     PollCheck,
     WorkflowHealth,
 )
@@ -43,24 +44,33 @@ def of(
     needing_a_person: Iterable[Record],
 ) -> WorkflowHealth:
     """A workflow's health. Failing writes to pull requests are found among `needing_a_person`."""
+    is_unserved = seems_unserved(context, swept)
     return {
         "workflow": context.name,
         "config": _config(context.workflow.config),
         "webhooks": {
             "has_secret": context.workflow.takes_webhooks,
-            "healthy": webhooks_work(context, swept, delivered_at),
+            "healthy": not is_unserved and webhooks_work(context, swept, delivered_at),
             "last_delivery_at": time(delivered_at),
             "found_only_by_sweep": swept.found,
             "next_sweep_at": time(swept.next_at),
-            "sweep_overdue": is_overdue(swept, context.clock()),
+            "sweep_overdue": is_unserved,
         },
         "health": _checks(context, swept, needing_a_person),
     }
 
 
-def is_overdue(swept: SweepState, now: Millis) -> bool:
-    """Whether the sweep is so late that probably no service is running."""
-    return 0 < swept.next_at < now - _SWEEP_OVERDUE_AFTER
+def seems_unserved(context: WorkflowContext, swept: SweepState) -> bool:
+    """Whether the service has gone, or its sweep is so late that it probably has."""
+    is_late = 0 < swept.next_at < context.clock() - _SWEEP_OVERDUE_AFTER
+    return is_late or context.runtime.is_unserved
+
+
+def of_tracker(context: WorkflowContext, swept: SweepState) -> Observation:
+    """How the last sweep fared. A success says nothing once the sweeps have stopped."""
+    if swept.error:
+        return "fail"
+    return "pass" if swept.succeeded_at and not seems_unserved(context, swept) else "unknown"
 
 
 def _config(config: Config) -> dict[str, Any]:
@@ -77,7 +87,7 @@ def _config(config: Config) -> dict[str, Any]:
 
 def _check(error: str, checked_at: Millis) -> HealthCheck:
     return {
-        "status": "fail" if error else "pass",
+        "status": "fail" if error else "pass" if checked_at else "unknown",
         "checked_at": time(checked_at),
         "last_success_at": None if error else time(checked_at),
         "consecutive_failures": int(bool(error)),
@@ -96,14 +106,17 @@ def _checks(
     )
     poll: PollCheck = {
         **_check(swept.error, swept.checked_at),
+        "status": of_tracker(context, swept),
         "last_success_at": time(swept.succeeded_at),
         "consecutive_failures": swept.failures,
         "next_poll_at": time(swept.next_at),
     }
+    problems = fault or " ".join(swept.problems)
     return {
         "database": _check("", now),  # This answer has just been read from it.
-        "preflight": _check(fault or " ".join(swept.problems), now),
+        "preflight": _check(problems, now if problems or poll["status"] == "pass" else 0),
         "workflow": {**_check(fault, now), "file": context.workflow.path.name},
         "poll": poll,
-        "scm": _check(next(pull_faults, ""), now),
+        # Only failures are recorded, so no time of a success is known.
+        "scm": {**_check(next(pull_faults, ""), now), "last_success_at": None},
     }

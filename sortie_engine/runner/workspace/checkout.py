@@ -14,7 +14,7 @@ from sortie_engine.runner.workspace import lfs, saved_work, submodules
 from sortie_engine.runner.workspace.branch import SEEN_TIP, Branch
 from sortie_engine.runner.workspace.git import Git, GitFailed, remove_stale_locks
 from sortie_engine.runner.workspace.mirror import FOLDER, Mirror, unreadable
-from sortie_engine.runner.workspace.remote import Remote, new_bare
+from sortie_engine.runner.workspace.remote import Remote, new_bare, trial_push
 from sortie_engine.runner.workspace.stamping import Signer
 
 T = TypeVar("T")
@@ -174,7 +174,7 @@ class Checkout:
     async def _try_push(self, bare: Git) -> None:
         """A dry run changes nothing, but the server checks the right to push before it."""
         try:
-            push = ("push", "--dry-run", "--", self.job.url, ":refs/heads/sortie/may-push")
+            push = trial_push(self.job.url)
             await self.remote.run(bare, *push, timeout_ms=_QUESTION_TIMEOUT_MS)
         except GitFailed as failed:
             text = f"{self.job.url} would refuse a push: {failed.said}\n{PUSH_FIX}"

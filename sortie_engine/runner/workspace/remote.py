@@ -35,6 +35,11 @@ def login_variables(url: str, login: GitLogin) -> dict[str, str]:
     return variables
 
 
+def trial_push(url: str) -> tuple[str, ...]:
+    """Git's arguments for a push that changes nothing, but whose right the server checks."""
+    return "push", "--dry-run", "--", url, ":refs/heads/sortie/may-push"
+
+
 def in_bare(git: Git, folder: Path) -> Git:
     """Git in a bare repository, whose configuration is written anew."""
     (folder / "config").unlink(missing_ok=True)

@@ -1,18 +1,14 @@
 """Checks of the agent kinds that a workflow can start, and of their settings."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, dotted, error, one_of, warning
-from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.dispatch import Rule
-from sortie_engine.workflow.templates import Template
 from sortie_engine.workflow.validation import validate
 
-_COMMENT = re.compile(r"\{\{(?:- )?/\*.*?(?:\*/|\Z)", re.DOTALL)  # No agent sees one.
 _LIMITS = (
     *("max_tokens", "max_cost_usd"),
     *("max_daily_cost_usd", "max_weekly_cost_usd", "max_monthly_cost_usd"),
@@ -42,7 +38,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
         elif rule is None or rule.agent:
             advice = _REMOVED_KINDS.get(name) or one_of(name, known)
             yield error("agent_adapter", f'there is no agent "{name}".{advice}', *at)
-    if config.default_agent in known:
+    if config.default_agent in known and config.agent.command:
         yield from kinds.find("agents", config.default_agent).check_command(config.agent.command)
     if config.agent.token_warning_percent and not config.agent.max_tokens:
         text = "token_warning_percent does nothing without max_tokens."
@@ -116,22 +112,3 @@ def _check_limits(config: Config, name: str, model: str, metering: str) -> Itera
         elif metering == "tokens" and key != "max_tokens" and not has_rates:
             text = f'nothing prices "{name}", so {key} cannot limit it. Add token_rates.'
             yield warning(f"agent.{key}.no_rate_source", text, "agent", key)
-
-
-def check_prompts(
-    config: Config, templates: Mapping[str, Template], credentials: Credentials
-) -> Iterator[Diagnostic]:
-    """Finds prompts that name a secret variable which the agent is not given.
-
-    Without this check, the mistake would show only in a run.
-    """
-    for name in sorted(
-        credentials.withheld - {*config.agent.pass_env, *config.worker.ssh_pass_env}
-    ):
-        for path, template in templates.items():
-            if re.search(rf"\$\{{?{re.escape(name)}\b", _COMMENT.sub("", template.source)):
-                text = (
-                    f"{path or 'the prompt'} names ${name}, which agents are not given. "
-                    f'To give it, add this line under "agent:": pass_env: [{name}]'
-                )
-                yield bad_value(text, "agent", "pass_env")

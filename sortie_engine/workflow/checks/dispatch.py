@@ -27,6 +27,7 @@ def check(config: Config) -> Iterator[Diagnostic]:
             yield bad_value(text, *at)
         catch_all |= not rule.stage and (rule.match is None or rule.match.is_empty)
     yield from _check_reach(config)
+    yield from _check_repos(config)
     longest = config.dispatch.longest_chain
     if config.hop_limit < longest - 1 and not config.dispatch.has_branches:
         text = f"the longest chain needs {longest - 1} hops. Raise max_consecutive_hops."
@@ -113,6 +114,30 @@ def _check_reach(config: Config) -> Iterator[Diagnostic]:
                 f'a person adds the label "{rule.stage}". Name it in a next.'
             )
             yield warning("dispatch.stage.unreachable", text, "dispatch", "rules", index)
+
+
+def _check_repos(config: Config) -> Iterator[Diagnostic]:
+    """An issue has one workspace, so it stays in the repository of its first stage."""
+    rules = config.dispatch.rules
+    if not any(rule.repo for rule in rules):
+        return
+    followers = {target for rule in rules for target in rule.targets}
+    firsts = [
+        (first, repo, config.dispatch.chain(first)[1:])
+        for first in rules
+        if (repo := first.repo or config.workspace.repo)
+        and (not first.stage or first.name not in followers)
+    ]
+    for index, rule in enumerate(rules):
+        others = (
+            first for first, repo, later in firsts if rule.name in later and repo != rule.repo
+        )
+        if rule.repo and (other := next(others, None)):
+            text = (
+                f'an issue that comes from "{other.name}" keeps its repository, so this repo is '
+                f'ignored. Set repo on "{other.name}", or use a sub-issue for the other one.'
+            )
+            yield warning("ineffective_setting", text, "dispatch", "rules", index, "repo")
 
 
 def _check_agent_blocks(config: Config, rule: Rule, at: KeyPath) -> Iterator[Diagnostic]:

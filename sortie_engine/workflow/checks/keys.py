@@ -39,6 +39,20 @@ def check(settings: dict[str, Any]) -> Iterator[Diagnostic]:
                         yield bad_value("title needs a phrase. Add one, or remove the key.", *at)
 
 
+def unused_blocks(config: Config, forge: Config | None) -> Iterator[Diagnostic]:
+    """Finds the settings of an agent or a tracker that the workflow does not use."""
+    trackers = {each.tracker.kind for each in (config, forge) if each}
+    for key in (key for key in config.model_extra or () if config.block(key)):
+        if key in kinds.names("agents") and key not in config.agents_in_use:
+            text = (
+                f'nothing runs "{key}", so its block has no effect. Set agent.kind, or remove it.'
+            )
+            yield warning("ineffective_setting", text, key)
+        elif key in kinds.names("trackers") and key not in trackers:
+            text = f'"{key}" is neither the tracker nor the forge in use. Remove its block.'
+            yield warning("ineffective_setting", text, key)
+
+
 def softened(fault: Diagnostic) -> Diagnostic:
     """Turns an error into a warning for the few settings whose default applies instead."""
     match fault.at:

@@ -1,11 +1,16 @@
 """The value types of workflow settings, with the spellings that each accepts."""
 
+import re
 import unicodedata
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from sortie_engine.workflow.limits import SCRIPT_MAX_BYTES
+
+# Text that is pasted from a web page brings these along, and they cannot be seen.
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f]")
+_NO_WIDTH = re.compile("[\u200b\u2060\ufeff]")
 
 
 class Section(BaseModel):
@@ -21,9 +26,13 @@ class Section(BaseModel):
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
 
+def _as_seen(name: str) -> str:
+    return name if name.isascii() else _NO_WIDTH.sub("", _ODD_SPACE.sub(" ", name))
+
+
 def folded(name: str) -> str:
-    """The form in which states and labels are compared: lowercase, with accents normalised."""
-    return unicodedata.normalize("NFC", name.lower())
+    """The form in which states and labels are compared: lowercase, and normalised."""
+    return unicodedata.normalize("NFC", _as_seen(name).lower())
 
 
 def _not_boolean(value: Any) -> Any:
@@ -69,7 +78,9 @@ Text = Annotated[str, AfterValidator(_not_blank)]
 Script = Annotated[str, AfterValidator(_fits_a_shell)]
 RequiredScript = Annotated[Script, AfterValidator(_not_blank)]
 TextOrNumber = Annotated[str, BeforeValidator(_number_as_text)]
-Name = Annotated[Text, BeforeValidator(_number_as_text)]
+Name = Annotated[
+    str, AfterValidator(_as_seen), AfterValidator(_not_blank), BeforeValidator(_number_as_text)
+]
 State = Annotated[Name, AfterValidator(str.strip)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_*]*$")]
 OneOrMore = Annotated[

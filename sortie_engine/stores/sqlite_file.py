@@ -1,0 +1,87 @@
+"""The SQLite store as a file: whose it is, whether it is still in place, and copies of it."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sortie_engine.control.ports.store import StoreError
+
+APPLICATION_ID = int.from_bytes(b"Srt1")
+
+
+def _header(path: Path, name: str) -> int | None:
+    """A number in the file itself, whatever its log says. None if it cannot be read."""
+    # Closing a descriptor that SQLite has not opened would drop this process's locks on the file.
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as file:
+            return int(file.execute(f"PRAGMA {name}").fetchone()[0])
+    except sqlite3.Error:
+        return None
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether the file is another program's, such as upstream's database. It is not touched."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    # If it cannot be read, opening it will say what is wrong.
+    return _header(path, "application_id") not in (APPLICATION_ID, None)
+
+
+class OpenFile:
+    """SQLite goes on writing to a file that is deleted or replaced, where all of that is lost."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._log = path, Path(f"{path}-wal")
+        self._opened = {file: file.stat() for file in (path, self._log) if file.exists()}
+        self._changed_at = self._opened[path].st_ctime_ns
+
+    def require_in_place(self) -> None:
+        """Raises StoreError unless the next start would find what is written now."""
+        if not self._is_in_place():
+            raise StoreError(
+                f"{self._path} was deleted or replaced while it was in use. Stop Sortie, restore"
+                " a backup if you have one, and start it again."
+            )
+
+    def _is_in_place(self) -> bool:
+        try:
+            found = {file: file.stat() for file in self._opened}
+        except OSError:
+            return False
+        if not all(os.path.samestat(found[file], was) for file, was in self._opened.items()):
+            return False
+        if (changed_at := found[self._path].st_ctime_ns) != self._changed_at:
+            version = _header(self._path, "user_version")
+            if version is not None and version <= 0:  # Emptied, or overwritten with a backup.
+                return False
+            self._changed_at = changed_at
+        return True
+
+
+def back_up(database: Path, target: Path) -> None:
+    """Writes the database as it is at one instant, while others go on using it.
+
+    The copy is one file, whose format number is negative until it is first opened as a store.
+    Only such a file is replaced. Raises StoreError.
+    """
+    if os.access(target, os.F_OK) and (_header(target, "user_version") or 0) >= 0:
+        raise StoreError(f"{target} is there already, and is not a backup. Name another file.")
+    try:
+        with TemporaryDirectory(prefix=".sortie-backup-", dir=target.parent) as folder:
+            (draft := Path(folder, "draft")).touch(mode=0o600)
+            with (
+                closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as source,
+                closing(sqlite3.connect(draft, isolation_level=None)) as copy,
+            ):
+                source.backup(copy)
+                (found,) = copy.execute("PRAGMA user_version").fetchone()
+                copy.execute("PRAGMA journal_mode = DELETE")
+                copy.execute(f"PRAGMA user_version = {-abs(found)}")
+            draft.replace(target)
+    except (OSError, sqlite3.Error) as fault:
+        cause = fault.strerror if isinstance(fault, OSError) else fault
+        raise StoreError(
+            f"Cannot copy {database} to {target}: {cause}. Check both paths, and the free space."
+        ) from None
