@@ -84,7 +84,7 @@ class SqliteStore:
 
     def _open_writer(self) -> sqlite3.Connection:
         writer = sqlite3.connect(
-            self._path, _BUSY_MAX_S, isolation_level=None, check_same_thread=False
+            self._path, timeout=_BUSY_MAX_S, isolation_level=None, check_same_thread=False
         )
         (found,) = writer.execute("PRAGMA user_version").fetchone()
         if abs(found) > _FORMAT:
@@ -139,13 +139,14 @@ class SqliteStore:
             batch, self._waiting = self._waiting, []
             outcomes: Sequence[Exception | None]
             try:
+                self._file.require_in_place()
                 await self._begin()
                 outcomes = [self._apply(changes) for changes, _ in batch]
                 self._prune()
                 # Only the commit waits for the disk. Statements stay on this thread, since each
                 # would otherwise have to win the interpreter lock back from the event loop.
                 await asyncio.to_thread(self._writer.commit)
-                self._file.require_in_place()
+                self._file.require_in_place()  # It may have gone during the wait.
             except StoreError as fault:
                 outcomes = [StoreError(*fault.args) for _ in batch]
             except (sqlite3.Error, ValueError, OverflowError) as fault:

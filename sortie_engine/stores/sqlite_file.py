@@ -35,7 +35,7 @@ class OpenFile:
     def __init__(self, path: Path) -> None:
         self._path, self._log = path, Path(f"{path}-wal")
         self._opened = {file: file.stat() for file in (path, self._log) if file.exists()}
-        self._changed_at = self._opened[path].st_ctime_ns
+        self._checked = (0, 0)  # The file's time of change and size, when its header was read.
 
     def require_in_place(self) -> None:
         """Raises StoreError unless the next start would find what is written now."""
@@ -52,11 +52,11 @@ class OpenFile:
             return False
         if not all(os.path.samestat(found[file], was) for file, was in self._opened.items()):
             return False
-        if (changed_at := found[self._path].st_ctime_ns) != self._changed_at:
+        if (stamp := (found[self._path].st_ctime_ns, found[self._path].st_size)) != self._checked:
             version = _header(self._path, "user_version")
             if version is not None and version <= 0:  # Emptied, or overwritten with a backup.
                 return False
-            self._changed_at = changed_at
+            self._checked = stamp
         return True
 
 

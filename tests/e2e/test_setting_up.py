@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 from sortie_engine.workflow.document import parse
@@ -40,6 +41,10 @@ def test_from_an_empty_folder_to_a_pull_request_by_the_readme(sortie, gitea):
         assert sortie.run("webhook", "install", "--url", url).returncode == 0
         before = diagnosis(sortie)
         assert before.pop("webhook").startswith("note: No delivery has come yet")
+        said = sortie.run("doctor").stdout
+        assert re.search(r"ok +rights .* Sortie may: push", said)
+        assert "FAIL" not in said
+        del before["rights"]
         assert {text[:2] for text in before.values()} == {"ok"}, before
         assert before.keys() == {"workflow", "store", "tracker", "code", "agent", "sandbox"}
 
@@ -62,6 +67,7 @@ def test_doctor_names_each_broken_part_with_its_fix_and_shows_no_secret(sortie, 
     fixes = {"tracker": "api_key", "agent": "agent.command", "code": "workspace.repo"}
     assert [p for p, fix in fixes.items() if fix not in said[p] or said[p][:4] != "fail"] == []
     assert "a-wrong-token" not in str(said)
+    assert said["status"].startswith("note: There is no status comment")
 
     sortie.configure(github, agent={"kind": "claude-code", "command": [str(part("Claude Code"))]})
     assert diagnosis(sortie)["agent"].startswith("ok: claude-code: ")

@@ -1,9 +1,13 @@
 """What `sortie init` writes for each preset, and how it settles `workspace.verify`."""
 
+import os
+
 import pytest
 from click.testing import CliRunner
 
 from sortie_engine.cli import init
+from sortie_engine.cli.init import plan
+from sortie_engine.trackers.github.manifest import Registration
 from sortie_engine.workflow import capabilities
 from sortie_engine.workflow.load import Source, load
 from tests.support.parts import ROOT
@@ -23,8 +27,8 @@ TRACKERS = {
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    keys = dict.fromkeys(("ANTHROPIC_API_KEY", "CODEX_API_KEY"), "dummy-key")
+    monkeypatch.setattr("os.environ", {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), **keys})
     (tmp_path / "shop").mkdir()
     return tmp_path / "shop"
 
@@ -76,6 +80,8 @@ def test_the_reviewer_is_another_agent_unless_one_is_named(folder, flags, review
         ((*GITHUB, "--preset", "split", "--reviewer", "codex"), "needs the preset reviewer"),
         ((*GITHUB, "--reviewer", "nobody"), "Give --reviewer as one of"),
         (("--tracker", "file", "--preset", "split"), "as one of: single, readiness."),
+        (("--tracker", "file", "--github-app"), "needs issues or pull requests on GitHub"),
+        ((*GITHUB, "--url", "https://sortie.acme.test"), "--url needs --github-app"),
     ],
 )
 def test_a_preset_that_cannot_work_is_refused(folder, flags, advice):
@@ -107,5 +113,61 @@ def test_on_a_terminal_the_proposal_can_be_taken_changed_or_declined(
 ):
     (folder / "go.mod").touch()
     monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
-    run(folder, *GITHUB, "--preset", "single", "--agent", "codex", input=f"{answer}\nn\n")
+    run(folder, *GITHUB, "--preset", "single", "--agent", "codex", input=f"{answer}\nn\nn\n")
     assert written(folder).workspace.verify == command
+
+
+@pytest.mark.parametrize(
+    ("flags", "unset", "limits"),
+    [
+        ("", "", (0, 10, 50)),
+        ("", "ANTHROPIC_API_KEY", (2_000_000, 0, 0)),
+        ("--agent codex", "CODEX_API_KEY", (2_000_000, 0, 0)),
+        ("--agent copilot-cli", "", (2_000_000, 0, 0)),
+        ("--agent opencode", "ANTHROPIC_API_KEY", (0, 10, 50)),
+        ("--preset reviewer", "CODEX_API_KEY", (4_000_000, 20, 50)),
+    ],
+)
+def test_an_agent_on_a_subscription_is_limited_in_tokens(folder, flags, unset, limits):
+    os.environ.pop(unset, None)
+    said = run(folder, *GITHUB, *flags.split()).stdout
+    agent = written(folder).agent
+    assert (agent.max_tokens, agent.max_cost_usd, agent.max_daily_cost_usd) == limits
+    assert ("subscription" in said) == bool(agent.max_tokens)
+
+
+@pytest.mark.parametrize(
+    ("tracker", "rights"),
+    [
+        ("github", ["classic token"]),
+        ("gitlab", ["Developer"]),
+        ("gitea", ["administrator", "write:repository"]),
+        ("jira", ["Transition Issues", "SORTIE_FORGE_TOKEN", "classic token"]),
+        ("linear", ["Read and Write"]),
+    ],
+)
+def test_init_says_whose_token_it_wants_and_with_which_rights(folder, tracker, rights):
+    said = " ".join(run(folder, "--tracker", tracker, *TRACKERS[tracker]).stdout.split())
+    assert [words for words in ("account made for Sortie", *rights) if words not in said] == []
+
+
+PULLS = {"contents": "write", "pull_requests": "write"} | dict.fromkeys(
+    ("checks", "statuses", "actions"), "read"
+)
+
+
+@pytest.mark.parametrize(
+    ("tracker", "preset", "permissions", "events"),
+    [
+        ("github", "single", {"issues": "write", "contents": "write"}, 3),
+        ("github", "pull-request", {"issues": "write", **PULLS}, 9),
+        ("linear", "pull-request", {"issues": "read", **PULLS}, 7),
+    ],
+)
+def test_an_app_gets_only_what_its_preset_needs(tracker, preset, permissions, events):
+    code = None if tracker == "github" else plan.parse_remote(REPO[1])
+    login = plan.logins(plan.Answers(tracker, "acme/shop", "", preset, "codex", code))[-1]
+    manifest = Registration("", login.project, login.needs).manifest("http://127.0.0.1/")
+    assert manifest["default_permissions"] == {"metadata": "read", **permissions}
+    assert len(manifest["default_events"]) == events
+    assert not manifest["hook_attributes"]["active"]

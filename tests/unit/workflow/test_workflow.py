@@ -387,7 +387,7 @@ def test_a_reload_keeps_the_last_good_version(tmp_path):
 
     def after(text):
         from_text(tmp_path, text)
-        return reloader.poll() or reloader.poll()
+        return (reloader.poll() or reloader.poll()).workflow
 
     broken = after(MINIMAL + "agent: {max_turns: many}\n")
     assert broken.config.agent.max_turns == 2
