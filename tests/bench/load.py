@@ -52,10 +52,10 @@ def burst(folder, count=1000):
 def idle(folder):
     with rig(folder, 1000) as (sortie, github, agent):
         sortie.serve(github, agent=agent, polling={"interval_ms": 100})
-        until(lambda: len(github.exchanges) >= 30)
+        until(lambda: len(github.exchanges) >= 45)
         yield (
             "Counted requests in 20 idle sweeps, 1,000 open issues",
-            _counted(github.exchanges[10:30]),
+            _counted(github.exchanges[25:45]),
         )
 
 

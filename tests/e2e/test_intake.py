@@ -73,8 +73,8 @@ def test_the_sweep_finds_what_no_delivery_announced(sortie, github):
 def test_an_idle_sweep_costs_no_counted_request(sortie, github):
     github.open_issue(labels=["review"])
     sortie.serve(github, polling={"interval_ms": 50})
-    until(lambda: len(github.exchanges) > 20)
-    assert {exchange.status for exchange in github.exchanges[10:]} == {304}
+    until(lambda: len(github.exchanges) > 40)  # The first ones set the labels up.
+    assert {exchange.status for exchange in github.exchanges[25:]} == {304}
 
 
 def test_a_form_delivery_works_like_a_json_one(sortie, site):
@@ -196,6 +196,7 @@ def test_status_makes_no_tracker_call_and_a_comment_to_a_deleted_issue_is_tried_
         mock=GATED,
         notifications=[{"kind": "tracker_comment", "events": ["session.started"]}],
     )
+    github.exchanges.clear()
     github.interfere = lambda request: (
         Reply(410, {}) if request.path.endswith("/comments") else None
     )

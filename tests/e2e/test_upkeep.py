@@ -31,7 +31,7 @@ def test_a_lost_database_is_noticed_and_a_backup_restores_it(sortie, github):
     assert "no service seems to be running" in sortie.run("status").stdout
     state = json.loads(sortie.run("status", "--format", "json").stdout)
     assert (state["webhooks"]["healthy"], state["health"]["poll"]["status"]) == (False, "unknown")
-    (run,) = sortie.start().http.get("/api/v1/history").json()["runs"]
+    (run,) = sortie.start().http.get("/api/v1/runs").json()["runs"]
     assert run["issue_identifier"] == number
 
 

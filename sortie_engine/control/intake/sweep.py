@@ -98,6 +98,7 @@ async def sweep(context: WorkflowContext, task: Task) -> None:
     try:
         if is_full:
             await _expire_workspaces(context)
+        if task.detail == FULL or (is_full and state.failures):  # At a start, or its retry.
             await state_labels.create(context)
         state = await _look(context, state, is_full)
         if task.detail == FULL or state.problems:
