@@ -37,7 +37,5 @@ def advice(kind: str, needs: Sequence[Need]) -> str:
             rights = "membership of the team. The key needs the permissions Read and Write"
         case _:
             rights = f"the rights to: {', '.join(needs)}"
-    own_work = " With your own, you could not review its pull requests." * (
-        "open pull requests" in needs
-    )
-    return f"It should be that of an account made for Sortie, with {rights}.{own_work}"
+    why = " (so that you can review its pull requests)" if "open pull requests" in needs else ""
+    return f"It should be that of an account made for Sortie{why}, with {rights}."
