@@ -1,18 +1,14 @@
 """Checks of the agent kinds that a workflow can start, and of their settings."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sortie_engine import kinds
 from sortie_engine.diagnostics import Diagnostic, KeyPath, bad_value, dotted, error, one_of, warning
-from sortie_engine.workflow.credentials import Credentials
 from sortie_engine.workflow.schema import Config
 from sortie_engine.workflow.settings.dispatch import Rule
-from sortie_engine.workflow.templates import Template
 from sortie_engine.workflow.validation import validate
 
-_COMMENT = re.compile(r"\{\{(?:- )?/\*.*?(?:\*/|\Z)", re.DOTALL)  # No agent sees one.
 _LIMITS = (
     *("max_tokens", "max_cost_usd"),
     *("max_daily_cost_usd", "max_weekly_cost_usd", "max_monthly_cost_usd"),
@@ -117,22 +113,3 @@ def _check_limits(config: Config, name: str, model: str, metering: str) -> Itera
         elif metering == "tokens" and key != "max_tokens" and not has_rates:
             text = f'nothing prices "{name}", so {key} cannot limit it. Add token_rates.'
             yield warning(f"agent.{key}.no_rate_source", text, "agent", key)
-
-
-def check_prompts(
-    config: Config, templates: Mapping[str, Template], credentials: Credentials
-) -> Iterator[Diagnostic]:
-    """Finds prompts that name a secret variable which the agent is not given.
-
-    Without this check, the mistake would show only in a run.
-    """
-    for name in sorted(
-        credentials.withheld - {*config.agent.pass_env, *config.worker.ssh_pass_env}
-    ):
-        for path, template in templates.items():
-            if re.search(rf"\$\{{?{re.escape(name)}\b", _COMMENT.sub("", template.source)):
-                text = (
-                    f"{path or 'the prompt'} names ${name}, which agents are not given. "
-                    f'To give it, add this line under "agent:": pass_env: [{name}]'
-                )
-                yield bad_value(text, "agent", "pass_env")
