@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from sortie_engine.control.ports.attachments import Attachments
-from sortie_engine.control.ports.tracker import Need, Right
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.core.issue import Access, Account, Actor, Change
 from sortie_engine.core.pulls.model import Check, Pull, Reviews
 from sortie_engine.core.times import Millis

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from sortie_engine.control.ports.attachments import Attachments
 from sortie_engine.control.ports.forge import Forge
+from sortie_engine.control.ports.rights import Need, Right
 from sortie_engine.control.ports.store import Store
 from sortie_engine.core.issue import Access, Account, Actor, Change, Comment, Issue, Link
 from sortie_engine.core.times import Millis
@@ -30,21 +31,6 @@ class TrackerError(Exception):
     def __init__(self, kind: ErrorKind, message: str, retry_at: Millis = 0) -> None:
         super().__init__(f"tracker: tracker_{kind}: {message}")
         self.kind, self.message, self.retry_at = kind, message, retry_at
-
-
-Need = Literal[
-    "read issues", "label", "comment", "look up members", "file issues",
-    "push", "open pull requests", "read reviews", "read checks", "merge",
-]  # fmt: skip
-"""What a workflow may have to do. The first row is the tracker's, the second the forge's."""
-
-
-class Right(NamedTuple):
-    """Whether the login may do something, as far as that can be learnt without doing it."""
-
-    need: Need
-    verdict: Literal["proven", "missing", "not checked"]
-    text: str = ""  # The exact permission to grant, or why it cannot be checked.
 
 
 @dataclass(frozen=True, slots=True)
