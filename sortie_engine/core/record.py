@@ -207,6 +207,7 @@ class Plan:
     release: Release | None = None  # Kept until an agent has been told of it.
     path: tuple[StageResult, ...] = ()  # The stages so far. Unlike `hop`, it outlasts a park.
     has_path_ended: bool = False  # It is still shown, but the next run begins another.
+    is_unsettled: bool = False  # The work was handed off though its last stage wanted more.
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,7 +266,8 @@ class PullState:
     watch: Watch | None = None
     feedback: tuple[Feedback, ...] = ()  # Kept until a run has dealt with it.
     closed: Watch | None = None  # That of one which was closed unmerged, and may be reopened.
-    is_drafted: bool = False  # Sortie has made it a draft, because the verification failed.
+    is_drafted: bool = False  # Sortie has made it a draft, because it is not ready to merge.
+    is_abandoned: bool = False  # It was last seen closed and unmerged.
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,9 +77,12 @@ class Session:
         boundary, job = self._parts.boundary, self._job
         if not boundary.is_sandbox:
             return
-        needs = (
-            self._kind.needs(self._settings, job.command, self._env) if job.is_needed else Needs()
-        )
+        try:  # A run that only repeats a push may yet need the agent, to mend something.
+            needs = self._kind.needs(self._settings, job.command, self._env)
+        except RunFailed:
+            if job.is_needed:
+                raise
+            needs = Needs()
         servers = parsed_servers(self._servers, self._env).values()
         urls = (server.url for server in servers if isinstance(server, Remote))
         programs = ([s.command, *s.args] for s in servers if isinstance(s, Local))

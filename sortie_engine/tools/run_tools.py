@@ -9,7 +9,7 @@ from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import Effect, Notify
 from sortie_engine.core.events import AgentNotifies, AgentReportsProgress, AgentSignals
 from sortie_engine.core.record import Record
-from sortie_engine.core.runs import checklist
+from sortie_engine.core.runs import checklist, stages
 from sortie_engine.core.times import SECOND, rfc3339
 from sortie_engine.operations.answers.state import WorkflowState
 from sortie_engine.operations.views import shapes, state
@@ -107,6 +107,9 @@ async def notify(caller: Caller, notice: Notice) -> dict[str, Any]:
 async def finish(caller: Caller, result: Result) -> dict[str, str]:
     if result.outcome == "blocked":
         raise ToolError("invalid_input", "To put a question, call `ask`.")
+    outcomes = stages.outcomes(caller.context.workflow.config, caller.run)
+    if outcomes and "outcome" not in result.model_fields_set:
+        raise ToolError("invalid_input", f"Give an outcome: {', '.join(outcomes)}.")
     answers = tuple((each.comment_id, caller.context.mask(each.text)) for each in result.answers)
     await _signal(caller, result.outcome, result.summary, answers)
     return {"next": "End your turn now. Sortie takes the work from here."}

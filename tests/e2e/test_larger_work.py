@@ -1,5 +1,7 @@
 """A plan, a review by a second agent, and an epic, with real agents."""
 
+import os
+import signal
 import threading
 from dataclasses import replace
 
@@ -37,6 +39,7 @@ def test_a_plan_is_revised_and_approved_then_built_verified_and_reviewed(sortie,
         *finish("Added tea."),
     ]
     reviewing = [
+        finish("Tea is missing.")[0],
         *finish("Tea is missing.", outcome="changes"),
         *finish("Good.", outcome="approved"),
     ]
@@ -61,15 +64,18 @@ def test_a_plan_is_revised_and_approved_then_built_verified_and_reviewed(sortie,
         gitea.comment(number, "We are in Paris.")
         said(gitea, number, "in euros")
         assert gitea.branches() == {"main"}
-        gitea.comment(number, "/sortie approve")
+        gitea.comment(number, "/sortie approve but keep the old menu")
         until(lambda: "review" in gitea.labels(number), timeout=120)
     assert (builder.errors, reviewer.errors, list(builder.steps), list(reviewer.steps)) == ([],) * 4
     told = prompts(builder)
     assert "in euros" in told[4]
+    assert "keep the old menu" in told[4]
     assert "in dollars" not in told[4]
     assert "No currency" in told[7]
     assert ("Tea is missing." in told[9], "soup 5 EUR" in told[9]) == (True, True)
     assert "Listed the prices." in str(reviewer.requests[0].body)
+    assert ": passed in" in str(reviewer.requests[0].body)
+    assert "Give an outcome: changes, approved." in str(reviewer.requests[1].body)
     (pull,) = gitea.call("GET", "/pulls")
     assert not gitea.is_draft(pull["number"])
     assert f"on {pull['head']['sha'][:10]}: passed" in pull["body"]
@@ -129,6 +135,43 @@ def test_an_epic_becomes_three_ordered_tickets_in_two_repositories(sortie, gitea
     until(lambda: "review" in gitea.labels(epic), timeout=60)
     said(gitea, epic, "All the sub-issues are done")
     assert len(sortie.dispatches()) == 4
+
+
+def test_nothing_is_built_on_a_sub_issue_whose_work_was_rejected(sortie, gitea):
+    work = 'ls > "part-$SORTIE_ISSUE_ID"; echo needs-human-review > .sortie/status'
+    splitting = [create("schema"), create("api", blocked_by=["#2"]), *finish("Two parts.")]
+    with ScriptedModel(splitting) as model:
+        sortie.serve(
+            gitea,
+            workspace={"repo": True},
+            pull_request={},
+            dispatch={"rules": [SPLIT, {"name": "build", "agent": "mock"}]},
+            notifications=[{"kind": "tracker_status"}],
+            mock={"script": work},
+            **use_claude(sortie, model),
+        )
+        epic = gitea.open_issue("A shop", labels=["epic", "ready"])
+        said(gitea, epic, "I have split this")
+    until(lambda: "review" in gitea.labels("2"), timeout=60)
+    gitea.close("4")
+    gitea.close("2")
+    said(gitea, "3", "It needs #2, which was dropped.")
+    gitea.close("3")
+    said(gitea, epic, "not all were done")
+    assert not sortie.dispatches(issue_id="3")
+
+
+def test_an_agent_can_mend_what_fails_only_when_the_push_is_tried_again(sortie, gitea, tmp_path):
+    steps = [Step(shell="touch menu"), *finish("Done."), Step(shell="touch prices"), Step()]
+    with ScriptedModel(steps) as model:
+        verify = "test -e prices || { sleep 3; exit 1; }"
+        workspace = {"repo": True, "verify": verify}
+        sortie.serve(gitea, workspace=workspace, pull_request={}, **use_claude(sortie, model))
+        number = gitea.open_issue(labels=["ready"])
+        until(lambda: sortie.logs("verifying the work"), timeout=60)
+        os.kill(sortie.runners()[0].pid(), signal.SIGKILL)
+        until(lambda: "review" in gitea.labels(number), timeout=120)
+    assert not gitea.is_draft(2)
 
 
 @on([name for name in FORGES + BOARDS if name != "gitea"])

@@ -85,7 +85,7 @@ def test_a_clear_issue_passes_the_check_and_is_built_on_the_main_model(sortie, s
     )
     assert models == [cheap] * 2 + [main] * 3
     assert "readiness stage judged this issue ready" in prompts(model)[-1]
-    assert "Ready: a price column" not in prompts(model)[-1]
+    assert prompts(model)[-1].count("Ready: a price column") == 1
 
 
 @on(FORGES + BOARDS)

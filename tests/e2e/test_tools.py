@@ -46,7 +46,7 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
     own, other = github.open_issue(labels=["ready"]), github.open_issue("Another")
     async with as_the_agent(sortie) as call:
         looking = {"tracker_api", "sortie_status", "workspace_history", "cost_budget"}
-        assert call.names == {*looking, "finish", "ask"}
+        assert call.names == {*looking, "finish", "ask", "report_progress"}
 
         async def api(operation, issue_id=own, **more):
             return await call("tracker_api", operation=operation, issue_id=issue_id, **more)

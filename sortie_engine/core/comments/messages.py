@@ -10,6 +10,7 @@ from sortie_engine.core.comments import conversation
 from sortie_engine.core.decision import Decision
 from sortie_engine.core.dispatch.model import Hop
 from sortie_engine.core.effects import Say
+from sortie_engine.core.epics import parent
 from sortie_engine.core.holds import APPROVAL_ADVICE, FAILURE_CAUSES
 from sortie_engine.core.issue import Actor
 from sortie_engine.core.pulls import verification
@@ -78,7 +79,10 @@ def ask(decision: Decision, question: str) -> None:
 def ask_for_approval(decision: Decision, result: str) -> None:
     shown = inert(result) or "The stage has ended, and the agent has said nothing about it."
     text = f"Please approve this before I go on.\n\n{shown}\n\n---\n\n{APPROVAL_ADVICE}"
-    outbox.add(decision, COMMENT, Say(decision.record.requester, text, is_for_approval=True))
+    asked = decision.record.requester
+    if not decision.record.conversation.requester and decision.record.trust.has_outsiders_text:
+        asked = None  # The ticket's author may be unable to approve.
+    outbox.add(decision, COMMENT, Say(asked, text, is_for_approval=True))
 
 
 def tell_loop_ended(decision: Decision, hop: Hop, last_words: str) -> None:
@@ -120,7 +124,7 @@ def tell_result(decision: Decision, pull: PullRequest | None, *, is_new: bool = 
         return
     conversation.mark_answered(decision)
     if record.epic.children and not pull:
-        say(decision, record.requester, "All the sub-issues are done.")
+        say(decision, record.requester, _end_of_an_epic(record))
         return
     warning = verification.warning(record, decision.config)
     is_owed |= bool(warning)
@@ -141,6 +145,12 @@ def tell_result(decision: Decision, pull: PullRequest | None, *, is_new: bool = 
             GO_ON,
         ]
     say(decision, record.requester, "\n\n".join(filter(None, parts)))
+
+
+def _end_of_an_epic(record: Record) -> str:
+    if all(child.report.status == "done" for child in record.epic.children):
+        return "All the sub-issues are done."
+    return f"The sub-issues have ended, but not all were done.\n\n{parent.checklist(record)}"
 
 
 def _has_pushed_nothing(record: Record) -> bool:

@@ -83,3 +83,8 @@ def mark_approved(decision: Decision) -> None:
 def end_path(decision: Decision) -> None:
     if decision.record.plan.path:
         _save(decision, replace(decision.record.plan, has_path_ended=True))
+
+
+def mark_unsettled(decision: Decision, is_unsettled: bool) -> None:
+    if is_unsettled != decision.record.plan.is_unsettled:
+        _save(decision, replace(decision.record.plan, is_unsettled=is_unsettled))

@@ -88,7 +88,9 @@ def _status(decision: Decision) -> ChildStatus:
     if isinstance(phase, Running | Settling):
         return "working"
     if not record.ticket or state_category(record.ticket, tracker) == "terminal":
-        return "in review" if record.pull.watch else "done"  # Others build on its merged work.
+        if record.pull.watch:  # Others build on its merged work.
+            return "in review"
+        return "done" if record.ticket and not record.pull.is_abandoned else "dropped"
     if isinstance(phase, Parked) or (
         isinstance(phase, Held) and phase.hold.code in NEEDING_A_PERSON
     ):

@@ -10,7 +10,9 @@ from sortie_engine.core.issue import Actor
 CHILDREN_MAX, DEPTH_MAX = 20, 2
 TOKEN = re.compile(r"sortie-child-[0-9a-f]{12}")
 """In a sub-issue's description. It finds the issue after a crash, and keeps it from starting."""
-ChildStatus = Literal["waiting", "working", "needs a person", "in review", "done"]
+ChildStatus = Literal["waiting", "working", "needs a person", "in review", "done", "dropped"]
+"""One is dropped if it was deleted, or ended with its pull request closed and unmerged."""
+ENDED: tuple[ChildStatus, ...] = ("done", "dropped")
 
 
 @dataclass(frozen=True, slots=True)

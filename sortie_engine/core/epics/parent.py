@@ -7,7 +7,15 @@ from sortie_engine.core.decision import Decision, Refused
 from sortie_engine.core.dispatch import budgets
 from sortie_engine.core.effects import FILING_LANE, FileChild, LinkChild
 from sortie_engine.core.epics import mail
-from sortie_engine.core.epics.model import CHILDREN_MAX, DEPTH_MAX, Child, Epic, Report, Terms
+from sortie_engine.core.epics.model import (
+    CHILDREN_MAX,
+    DEPTH_MAX,
+    ENDED,
+    Child,
+    Epic,
+    Report,
+    Terms,
+)
 from sortie_engine.core.events import AgentFilesChild
 from sortie_engine.core.issue import Issue, among, digest
 from sortie_engine.core.record import Held, Parked, Record
@@ -38,7 +46,7 @@ def child_with(record: Record, key: str) -> Child | None:
 
 
 def is_done(record: Record) -> bool:
-    return all(child.report.status == "done" for child in record.epic.children)
+    return all(child.report.status in ENDED for child in record.epic.children)
 
 
 # Filing
@@ -132,7 +140,7 @@ def on_report(decision: Decision, issue_id: str, report: Report, number: int) ->
     was_spent = budgets.spent(decision.record, decision.config.agent) is not None
     _save_child(decision, replace(child, report=report, report_number=number))
     is_spent = budgets.spent(decision.record, decision.config.agent) is not None
-    if is_spent != was_spent or (report.status == "done") != (child.report.status == "done"):
+    if is_spent != was_spent or (report.status in ENDED) != (child.report.status in ENDED):
         sync.read_afresh(decision)
 
 
@@ -142,20 +150,24 @@ def tell_children(decision: Decision) -> None:
     if not record.epic.children:
         return
     spent, wait = budgets.spent(record, decision.config.agent), _reason_to_wait(decision)
-    unfinished = {c.id: c.identifier for c in record.epic.children if c.report.status != "done"}
-    for child in (c for c in record.epic.children if c.is_linked and c.id in unfinished):
-        blockers = ", ".join(
-            name(unfinished[each]) for each in child.blocked_by if each in unfinished
-        )
+    for child in (c for c in record.epic.children if c.is_linked and c.report.status != "done"):
         terms = Terms(
             child.is_released,
-            wait or (blockers and f"Waiting until {blockers} is done and merged."),
+            wait or _blocked(record.epic, child),
             # Its text has the figures of the moment, which are no reason for another message.
             child.told.spent if spent and child.told.spent else spent,
         )
         if terms != child.told:
             _save_child(decision, replace(child, told=terms))
             mail.send(decision, child.id, terms)
+
+
+def _blocked(epic: Epic, child: Child) -> str:
+    needed = [c for c in epic.children if c.id in child.blocked_by and c.report.status != "done"]
+    if dropped := ", ".join(name(c.identifier) for c in needed if c.report.status == "dropped"):
+        return f"It needs {dropped}, which was dropped. To start it anyway, write `/sortie retry`."
+    names = ", ".join(name(each.identifier) for each in needed)
+    return names and f"Waiting until {names} is done and merged."
 
 
 def _reason_to_wait(decision: Decision) -> str:

@@ -45,11 +45,12 @@ def _in_template(summary: str, template: str) -> str:
 
 
 def _verdict(record: Record) -> str:
-    """The word of a last stage that chose an outcome, and whose summary is not there already."""
+    """The word of a last stage, such as a review, whose summary is not there already."""
     last = record.plan.path[-1] if record.plan.path else None
     if (
         not last
-        or last.outcome in ("succeeded", "no_change")
+        or last.outcome == "no_change"
+        or (not last.summary and last.outcome == "succeeded")
         or last.summary in record.workspace.summaries
     ):
         return ""

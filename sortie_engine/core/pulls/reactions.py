@@ -60,7 +60,10 @@ def _save_feedback(decision: Decision, feedback: tuple[Feedback, ...]) -> None:
 
 
 def remember_pull(decision: Decision, pull: PullRequest, *, is_drafted: bool = False) -> None:
-    _save(decision, replace(decision.record.pull, request=pull, is_drafted=is_drafted))
+    _save(
+        decision,
+        replace(decision.record.pull, request=pull, is_drafted=is_drafted, is_abandoned=False),
+    )
 
 
 def begin_watch(decision: Decision, pull: PullRequest, *, own_branch: str) -> None:
@@ -175,7 +178,7 @@ def on_pull_read(decision: Decision, event: PullRead) -> None:
     elif _has_ended(decision):
         _merged(decision, event.facts.pull.state == "merged" and _awaits_completion(decision))
     else:
-        _save(decision, replace(decision.record.pull, closed=None))
+        _save(decision, replace(decision.record.pull, closed=None, is_abandoned=False))
         _follow_head(decision, event.facts.pull)
         if _is_at_rest(decision):
             _react(decision, event.facts)
@@ -190,7 +193,7 @@ def _closed(decision: Decision, *, may_reopen: bool) -> None:
             url = watch.url or (record.pull.request and record.pull.request.url)
             messages.tell_pull_closed(decision, url or f"{watch.repo}#{watch.number}")
     closed = watch if may_reopen and not _has_ended(decision) else None
-    _save(decision, replace(decision.record.pull, watch=None, closed=closed))
+    _save(decision, replace(decision.record.pull, watch=None, closed=closed, is_abandoned=True))
 
 
 def on_pull_changed(decision: Decision) -> None:
@@ -461,6 +464,7 @@ def on_merge_answered(decision: Decision, merge: Merge, commit: str) -> None:
 
 def _merged(decision: Decision, completes_the_issue: bool) -> None:
     clear_feedback(decision)
+    _save(decision, replace(decision.record.pull, is_abandoned=False))
     if not isinstance(decision.record.phase, Idle):
         sync.read_afresh(decision)
     if not completes_the_issue:

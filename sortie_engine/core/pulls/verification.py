@@ -44,7 +44,9 @@ def section(done: Verification) -> str:
 
 
 def warning(record: Record, config: Config) -> str:
-    """Nothing, unless the verification has failed."""
-    if not (done := of(record, config)) or done.has_passed:
-        return ""
-    return f"**This is not ready to merge.** {sentence(done)} The agent could not mend that."
+    """Nothing, unless the verification has failed, or the stages could not agree."""
+    if (done := of(record, config)) and not done.has_passed:
+        return f"**This is not ready to merge.** {sentence(done)} The agent could not mend that."
+    if record.plan.is_unsettled:
+        return "**This is not ready to merge.** Its last stage still had objections."
+    return ""

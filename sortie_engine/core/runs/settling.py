@@ -13,6 +13,7 @@ from sortie_engine.core.pulls.watch import is_named_after
 from sortie_engine.core.record import Parked, Settling
 from sortie_engine.core.runs import endings, history, parking, stages, workspace
 from sortie_engine.core.runs.model import Run
+from sortie_engine.core.runs.stage_prompts import earlier_results
 from sortie_engine.core.times import SECOND
 
 _CONTINUATION_DELAY = SECOND
@@ -104,9 +105,10 @@ def _conclude(decision: Decision, ended: Settling, next_stage: str = "") -> None
     answers.post(decision, ended)
     if not next_stage and not stages.needs_approval(decision.config, run):
         conversation.end_request(decision)
-    if ended.evidence == "work" or (ended.evidence == "unknown" and not run.steps.outcome):
+    may_have_worked = ended.evidence != "none" and not stages.is_review(decision, run)
+    if may_have_worked and (ended.evidence == "work" or not run.steps.outcome):
         history.note_author(decision, run)
-    has_worked = ended.evidence != "none" and run.steps.signal in ("needs-human-review", "")
+    has_worked = may_have_worked and run.steps.signal in ("needs-human-review", "")
     if run.cause.moves_the_issue and run.repo and statement and has_worked:
         workspace.add_summary(decision, statement)
     workspace.clear_baseline(decision)
@@ -155,9 +157,19 @@ def _lacks_evidence(decision: Decision, ended: Settling) -> bool:
     has_split = any(not child.is_released for child in decision.record.epic.children)
     if policy == "off" or steps.signal == "no-change-needed" or steps.outcome:
         return False
-    if has_answered or has_proposed or has_split:
+    if has_answered or has_proposed or has_split or _has_spoken_in_a_loop(decision, run):
         return False
     return ended.evidence == "none" or (ended.evidence == "unknown" and policy == "strict")
+
+
+def _has_spoken_in_a_loop(decision: Decision, run: Run) -> bool:
+    """A reviewer's findings change no file, and nor does the answer that they are mistaken."""
+    results = earlier_results(decision.record)
+    has_come_back = run.cause.kind == "next_stage" and any(
+        each.route.rule == run.route.rule for each in results
+    )
+    is_to_speak = has_come_back or stages.outcomes(decision.config, run)
+    return bool(is_to_speak and run.steps.signal and run.steps.statement)
 
 
 def _withhold_handoff(decision: Decision, ended: Settling) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sortie_engine.core.dispatch.model import StageResult
 from sortie_engine.core.epics import parent
 from sortie_engine.core.epics.model import CHILDREN_MAX
+from sortie_engine.core.pulls import verification
 from sortie_engine.core.record import Record
 from sortie_engine.core.runs import stages
 from sortie_engine.core.runs.model import Run
@@ -17,8 +18,11 @@ _FOR_APPROVAL = """\
 Your summary is posted on the issue, and nothing follows until a person approves it. It is all \
 that they and the next stage are given, so put the whole result in it."""
 _REVISE = """\
-Your last result was not approved. Revise it as the new comments ask, and give the whole text \
-again, not only what has changed."""
+Your last result was not approved. Revise it as the new comments ask, and answer their questions. \
+Then give the whole text again, even if nothing in it has changed."""
+_PASS_ON = """\
+If a comment asks for a change that is not this stage's to make, choose the outcome that leads to \
+the stage which makes it, and put the request in your summary."""
 _SPLITTING = f"""\
 ## Filing sub-issues
 
@@ -36,6 +40,8 @@ def for_first_turn(
 ) -> Iterator[str]:
     """`text` is the workflow's own, which may have placed the earlier results already."""
     yield _what_was_said(record, run, text)
+    if earlier_results(record) and (done := verification.of(record, config)):
+        yield verification.section(done)
     if stages.needs_approval(config, run):
         yield _FOR_APPROVAL
         if run.cause.release and run.cause.release.park.reason == "approval":
@@ -49,6 +55,8 @@ def for_first_turn(
     if record.epic.children:
         yield f"These sub-issues are filed already:\n\n{parent.checklist(record)}"
     yield choice(config, run, has_tools=has_tools)
+    if any(map(config.rule, stages.outcomes(config, run).values())):
+        yield _PASS_ON
 
 
 def _what_was_said(record: Record, run: Run, text: str) -> str:

@@ -46,6 +46,14 @@ def outcomes(config: Config, run: Run) -> dict[str, str]:
     return rule.outcomes if (rule := _rule_in_its_chain(config, run)) else {}
 
 
+def is_review(decision: Decision, run: Run) -> bool:
+    """Whether the run's stage can send the work back to the stage that has done it."""
+    author = decision.record.history.author
+    if not author or author.route.rule == run.route.rule:
+        return False
+    return author.route.rule in outcomes(decision.config, run).values()
+
+
 def needs_approval(config: Config, run: Run) -> bool:
     return bool((rule := _rule_in_its_chain(config, run)) and rule.approval)
 
@@ -126,10 +134,10 @@ def on_hop_not_made(decision: Decision, hop: Hop, reason: Literal["ceiling", "fa
     """Hands the issue off, since the work so far should still reach people."""
     decision.note(notes.HopNotMade(hop.source, "ceiling" if reason == "ceiling" else "add_failed"))
     notifications.stage_hop(decision, hop, refusal=reason)
-    hand_off(decision, hop.outcome)
+    hand_off(decision, hop.outcome, is_unsettled=hop.outcome not in ("succeeded", "no_change"))
 
 
-def hand_off(decision: Decision, outcome: StageOutcome) -> None:
+def hand_off(decision: Decision, outcome: StageOutcome, *, is_unsettled: bool = False) -> None:
     """Gives the work to people: opens or updates the pull request, and then moves the issue."""
     folder, tracker = decision.record.workspace, decision.config.tracker
     pushed = folder.pushed if decision.config.pull_request else None
@@ -138,12 +146,13 @@ def hand_off(decision: Decision, outcome: StageOutcome) -> None:
     state = (is_unchanged and tracker.no_change_state) or tracker.handoff_state
     plan.end_chain(decision, "handoff")
     plan.end_path(decision)
+    plan.mark_unsettled(decision, is_unsettled and bool(pushed))
     if not parent.is_done(decision.record):
         parent.begin_waiting(decision)
         messages.tell_split(decision, parent.checklist(decision.record))
         return
     if pushed:
-        is_unverified = verification.has_failed(decision.record, decision.config)
+        is_unverified = bool(verification.warning(decision.record, decision.config))
         outbox.add(
             decision, TICKET_LANE, Propose(folder.repo, pushed.branch, pushed.base, is_unverified)
         )

@@ -31,7 +31,7 @@ from sortie_engine.trackers.rest import Answered, Rest, understood, unless_absen
 _EVENTS = ("pull_request", "push", "status")  # The first includes reviews, comments and labels.
 _THREAD = re.compile(r"(?P<side>new|old):(?P<line>[0-9]{1,9}):(?P<path>.+)", re.DOTALL)
 _DRAFT = DraftPrefix("WIP:", r"WIP:|\[WIP\]")
-_MERGE_CHECK_TAKES = 5 * SECOND
+_MERGE_CHECK_TAKES, _SLOW_MERGE_CHECK_TAKES = 5 * SECOND, 10 * MINUTE
 _PUSH_CHECK_TIMEOUT_S = 5  # A run waits for it.
 # Actions reports a job that was cancelled as a failure. The words depend on its version.
 _CANCELLED = "Has been cancelled", "Canceled after "
@@ -91,7 +91,8 @@ class GiteaPulls(ForgePulls):
         """Whether the pull request can be merged.
 
         `mergeable` is false for a conflict, for a draft, and while Gitea is still checking. So it
-        is believed only once the same head and base have been seen for a few seconds.
+        is believed only once the same head and base have been seen for a few seconds. A busy Gitea
+        takes longer, so without a file that both have changed the wait is minutes.
         """
         if data["draft"]:
             return "blocked"
@@ -103,7 +104,21 @@ class GiteaPulls(ForgePulls):
             await store.write([Put(key, str(now), expires_at=now + 30 * DAY)])
         if not first_seen or now < int(first_seen.body) + _MERGE_CHECK_TAKES:
             return "unknown"
-        return "clean" if data["mergeable"] else "dirty"
+        if data["mergeable"]:
+            return "clean"
+        may_be_checking = now < int(first_seen.body) + _SLOW_MERGE_CHECK_TAKES
+        return "unknown" if may_be_checking and await self._is_apart(repo, data) else "dirty"
+
+    async def _is_apart(self, repo: str, data: Json) -> bool:
+        """Whether the branch and its base have changed no file in common since they parted."""
+        own, base = await asyncio.gather(
+            self.pages(repo, f"/pulls/{data['number']}/files"),
+            self.get(repo, f"/compare/{data['merge_base']}...{data['base']['sha']}"),
+        )
+        changed = {each.get(key) for each in own for key in ("filename", "previous_filename")}
+        return changed.isdisjoint(
+            each["filename"] for commit in base["commits"] for each in commit["files"] or ()
+        )
 
     async def checks(self, repo: str, sha: str) -> tuple[Check, ...]:
         with understood():

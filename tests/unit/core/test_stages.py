@@ -130,3 +130,21 @@ def test_an_operator_approves_only_the_text_that_they_were_shown(planned):
     assert isinstance(approve("An earlier plan"), Refused)
     approve("First A, then B.")
     assert rule_and_session(planned.read()) == ("build", "")
+
+
+def test_a_builder_may_dispute_a_finding_and_change_nothing(tmp_path):
+    one = life(tmp_path, BUILD, REVIEW).run(DONE + "Built it.")
+    one.run("changes\nOff by one.", evidence="none").run(DONE + "It is not.", evidence="none")
+    assert rule_and_session(one) == ("review", "s2")
+    assert "It is not." in one.prompt()
+
+
+def test_findings_without_an_outcome_reach_people(tmp_path):
+    one = life(tmp_path, BUILD, REVIEW).run(DONE + "Built it.")
+    assert one.run(DONE + "It loses data.", evidence="none").issue.state == "review"
+    assert one.record.plan.path[-1].summary == "It loses data."
+
+
+def test_a_reviewer_that_leaves_a_file_does_not_become_the_author(tmp_path):
+    one = life(tmp_path, BUILD, REVIEW).run(DONE + "Built it.").run("fine\nGood.")
+    assert rule_and_session(one.say("/sortie make it blue")) == ("build", "s1")
