@@ -40,7 +40,7 @@ def test_one_status_comment_follows_the_run_to_its_outcome_cost_and_pull_request
     number = site.open_issue(labels=["ready"])
     assert "Sortie is working on this (stage `build`)" in until(lambda: site.comments(number))[0]
     open_gate(sortie)
-    until(lambda: "the issue is in `review`" in site.comments(number)[0])
+    until(lambda: "Sortie has finished." in site.comments(number)[0])
     (status,) = site.comments(number)
     assert all(
         text in status for text in ("Duration: ", "Cost: $0.15", "Pull request: acme/shop#7")

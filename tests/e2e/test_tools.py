@@ -58,7 +58,7 @@ async def test_an_agent_reads_the_project_but_changes_only_its_own_issue_and_onl
         assert await api("fetch_issue", "99") == "tracker_not_found"
         assert await api("explode") == "unsupported_operation"
         assert [
-            await api("add_label", **bad) for bad in ({}, {"label": 3}, {"label": "Review"})
+            await api("add_label", **bad) for bad in ({}, {"label": ["x"]}, {"label": "Review"})
         ] == ["invalid_input"] * 3
         assert (await call("sortie_status"))["tokens"]["total_tokens"] == 150
         assert {"remaining_tokens": 50, "warning_reached": True}.items() <= (
