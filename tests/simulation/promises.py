@@ -23,6 +23,7 @@ class Promises:
         self.broken, self.acknowledged = [], {}
         self._handed_off_at, self._starts = {}, {}
         self.prompts, self._approved, self._taken_up_at = "", set(), {}
+        self._requests = {}  # When Sortie took each up. Only a later move withdraws it.
         self.larger_work = LargerWork(world, self._require, self._record)
         self._began_at = {}  # By the true clock; a run's own times are by the service's.
 
@@ -74,6 +75,8 @@ class Promises:
             elif isinstance(change, Put) and change.key.partition.endswith("/issues"):
                 for remark in re.findall(r"remark-[\d-]+", change.body):
                     self._taken_up_at.setdefault((change.key.name, remark), self._world.now())
+                if request := json.loads(change.body).get("conversation", {}).get("request"):
+                    self._requests.setdefault((change.key.name, request["id"]), self._world.now())
 
     def _on_run_ended(self, run):
         runners = [r for r in self._world.runners if r.grant.run_id == run.id and r.has_claimed]
@@ -98,6 +101,10 @@ class Promises:
         is_active = state_category(ticket.issue, self._config.tracker) == "active"
         is_active |= bool(self._record(ticket.id).pull.feedback) and ticket.issue.state == "review"
         is_active |= ticket.addressed_at > ticket.moved_by_others_at or bool(ticket.description)
+        is_active |= any(
+            issue_id == ticket.id and at > ticket.moved_by_others_at
+            for (issue_id, _), at in self._requests.items()
+        )
         could_know = self._world.now() - ticket.moved_by_others_at > _BLIND
         self._require(
             is_active or not could_know, f"4: a move of issue {ticket.id} was overwritten"
