@@ -23,6 +23,7 @@ from sortie_engine.control.ports.store import (
 )
 from sortie_engine.core.times import Millis
 from sortie_engine.stores.sqlite_file import APPLICATION_ID, OpenFile
+from sortie_engine.stores.suspension import suspension_deferred
 
 _FORMAT = 1
 _BUSY_MAX_S = 5
@@ -140,12 +141,13 @@ class SqliteStore:
             outcomes: Sequence[Exception | None]
             try:
                 self._file.require_in_place()
-                await self._begin()
-                outcomes = [self._apply(changes) for changes, _ in batch]
-                self._prune()
-                # Only the commit waits for the disk. Statements stay on this thread, since each
-                # would otherwise have to win the interpreter lock back from the event loop.
-                await asyncio.to_thread(self._writer.commit)
+                with suspension_deferred():
+                    await self._begin()
+                    outcomes = [self._apply(changes) for changes, _ in batch]
+                    self._prune()
+                    # Only the commit waits for the disk. Statements stay on this thread, since
+                    # each would otherwise have to win the interpreter lock back from the loop.
+                    await asyncio.to_thread(self._writer.commit)
                 self._file.require_in_place()  # It may have gone during the wait.
             except StoreError as fault:
                 outcomes = [StoreError(*fault.args) for _ in batch]

@@ -321,7 +321,8 @@ class Story:
 
     def await_comments(self, title):
         until(lambda: len(self.posted(title)) >= len(COMMENTS[title]))
-        until(lambda: any("The run finished" in line for line in self.status_comments(title)))
+        ended = "The run finished|Sortie has finished|found nothing to change|waiting for a review"
+        until(lambda: any(re.search(ended, line) for line in self.status_comments(title)))
 
     def first_lines(self, title):
         comments = self.github.comments(self.numbers[title])

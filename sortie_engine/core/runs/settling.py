@@ -29,6 +29,9 @@ def settle(decision: Decision, ended: Settling, issue: Issue) -> NeedsFact | Non
         if category == "terminal":
             decision.note(notes.HandoffSuppressed())
     elif run.steps.signal == "blocked":
+        is_asked = decision.record.conversation.is_answer_owed  # The request may be the answer.
+        if is_asked and (went_on := _go_on_for_a_comment(decision, ended)):
+            return went_on if isinstance(went_on, NeedsFact) else None
         endings.close(decision, ended, "succeeded")
         notifications.run_succeeded(decision, ended, runs_again=False)
         parking.park(decision, "agent_blocked", run.steps.statement, run)
@@ -58,23 +61,12 @@ def _with_implied_question(decision: Decision, ended: Settling) -> Settling:
 
 def _pass_on(decision: Decision, ended: Settling) -> NeedsFact | None:
     """Passes the work to the next stage or to people, unless a comment still awaits the agent."""
-    run, facts, config = ended.run, decision.facts, decision.config
+    run, config = ended.run, decision.config
     is_to_approve = stages.needs_approval(config, run)
     target = None if is_to_approve else stages.after(config, run)
-    # A next stage would be given the comment. A handoff does not wait for ones that cannot be read.
-    if (
-        not target
-        and _may_have_missed_a_comment(decision, run)
-        and "comments" not in facts.failures
-    ):
-        if facts.comments is None:
-            return NeedsFact("comments")
-        if feed.pending(decision.record, run, facts.comments).without(run.inbox.offered).new:
-            endings.close(decision, ended, "succeeded")
-            notifications.run_succeeded(decision, ended, runs_again=True)
-            retry = Retry(run.route, 1, "comment", decision.now, session=run.session)
-            endings.run_again(decision, retry)
-            return None
+    # A next stage would be given the comment.
+    if not target and (went_on := _go_on_for_a_comment(decision, ended)):
+        return went_on if isinstance(went_on, NeedsFact) else None
     is_hopping = target and stages.may_hop(decision.config, decision.record.plan.hop)
     _conclude(decision, ended, next_stage=target.name if target and is_hopping else "")
     if ended.evidence == "work" or run.steps.signal == "no-change-needed" or run.steps.outcome:
@@ -91,6 +83,21 @@ def _pass_on(decision: Decision, ended: Settling) -> NeedsFact | None:
     else:
         stages.hand_off(decision, result.outcome)
     return None
+
+
+def _go_on_for_a_comment(decision: Decision, ended: Settling) -> NeedsFact | bool:
+    """Resumes the agent if it has missed one. Comments that cannot be read are not waited for."""
+    run, facts = ended.run, decision.facts
+    if not _may_have_missed_a_comment(decision, run) or "comments" in facts.failures:
+        return False
+    if facts.comments is None:
+        return NeedsFact("comments")
+    if not feed.pending(decision.record, run, facts.comments).without(run.inbox.offered).new:
+        return False
+    endings.close(decision, ended, "succeeded")
+    notifications.run_succeeded(decision, ended, runs_again=True)
+    endings.run_again(decision, Retry(run.route, 1, "comment", decision.now, session=run.session))
+    return True
 
 
 def _is_in_a_chain(decision: Decision, run: Run) -> bool:
