@@ -37,7 +37,7 @@ class Answered(TrackerError):
 
     def __init__(self, kind: ErrorKind, message: str, status: int, location: str = "") -> None:
         super().__init__(kind, message)
-        self.status, self.location = status, location
+        self.status, self.location, self.is_gone = status, location, status == 410
 
 
 class Login(Protocol):

@@ -306,7 +306,7 @@ class Pulls:
     def _commit(self, request, commit_sha):
         for ref in self.refs.values():
             if parents := ref.parents.get(commit_sha):
-                return Reply(200, {"sha": commit_sha, "parents": [{"sha": p} for p in parents]})
+                return Reply(200, shapes.git_commit(commit_sha, parents))
         return Reply(404, {"message": "Not Found"})
 
     @route("POST", f"{REPO}/git/refs")

@@ -192,3 +192,20 @@ def event(number, kind, actor, at, label_name):
         "performed_via_github_app": None,
         **({"label": {"name": label_name, "color": "ededed"}} if label_name else {}),
     }
+
+
+def git_commit(sha, parents):
+    def named(sha):
+        return {"sha": sha, **urls("html")}
+
+    person = {"name": "member", "email": "member@example.com", "date": _LONG_AGO}
+    unsigned = {"verified": False, "reason": "unsigned"}
+    return named(sha) | {
+        "node_id": sha,
+        "author": person,
+        "committer": person,
+        "message": "A change",
+        "tree": named(sha),
+        "parents": [named(parent) for parent in parents],
+        "verification": unsigned | dict.fromkeys(("signature", "payload", "verified_at")),
+    }

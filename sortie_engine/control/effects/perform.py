@@ -79,7 +79,7 @@ async def _result(context: WorkflowContext, record: Record, effect: Effect) -> R
         return await _perform(context, record, effect)
     except TrackerError as fault:
         cause = mask(str(fault))
-        may_pass = fault.kind == "not_found" and effect.tries <= _ABSENCES_MAX
+        may_pass = fault.kind == "not_found" and not fault.is_gone and effect.tries <= _ABSENCES_MAX
         if fault.kind in ("transport_error", "api_error") or may_pass:
             return Failed(cause, "passing", fault.retry_at)
         return Failed(cause, "needs_operator" if fault.kind == "auth_error" else "hopeless")

@@ -25,8 +25,10 @@ class TrackerError(Exception):
 
     `transport_error` and `api_error` are temporary, so the request is retried, no earlier than
     `retry_at`. `auth_error` lasts until the operator fixes the login. `not_found` and
-    `payload_error` are permanent.
+    `payload_error` are permanent, but a `not_found` is doubted for a while unless `is_gone`.
     """
+
+    is_gone = False  # The tracker says outright that the thing was deleted.
 
     def __init__(self, kind: ErrorKind, message: str, retry_at: Millis = 0) -> None:
         super().__init__(f"tracker: tracker_{kind}: {message}")

@@ -14,32 +14,21 @@ from sortie_engine.control.ports.rights import Need
 from sortie_engine.control.ports.tracker import TrackerError
 from sortie_engine.trackers import Json
 from sortie_engine.trackers.github.api import site_of
+from sortie_engine.trackers.github.rights import PERMISSIONS
 
 _NAME_MAX_CHARS = 34
-_PERMISSIONS: dict[Need, dict[str, str]] = {
-    "read issues": {"issues": "read"},
-    "label": {"issues": "write"},
-    "comment": {"issues": "write"},
-    "look up members": {"metadata": "read"},
-    "file issues": {"issues": "write"},
-    "push": {"contents": "write"},
-    "open pull requests": {"pull_requests": "write"},
-    # The event for a comment on a pull request is that of issues.
-    "read reviews": {"pull_requests": "read", "issues": "read"},
-    "read checks": {"checks": "read", "statuses": "read", "actions": "read"},
-    "merge": {"contents": "write", "pull_requests": "write"},
-}
 _EVENTS: dict[Need, tuple[str, ...]] = {
     "read issues": ("issues", "issue_comment", "issue_dependencies"),
     "open pull requests": ("pull_request", "push"),
     "read reviews": ("pull_request_review", "pull_request_review_comment", "issue_comment"),
-    "read checks": ("check_run", "status"),
+    "read checks": ("check_run", "workflow_run", "status"),
 }
 
 
 def permissions(needs: Collection[Need]) -> dict[str, str]:
-    granted = {"metadata": "read"}
-    for name, level in (each for need in needs for each in _PERMISSIONS[need].items()):
+    # The event for a comment on a pull request is that of issues.
+    granted = {"metadata": "read"} | ({"issues": "read"} if "read reviews" in needs else {})
+    for name, level in (each for need in needs for each in PERMISSIONS[need].items()):
         granted[name] = "write" if granted.get(name) == "write" else level
     return granted
 
