@@ -15,6 +15,7 @@ _PERMISSION_OF_EVENT = {
     ),
     "push": "contents",
     "check_run": "checks",
+    "workflow_run": "actions",
     "status": "statuses",
 }
 

@@ -160,8 +160,8 @@ PULLS = {"contents": "write", "pull_requests": "write"} | dict.fromkeys(
     ("tracker", "preset", "permissions", "events"),
     [
         ("github", "single", {"issues": "write", "contents": "write"}, 3),
-        ("github", "pull-request", {"issues": "write", **PULLS}, 9),
-        ("linear", "pull-request", {"issues": "read", **PULLS}, 7),
+        ("github", "pull-request", {"issues": "write", **PULLS}, 10),
+        ("linear", "pull-request", {"issues": "read", **PULLS}, 8),
     ],
 )
 def test_an_app_gets_only_what_its_preset_needs(tracker, preset, permissions, events):
