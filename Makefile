@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/sortie demo --once
 
 test: .venv/ready
-	tests/isolated $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	tests/isolated $(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -41,7 +41,7 @@ def test_one_status_comment_follows_the_run_to_its_outcome_cost_and_pull_request
     assert "Sortie is working on this (stage `build`)" in until(lambda: site.comments(number))[0]
     open_gate(sortie)
     until(lambda: "Sortie has finished." in site.comments(number)[0])
-    (status,) = site.comments(number)
+    (status,) = [text for text in site.comments(number) if text.startswith("**")]
     assert all(
         text in status for text in ("Duration: ", "Cost: $0.15", "Pull request: acme/shop#7")
     )

@@ -152,7 +152,7 @@ def test_a_verdict_that_is_not_alone_on_its_line_is_retried_with_a_warning(
     assert gitea.labels(number) == {"backlog"}
 
 
-def test_without_the_notification_a_park_leaves_only_its_label(sortie, gitea, model, write):
+def test_without_notifications_only_the_question_is_posted(sortie, gitea, model, write):
     model.steps += VAGUE + READY + BUILD
     write(gitea, notifications=[])
     sortie.serve_as_written(gitea)
@@ -162,7 +162,8 @@ def test_without_the_notification_a_park_leaves_only_its_label(sortie, gitea, mo
     gitea.unlabel(number, "backlog")
     wait(lambda: gitea.labels(number) == {"review", "stage-implement"})
     assert sortie.logs("issue unparked", trigger="state_changed")
-    assert gitea.comments(number) == []
+    (question,) = gitea.comments(number)
+    assert question.startswith("@member I have a question:\n\nWhich screen?")
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def leave(name, text):
 if scene == "talks_first":
     stdout.write(b"x" * 2**20 + b"\n")
     sys.stderr.write("x" * 2**20)
-prompt = json.loads(sys.stdin.buffer.readline())["message"]["content"]
+prompt = next(m["message"]["content"] for m in map(json.loads, sys.stdin.buffer) if "message" in m)
 leave("prompt", prompt)
 leave("argv", " ".join(sys.argv))
 say({"type": "user", "isReplay": True})
