@@ -59,6 +59,8 @@ class HostHealth:
     def doubt(self, target: Target) -> None:
         """Has the target examined with its next ping."""
         self._sound_at.pop(target, None)
+        if not self._faults.get(target):  # It may be mended before then, and that must be news.
+            self._faults.pop(target, None)
 
     def note(self, target: Target, fault: HostFault | None) -> None:
         if fault:
