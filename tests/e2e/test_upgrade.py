@@ -66,7 +66,8 @@ RUNS = {
 }
 TURNS = {title: len(runs) for title, runs in RUNS.items()} | {"live": 3}
 LIVE = ["live", "staged", "fixing"]
-# The first line of each comment that Sortie posts, apart from the status comment.
+# The first line of each comment that Sortie posts, apart from the status comment and FINISHED.
+FINISHED = "I have finished."  # The release does not say it.
 STARTED, COMPLETED = "Sortie session started.", "Sortie session completed."
 COMMENTS = {title: [STARTED, COMPLETED] * len(runs) for title, runs in RUNS.items()} | {
     "parked": [STARTED, "Sortie session completed (agent signaled: blocked).", STARTED, COMPLETED],
@@ -329,7 +330,8 @@ class Story:
         return [text.partition("\n")[0] for text in comments if "<!-- sortie:" in text]
 
     def posted(self, title):
-        return [line for line in self.first_lines(title) if not line.startswith("**")]
+        lines = self.first_lines(title)
+        return [line for line in lines if not line.startswith("**") and not line.endswith(FINISHED)]
 
     def status_comments(self, title):
         return [line for line in self.first_lines(title) if line.startswith("**")]
@@ -511,6 +513,7 @@ def test_every_agent_takes_exactly_its_turns(upgraded):
 
 def test_every_issue_gets_exactly_its_comments(upgraded):
     assert {title: upgraded.posted(title) for title in RUNS} == COMMENTS
+    until(lambda: upgraded.first_lines("live").count(f"@member {FINISHED}") == 1)
 
 
 def test_every_issue_keeps_its_one_status_comment(upgraded):
