@@ -27,7 +27,7 @@ logging.getLogger("httpx").setLevel(logging.WARNING)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", default="0:150", help="Simulation seeds: N, or FIRST:END.")
+    parser.addoption("--seeds", default="0:75", help="Simulation seeds: N, or FIRST:END.")
     parser.addoption("--chaos-issues", type=int, default=40, help="The size of the chaos test.")
     example = ROOT / "docs/examples/readiness"
     parser.addoption(

@@ -113,6 +113,8 @@ class GitSettings:
 
     def take_back(self) -> None:
         """Trusts what the script has set, and returns what was put aside."""
+        if not self._workspace.exists():  # As after a `before_remove` that deletes it.
+            return
         git = self._workspace / ".git"
         if self._put_aside and (text := self._read(git / "config")):
             entries = [e for e in git_config.parsed(text, self._env) if e != _PINNED_HOOKS]
