@@ -14,6 +14,7 @@ _AGENT = """#!/bin/bash
 note() { echo "$EPOCHREALTIME" >> "$SORTIE_OUT/$1-$SORTIE_ISSUE_ID"; }
 trap 'note signalled; exit' TERM
 note started
+read -r greeting
 read -r prompt
 echo '{"type":"user","isReplay":true}'
 if [[ $prompt == *linger* ]]; then sleep 600 & wait; fi
